@@ -1,0 +1,1 @@
+"""Content-addressed storage for the results of tool runs. Knows nothing about models."""

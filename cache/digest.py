@@ -1,0 +1,35 @@
+"""xxh3-128 digests of bytes, files and JSON values."""
+
+import json
+import os
+from typing import Any, BinaryIO, NewType
+
+import xxhash
+
+Digest = NewType("Digest", str)
+"""Names some bytes."""
+
+ActionKey = NewType("ActionKey", str)
+"""Names one tool run, by everything that can change its result."""
+
+_CHUNK = 1 << 20
+
+
+def digest_bytes(data: bytes) -> Digest:
+    return Digest(xxhash.xxh3_128_hexdigest(data))
+
+
+def digest_json(value: Any) -> Digest:
+    """The order of an object's keys does not count."""
+    return digest_bytes(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
+
+
+def digest_file(path: str | os.PathLike[str], copy_to: BinaryIO | None = None) -> Digest:
+    """With `copy_to`, the digest is of the very bytes copied, even if the file changes meanwhile."""
+    state = xxhash.xxh3_128()
+    with open(path, "rb", buffering=0) as source:
+        while chunk := source.read(_CHUNK):
+            state.update(chunk)
+            if copy_to is not None:
+                copy_to.write(chunk)
+    return Digest(state.hexdigest())
