@@ -1,0 +1,85 @@
+"""An action is one cached tool run, as plain data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolchains.envs.pins import Environment
+
+
+@dataclass(frozen=True)
+class File:
+    """A user's file. The tool gets a copy; the bytes are keyed, the path is not."""
+
+    path: str
+    label: str
+    """What messages call it: "source"."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Users' files gathered in one folder."""
+
+    files: tuple[tuple[str, str], ...]
+    """Each one's name in the folder, which is keyed, and its path, which is not."""
+    label: str
+
+
+@dataclass(frozen=True)
+class Product:
+    """A file that an earlier action made."""
+
+    digest: str
+    size: int
+    action: str
+
+
+Input = File | Folder | Product
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A function that runs in the tool's environment, in a folder that holds the action's inputs.
+
+    It takes the action's options as keyword arguments, writes the outputs, and returns a JSON object.
+    It raises Mistake or ToolFailure to explain why it cannot.
+    """
+
+    module: str
+    function: str
+    needs: tuple[str, ...] = ()
+    """The other modules of ours that it imports. Only these are shipped and keyed."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """A tool that we do not install. Its worker runs under our Python, with the standard library alone."""
+
+    name: str
+    files: File | Folder | None = None
+    """The tool's own files: keyed and checked, but used where they are."""
+
+
+@dataclass(frozen=True)
+class Action:
+    name: str
+    """Unique within a stage. It names the log, and is not keyed."""
+    tool: Environment | Program
+    worker: Worker
+    inputs: Mapping[str, Input]
+    """By the fixed name under which the worker finds each."""
+    outputs: tuple[str, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values, with defaults filled in. List only what the worker reads."""
+    table: str | None = None
+    """The recipe table that the options come from, if not the stage's own."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Environment variables of this host that the tool needs, such as a licence server. Not keyed."""
+    shareable: bool = True
+    """False if the result must stay on this machine."""
+
+
+@dataclass(frozen=True)
+class Result:
+    outputs: Mapping[str, Product]
+    data: Mapping[str, Any]

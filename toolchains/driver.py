@@ -1,0 +1,155 @@
+"""The interface between a build and a tool, and the registry of drivers.
+
+A driver's steps describe actions and read their results. They touch no tool and write no file, because
+they are also replayed, against recorded results, to find out whether anything is stale.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import Any, Protocol
+
+from toolchains.action import Action, Input, Product, Result
+from toolchains.envs.pins import Environment
+from toolchains.errors import Mistake, brief
+from toolchains.options import Options
+from toolchains.samples.select import Selection
+
+Tensor = Mapping[str, Any]
+"""An input or output: `name`, `shape`, `dtype`, `scale`, `zero_point`, and `axes`, the order in which
+it holds the source model's axes (None if they did not move)."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    evidence: str = "unknown"
+    loads: bool | None = None
+    accelerator_ops: int | None = None
+    cpu_ops: int | None = None
+    partitions: int | None = None
+    refusals: tuple[Mapping[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model at one point of a build, with what is known about it."""
+
+    file: Input
+    suffix: str
+    """Such as ".onnx"; "/" for a folder."""
+    opaque: bool = True
+    """Nothing has checked that the file is what its suffix says."""
+    name: str | None = None
+    """The file name to deliver it under, if not the recipe's."""
+    precision: str | None = None
+    inputs: tuple[Tensor, ...] = ()
+    outputs: tuple[Tensor, ...] = ()
+    operators: int | None = None
+    infer: Callable[[Job, Product], Product] | None = None
+    """Runs it on this host: prepared samples in, outputs in the source's layout out."""
+    rewrites: tuple[str, ...] = ()
+    placement: Placement = Placement()
+    metrics: Mapping[str, Any] = field(default_factory=dict)
+    measured_on: str | None = None
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One recipe for one target at one precision, as far as drivers may know it."""
+
+    root: Path
+    source: str
+    target: str
+    precision: str
+    preprocess: Mapping[str, Any]
+    calibration: Selection | None
+    validation: Selection | None
+    sdks: Mapping[str, str]
+
+
+class Job(Protocol):
+    """What a step can ask of the build."""
+
+    @property
+    def variant(self) -> Variant: ...
+
+    def after(self, stage: str) -> Model:
+        """The model as an earlier stage left it."""
+
+    def run(self, action: Action) -> Result:
+        """The action's result, from the cache or from the tool."""
+
+    def read(self, model: Model, suffix: str | None = None) -> Model:
+        """The model checked and described by its format's driver, then converted to `suffix`.
+
+        Without `suffix`, a model that no driver knows comes back opaque.
+        """
+
+    def files(self, selection: Selection, suffixes: Collection[str] | None = None) -> tuple[str, ...]:
+        """The paths that a selection picks. Finding none is a Mistake."""
+
+    def warn(self, message: str) -> None: ...
+
+
+Step = Callable[[Job, Model, Any], Model]
+"""The last argument is an instance of the driver's `options`."""
+
+Check = Callable[[str, Variant, Any], Iterable[tuple[str, str]]]
+"""From the stage, the variant and the options to mistakes: each an option's name and a message."""
+
+
+@dataclass(frozen=True)
+class Driver:
+    options: type[Options] = Options
+    environments: tuple[Environment, ...] = ()
+    steps: Mapping[str, Step] = field(default_factory=dict)
+    """By stage: export, quantize, compile or validate."""
+    check: Check | None = None
+    """Finds what it can before any tool starts."""
+    suffixes: tuple[str, ...] = ()
+    """The sources that choose this driver for export."""
+    describe: Callable[[Job, Model], Mapping[str, Any]] | None = None
+    """A source's `inputs`, `outputs` and `precision`, with None for each open dimension."""
+    converts: Mapping[tuple[str, str], Callable[[Job, Model], Model]] = field(default_factory=dict)
+    """By the suffixes before and after."""
+
+
+@cache
+def _entry_points() -> dict[str, EntryPoint]:
+    # Ours first, so that finding one of ours never depends on a plug-in's health.
+    found = entry_points(group="modelmake.drivers")
+    ours_first = sorted(found, key=lambda point: (not point.value.startswith("toolchains."), point.name))
+    return {point.name: point for point in ours_first}
+
+
+def driver_names() -> list[str]:
+    return list(_entry_points())
+
+
+@cache
+def load_driver(name: str) -> Driver:
+    point = _entry_points()[name]
+    try:
+        driver = point.load()
+    except Exception as error:
+        raise Mistake(f'the driver "{name}" ({point.value}) cannot be loaded: {brief(error)}') from error
+    if not isinstance(driver, Driver):
+        raise Mistake(f'the driver "{name}" ({point.value}) is not a toolchains.driver.Driver')
+    return driver
+
+
+def drivers() -> Iterator[tuple[str, Driver]]:
+    """Every driver that loads. A broken one is reported to whoever names it."""
+    for name in driver_names():
+        try:
+            yield name, load_driver(name)
+        except Mistake:
+            continue
+
+
+def exporter_for(suffix: str) -> str | None:
+    return next((name for name, driver in drivers() if suffix in driver.suffixes), None)

@@ -1,0 +1,1 @@
+"""Locked environments, and running processes in them."""

@@ -1,0 +1,84 @@
+"""Makes an environment from a pinned list, and refreshes such a list."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from toolchains.envs.pins import Pins, parse
+from toolchains.envs.python import find_python
+from toolchains.envs.uv import uv
+from toolchains.errors import ToolFailure
+
+Lock = Callable[[Path], AbstractContextManager[None]]
+
+
+def interpreter(folder: Path) -> Path | None:
+    """None if the environment was never finished, or the Python under it has gone."""
+    python = folder / "bin" / "python"
+    return python if python.exists() else None
+
+
+def install(folder: Path, pins: Pins, lock: Lock) -> Path:
+    """Returns the environment's Python. `folder` must be this pinned list's alone.
+
+    It is built aside and renamed, so a kill leaves nothing that looks finished, and an installer
+    that outlives its killed parent writes where nobody reads.
+    """
+    with lock(folder.with_name(f".{folder.name}.lock")):
+        if python := interpreter(folder):
+            return python
+        unfinished = f".{folder.name}.unfinished-"
+        for stale in [folder, *folder.parent.glob(f"{unfinished}*")]:
+            shutil.rmtree(stale, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix=unfinished, dir=folder.parent) as name:
+            scratch = Path(name)
+            base = _python(pins.python, folder.parent, scratch, lock)
+            _fill(scratch / "env", base, pins, scratch)
+            (scratch / "env").rename(folder)
+    return folder / "bin" / "python"
+
+
+def _python(version: str, envs: Path, scratch: Path, lock: Lock) -> Path:
+    with lock(envs / f".python-{version}.lock"):
+        return find_python(version, envs / "pythons", scratch)
+
+
+def _fill(env: Path, base: Path, pins: Pins, scratch: Path) -> None:
+    uv("venv", "--no-project", "--relocatable", "--python", base, env, scratch=scratch)
+    (env / "pins.txt").write_text(pins.text(), encoding="utf-8")
+    try:
+        uv(
+            *("pip", "install", "--python", env / "bin" / "python", "--no-deps", "-r", "env/pins.txt"),
+            # A tool with no wheel must be compiled against the NumPy that it will run with.
+            *("--build-constraints", "env/pins.txt"),
+            # Workers write no bytecode, and imports take three times as long without it.
+            "--compile-bytecode",
+            scratch=scratch,
+        )
+    except ToolFailure as failure:
+        raise ToolFailure(
+            f"{failure}\nFix: if the package index was not reached, check the network or set UV_DEFAULT_INDEX "
+            "to your mirror. A package with no wheel needs a C compiler and Python's headers"
+        ) from None
+
+
+def resolve(python: str, wants: tuple[str, ...], envs: Path, lock: Lock) -> Pins:
+    """The newest packages that satisfy `wants`, for every platform.
+
+    What is wanted overrides what packages ask of each other, so a marker that is never true leaves a
+    needless dependency out.
+    """
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        (scratch / "wants.txt").write_text("\n".join(wants), encoding="utf-8")
+        uv(
+            *("pip", "compile", "wants.txt", "--overrides", "wants.txt", "--universal", "-o", "pins.txt"),
+            *("--python", _python(python, envs, scratch, lock), "--python-version", python),
+            *("--no-header", "--no-annotate", "--build-constraints", "wants.txt"),
+            scratch=scratch,
+        )
+        lines = (scratch / "pins.txt").read_text(encoding="utf-8").splitlines()
+    needed = "\n".join(line for line in lines if "'never'" not in line)
+    return parse(needed, "the resolved list", Pins(python, (), wants))

@@ -1,0 +1,71 @@
+"""A pinned list: one tool's Python version and every package, in pip's format.
+
+Two kinds of comment carry meaning. `# python: 3.12` names the Python, and each `# wants: REQUIREMENT`
+says what to resolve when the list is refreshed.
+"""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolchains.errors import Mistake
+
+_HEADER = re.compile(r"#\s*(python|wants)\s*:\s*(.+)", re.IGNORECASE)
+_PIN = re.compile(r"([A-Za-z0-9][\w.-]*)\s*==\s*([\w.+!]+)\s*(;.*)?")
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Where a pip-installable tool runs. A project's `pins/NAME.txt` takes the place of `shipped`."""
+
+    name: str
+    shipped: Path
+
+
+@dataclass(frozen=True)
+class Pins:
+    python: str
+    packages: tuple[str, ...]
+    """Sorted and normalized, so that two spellings of one list are equal."""
+    wants: tuple[str, ...] = ()
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {pin[1]: pin[2] for line in self.packages if (pin := _PIN.fullmatch(line))}
+
+    @property
+    def tool_versions(self) -> dict[str, str]:
+        """The packages asked for by name, without their dependencies."""
+        wanted = {package_name(line) for line in self.wants}
+        return {name: version for name, version in self.versions.items() if name in wanted or not wanted}
+
+    def text(self) -> str:
+        header = [f"# python: {self.python}", *(f"# wants: {line}" for line in self.wants)]
+        return "\n".join([*header, *self.packages, ""])
+
+
+def package_name(requirement: str) -> str:
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
+
+
+def parse(text: str, where: str, default: Pins | None = None) -> Pins:
+    """`default` supplies the comments that the text lacks."""
+    python = default.python if default else ""
+    wants, packages = [], set()
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        requirement = line.partition("#")[0].strip()
+        if header := _HEADER.fullmatch(line):
+            if header[1].lower() == "wants":
+                wants.append(header[2])
+            elif not re.fullmatch(r"3\.\d+", python := header[2]):
+                raise Mistake(f'{where}:{number}: "{python}" is not a Python version such as 3.12')
+        elif pin := _PIN.fullmatch(requirement):
+            packages.add(f"{package_name(pin[1])}=={pin[2]} {pin[3] or ''}".strip())
+        elif requirement:
+            raise Mistake(
+                f'{where}:{number}: "{line}" is not pinned.\n'
+                "Fix: write NAME==VERSION, or let `modelmake pin` write the list"
+            )
+    if not python or not packages:
+        raise Mistake(f"{where}: a pinned list needs `# python: VERSION` and packages.\nFix: `modelmake pin`")
+    return Pins(python, tuple(sorted(packages)), tuple(wants) or (default.wants if default else ()))

@@ -1,0 +1,89 @@
+"""Runs child processes so that none outlives the run."""
+
+import os
+import re
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from toolchains.errors import Interrupted
+
+_GRACE_SECONDS = 1.0
+_stopping = threading.Event()
+
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_NOISE = re.compile(r"Traceback \(|During handling of|The above exception|INFO: |.*\d+%\|.*\||[\W_]*$")
+
+
+def stop_all() -> None:
+    """Makes every `run`, now and later, end its children and raise Interrupted. Safe in a signal handler."""
+    _stopping.set()
+
+
+def raise_if_stopping() -> None:
+    if _stopping.is_set():
+        raise Interrupted
+
+
+def run(
+    argv: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str], log: Path, timeout: float
+) -> int | None:
+    """The exit status, or None if time ran out. Appends all output to `log`.
+
+    The child's standard input is a pipe that stays open and silent while we live. A worker watches
+    it, and so notices even our SIGKILL.
+    """
+    raise_if_stopping()
+    deadline = time.monotonic() + timeout
+    with (
+        log.open("ab") as output,
+        subprocess.Popen(
+            argv, cwd=cwd, env=env, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
+        ) as child,
+    ):
+        try:
+            while time.monotonic() < deadline:
+                with suppress(subprocess.TimeoutExpired):
+                    return child.wait(0.05)
+                raise_if_stopping()
+            return None
+        finally:
+            _end_group(child)
+
+
+def _end_group(child: "subprocess.Popen[bytes]") -> None:
+    # Also after a clean exit: a tool's background process must not write to outputs while we store them.
+    with suppress(ProcessLookupError, PermissionError):
+        if child.poll() is None:
+            os.killpg(child.pid, signal.SIGTERM)
+            deadline = time.monotonic() + _GRACE_SECONDS
+            while time.monotonic() < deadline:
+                child.poll()
+                os.killpg(child.pid, 0)
+                time.sleep(0.02)
+        os.killpg(child.pid, signal.SIGKILL)
+
+
+def describe_exit(status: int | None, timeout: float) -> str:
+    if status is None:
+        return f"was stopped after {timeout:g} s"
+    if status < 0:
+        cause = " (the system does this when memory runs out)" if status == -signal.SIGKILL else ""
+        return f"was ended by signal {-status}{cause}"
+    return f"exited with status {status}"
+
+
+def last_lines(log: str, most: int = 8) -> str:
+    """The end of a log, without progress bars, colours and stack frames."""
+    lines: list[str] = []
+    in_frame = False
+    for raw in _ESCAPES.sub("", log[-50_000:]).split("\n"):
+        line = raw.rstrip().rpartition("\r")[2]
+        in_frame = line.startswith('  File "') or (in_frame and line.startswith("  "))
+        if not in_frame and not _NOISE.match(line) and line[:300] not in lines[-1:]:
+            lines.append(line[:300])
+    return "\n".join(f"| {line}" for line in lines[-most:])

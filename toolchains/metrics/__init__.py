@@ -1,0 +1,1 @@
+"""Measures; applies no thresholds."""

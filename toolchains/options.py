@@ -1,0 +1,61 @@
+"""The base of every table that users write, and value types that several of them share."""
+
+import posixpath
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+T = TypeVar("T")
+
+
+class Table(BaseModel):
+    """Unknown keys are errors, and "8" is not 8."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Options(Table):
+    """What a driver takes from its stage's table in a recipe."""
+
+    timeout: float = Field(3600, gt=0, description="Seconds that each tool of this stage may take.")
+
+
+def _clean_path(path: str) -> str:
+    if not path.strip():
+        raise ValueError("is empty")
+    if any(ord(character) < 32 for character in path):
+        raise ValueError('holds a control character: between double quotes, "\\n" and "\\t" are escapes. Use /')
+    return posixpath.normpath(path.strip().replace("\\", "/"))
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def one_or_more(item_schema: dict[str, Any]) -> WithJsonSchema:
+    """What editors are told about a `Many`."""
+    return WithJsonSchema({"anyOf": [item_schema, {"type": "array", "items": item_schema, "minItems": 1}]})
+
+
+AnyCase = BeforeValidator(_lower)
+Many = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list)]
+"""A list, for which one value may stand."""
+
+ProjectPath = Annotated[str, AfterValidator(_clean_path)]
+Paths = Annotated[Many[ProjectPath], one_or_more({"type": "string"})]
+
+PrecisionName = Literal["fp32", "fp16", "int8", "uint8", "int16x8", "int16", "dynamic-int8"]
+PRECISIONS: tuple[str, ...] = get_args(PrecisionName)
+Precisions = Annotated[Many[Annotated[PrecisionName, AnyCase]], one_or_more({"enum": list(PRECISIONS)})]
+
+
+class ShapeOptions(Options):
+    """For exporters."""
+
+    shapes: dict[str, list[Annotated[int, Field(gt=0)]]] = Field(
+        {}, description="The fixed shape of each input that has an open dimension."
+    )

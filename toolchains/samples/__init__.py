@@ -1,0 +1,1 @@
+"""Chooses samples and prepares them for a model."""

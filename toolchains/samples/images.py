@@ -1,0 +1,58 @@
+"""Decodes and resizes pictures."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from toolchains.errors import Mistake, brief
+from toolchains.samples.layout import image_size
+from toolchains.samples.stream import Array
+
+_BILINEAR = Image.Resampling.BILINEAR
+
+
+def decode(path: str) -> Image.Image:
+    """The picture as a viewer shows it, with 8 bits a channel."""
+    try:
+        with Image.open(path) as stored:
+            image = ImageOps.exif_transpose(stored)
+    except Exception as error:  # each of Pillow's decoders has its own
+        raise Mistake(f"{path} is not a readable image: {brief(error)}.\nFix: replace or remove it") from None
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
+        return Image.fromarray((np.clip(np.asarray(image), 0, 65535) >> 8).astype(np.uint8))
+    return image
+
+
+def from_array(pixels: Array) -> Image.Image:
+    """From uint8 [H, W] or [H, W, C], in RGB order."""
+    return Image.fromarray(np.ascontiguousarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
+
+
+def fit(image: Image.Image, tensor: Mapping[str, Any], preprocess: Mapping[str, Any]) -> Array:
+    """uint8 pixels in the input's shape."""
+    height, width, channels = image_size(tensor["shape"], tensor["layout"])
+    image = image.convert("RGB" if channels == 3 else "L")
+    if preprocess["resize"] == "letterbox":
+        image = _letterbox(image, width, height, preprocess["pad"])
+    elif preprocess["resize"] == "center-crop":
+        image = ImageOps.fit(image, (width, height), _BILINEAR)
+    else:
+        image = image.resize((width, height), _BILINEAR)
+    pixels = np.asarray(image).reshape(height, width, channels)
+    if preprocess["color"] == "bgr":
+        pixels = pixels[..., ::-1]
+    if tensor["layout"] == "nchw":
+        pixels = pixels.transpose(2, 0, 1)
+    return pixels.reshape(tensor["shape"])
+
+
+def _letterbox(image: Image.Image, width: int, height: int, pad: int) -> Image.Image:
+    ratio = min(width / image.width, height / image.height)
+    inner = image.resize((max(1, round(image.width * ratio)), max(1, round(image.height * ratio))), _BILINEAR)
+    canvas = Image.new(image.mode, (width, height), (pad,) * len(image.getbands()))
+    canvas.paste(inner, ((width - inner.width) // 2, (height - inner.height) // 2))
+    return canvas

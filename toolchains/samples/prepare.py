@@ -1,0 +1,201 @@
+"""Turns users' files into samples that fit a model's inputs."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from toolchains.errors import Mistake
+from toolchains.samples import images, stream
+from toolchains.samples.arrays import StoredArray, open_arrays
+from toolchains.samples.layout import image_size
+from toolchains.samples.select import IMAGE_SUFFIXES, spread
+from toolchains.samples.stream import Array
+
+Tensor = Mapping[str, Any]
+
+
+def prepare(inputs: Sequence[Tensor], limit: int | None, **preprocess: Any) -> dict[str, Any]:
+    """The worker: from the folder `samples` to `samples.bin` and `labels.json`."""
+    paths = sorted(map(str, Path("samples").iterdir()))
+    headers = [_header(tensor, preprocess) for tensor in inputs]
+    picked = set(spread(sum(_count_file(path, inputs) for path in paths), limit))
+    labels: list[int | None] = []
+
+    def samples() -> Iterator[list[Array]]:
+        every = (sample for path in paths for sample in _read_file(path, inputs, preprocess))
+        for index, (arrays, label) in enumerate(every):
+            if index in picked:
+                labels.append(label)
+                yield arrays
+
+    count = stream.write("samples.bin", samples(), headers)
+    Path("labels.json").write_text(json.dumps(labels))
+    return {"count": count, "labelled": sum(label is not None for label in labels)}
+
+
+def _value_type(tensor: Tensor) -> str:
+    """Samples for a quantized input are real values; whoever runs the model quantizes them."""
+    return "float32" if tensor["scale"] else str(tensor["dtype"])
+
+
+def _header(tensor: Tensor, preprocess: Mapping[str, Any]) -> dict[str, Any]:
+    header = {"name": tensor["name"], "dtype": _value_type(tensor)}
+    channels = image_size(tensor["shape"], tensor["layout"])[2] if tensor["layout"] else 1
+    for key in ("mean", "std"):
+        values = preprocess[key]
+        if len(values) not in (1, channels):
+            raise Mistake(
+                f'[preprocess] {key} has {len(values)} values, but the input "{tensor["name"]}" '
+                f"{tensor['shape']} has {channels} channel{'s' * (channels > 1)}.\n"
+                "Fix: give one number, or one per channel"
+            )
+        shape = () if len(values) == 1 else (-1, 1, 1) if tensor["layout"] == "nchw" else (-1,)
+        header[key] = np.reshape(values, shape).tolist()
+    return header
+
+
+def _count_file(path: str, inputs: Sequence[Tensor]) -> int:
+    if path.endswith(IMAGE_SUFFIXES):
+        return 1
+    with open_arrays(path) as arrays:
+        return _count(path, _match(path, arrays, inputs), inputs)
+
+
+def _read_file(
+    path: str, inputs: Sequence[Tensor], preprocess: Mapping[str, Any]
+) -> Iterator[tuple[list[Array], int | None]]:
+    if path.endswith(IMAGE_SUFFIXES):
+        if len(inputs) > 1 or not inputs[0]["layout"]:
+            raise Mistake(
+                f"{path} is an image, but the model takes {_describe(inputs)}, not one grey or colour image.\n"
+                "Fix: give .npy or .npz samples, or set a batch of 1 with shapes in [export]"
+            )
+        yield [images.fit(images.decode(path), inputs[0], preprocess)], None
+        return
+    with open_arrays(path) as arrays:
+        stored = _match(path, arrays, inputs)
+        count = _count(path, stored, inputs)
+        has_labels = "labels" in arrays and arrays["labels"] not in stored
+        labels = _labels(arrays["labels"], count) if has_labels else [None] * count
+        columns = [_samples(array, tensor, preprocess) for array, tensor in zip(stored, inputs, strict=True)]
+        for label, *sample in zip(labels, *columns, strict=True):
+            yield sample, label
+
+
+def _describe(inputs: Sequence[Tensor]) -> str:
+    return " and ".join(f'"{tensor["name"]}" {tensor["shape"]}' for tensor in inputs)
+
+
+def _match(path: str, arrays: Mapping[str, StoredArray], inputs: Sequence[Tensor]) -> list[StoredArray]:
+    """The array for each input: the one of its name, or else the only one that is not `labels`."""
+    names = [tensor["name"] for tensor in inputs]
+    missing = [name for name in names if name not in arrays]
+    spare = [name for name in arrays if name != "labels" and name not in names]
+    if missing and (len(missing) > 1 or len(spare) != 1):
+        holds = "one array" if "" in arrays else f"the arrays {', '.join(arrays)}" if arrays else "no array"
+        raise Mistake(
+            f"{path} holds {holds}, and the model takes {_describe(inputs)}.\n"
+            'Fix: save an .npz file with one array named after each input, and optionally "labels"'
+        )
+    return [arrays[name if name in arrays else spare[0]] for name in names]
+
+
+def _count(path: str, stored: Sequence[StoredArray], inputs: Sequence[Tensor]) -> int:
+    counts = [_split(array, tensor).samples for array, tensor in zip(stored, inputs, strict=True)]
+    if len(set(counts)) > 1:
+        raise Mistake(f"{path} holds {counts} samples for its inputs.\nFix: give each the same number")
+    return counts[0]
+
+
+def _squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+class _Split(NamedTuple):
+    samples: int
+    picture: tuple[int, ...] | None = None
+    """The shape of one, if they are pictures for [preprocess]."""
+    channels_first: bool = False
+
+
+def _split(array: StoredArray, tensor: Tensor) -> _Split:
+    shape, wanted = array.shape, _squeezed(tensor["shape"])
+    if 0 in shape:
+        raise Mistake(f"{array.where} is empty: its shape is {list(shape)}.\nFix: fill it, or remove it")
+    readings = [(1, shape), *([(shape[0], shape[1:])] if shape else [])]
+    fitting = next((count for count, one in readings if _squeezed(one) == wanted), None)
+    pixels = array.dtype == np.uint8 and tensor["layout"]
+    if pixels:
+        height, width, channels = image_size(tensor["shape"], tensor["layout"])
+        if fitting and tensor["layout"] == "nchw":
+            return _Split(fitting, (channels, height, width), channels_first=True)
+        if fitting:
+            return _Split(fitting, (height, width, channels))
+        for count, one in readings:
+            if len(one) == 2 or (len(one) == 3 and one[2] in (1, 3, 4)):
+                return _Split(count, one)
+            if len(one) == 3 and one[0] in (1, channels):
+                return _Split(count, one, channels_first=True)
+    elif fitting:
+        return _Split(fitting)
+    if sorted(wanted) in (sorted(_squeezed(shape)), sorted(_squeezed(shape[1:]))):
+        fix = "transpose it to the source model's order of axes"
+    else:
+        fix = "save one sample in that shape, or several stacked along a first axis"
+    if tensor["layout"] and not pixels:
+        fix += ". Only images and uint8 arrays are resized by [preprocess]"
+    raise Mistake(
+        f"{array.where} has the shape {list(shape)}, but the model takes {_describe([tensor])}.\nFix: {fix}"
+    )
+
+
+def _samples(array: StoredArray, tensor: Tensor, preprocess: Mapping[str, Any]) -> Iterator[Array]:
+    count, picture, channels_first = _split(array, tensor)
+    for values in array.parts(count):
+        if picture:
+            pixels = values.reshape(picture)
+            pixels = pixels.transpose(1, 2, 0) if channels_first else pixels
+            yield images.fit(images.from_array(pixels), tensor, preprocess)
+        elif values.dtype == np.uint8:
+            yield values.reshape(tensor["shape"])
+        else:
+            yield _ready(values, tensor, array.where).reshape(tensor["shape"])
+
+
+def _ready(values: Array, tensor: Tensor, where: str) -> Array:
+    if tensor["scale"] and values.dtype == tensor["dtype"]:
+        values = (values.astype(np.float32) - tensor["zero_point"]) * tensor["scale"]
+    with np.errstate(all="ignore"):
+        ready = values.astype(_value_type(tensor))
+    if not (np.isfinite(values).all() and np.isfinite(ready).all()):
+        raise Mistake(f"{where} holds NaN or infinity.\nFix: mend or remove those samples")
+    if ready.dtype.kind != "f" and not np.array_equal(ready, values):
+        raise Mistake(
+            f'{where} holds values that do not fit the {ready.dtype} input "{tensor["name"]}".\n'
+            f"Fix: save them as {ready.dtype}"
+        )
+    # The stream would take uint8 for pixels; the model's runner casts back.
+    return ready.astype(np.int16) if ready.dtype == np.uint8 else ready
+
+
+def _labels(array: StoredArray, count: int) -> Sequence[int | None]:
+    """Class numbers, from class numbers or from one-hot rows."""
+    size = math.prod(array.shape)
+    if array.dtype.kind in "biuf" and size and (count == 1 or array.shape[:1] == (count,)):
+        labels = [row[0] if row.size == 1 else _hot(row) for row in array.parts(count)]
+        if all(label >= 0 and float(label).is_integer() for label in labels):
+            return [int(label) for label in labels]
+    raise Mistake(
+        f"{array.where} ({array.dtype.name} {list(array.shape)}) is not one class for each of the {count} "
+        "samples.\nFix: give class numbers from 0, or one-hot rows"
+    )
+
+
+def _hot(row: Array) -> int:
+    return int(row.argmax()) if np.count_nonzero(row) == 1 and row.max() == 1 else -1

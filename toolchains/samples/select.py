@@ -1,0 +1,89 @@
+"""Finds the files that a recipe names. Standard library only: this runs on every build."""
+
+from __future__ import annotations
+
+import glob
+import os
+import posixpath
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolchains.errors import Mistake
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
+SAMPLE_SUFFIXES = (*IMAGE_SUFFIXES, ".npy", ".npz")
+_LITTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__"}
+
+
+@dataclass(frozen=True)
+class Selection:
+    label: str
+    """What messages call these files: "calibration"."""
+    patterns: tuple[str, ...]
+    """Folders, globs or files."""
+    limit: int | None = None
+
+
+def spread(count: int, limit: int | None) -> list[int]:
+    """At most `limit` evenly spaced indices below `count`."""
+    if limit is None or limit >= count:
+        return list(range(count))
+    return [(2 * step + 1) * count // (2 * limit) for step in range(limit)]
+
+
+def suffix_of(path: str) -> str:
+    return posixpath.splitext(path)[1].lower()
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+def _walk(root: Path, folder: str, parents: frozenset[str] = frozenset()) -> Iterator[str]:
+    real = os.path.realpath(root / folder)
+    if real in parents:  # a link to a folder above it
+        return
+    with os.scandir(real) as entries:
+        for entry in entries:
+            if _is_litter(entry.name):
+                continue
+            path = entry.name if folder == "." else f"{folder}/{entry.name}"
+            if entry.is_dir():
+                yield from _walk(root, path, parents | {real})
+            else:
+                yield path
+
+
+def _expand(root: Path, pattern: str) -> Iterator[str]:
+    if (root / pattern).exists():  # a real name may hold [ and ]
+        matches = [pattern]
+    else:
+        found = glob.glob(pattern, root_dir=root, recursive=True)
+        matches = [posixpath.normpath(path) for path in found if not _is_litter(posixpath.basename(path))]
+    for match in matches:
+        yield from _walk(root, match) if (root / match).is_dir() else [match]
+
+
+def select(root: Path, selection: Selection, suffixes: Collection[str] | None = None) -> tuple[str, ...]:
+    """Paths from `root`, in an order that is the same on every machine. Every pattern must find something."""
+    paths: set[str] = set()
+    for pattern in selection.patterns:
+        where = f'{selection.label}: "{pattern}"'
+        try:
+            found = list(_expand(root, pattern))
+        except OSError as error:
+            raise Mistake(f"{where} cannot be read: {error.strerror}.\nFix: check its permissions") from None
+        if not found and (root / pattern).is_dir():
+            raise Mistake(f"{where} is an empty folder.\nFix: put the files there, or name another folder")
+        if not found:
+            raise Mistake(f"{where} matches no file.\nFix: write the path from the project's folder")
+        usable = [path for path in found if suffixes is None or suffix_of(path) in suffixes]
+        if not usable:
+            raise Mistake(
+                f"{where} holds no samples, only files such as {min(found)}.\n"
+                f"Fix: use {', '.join(suffixes or ())} files"
+            )
+        paths.update(usable)
+    ordered = sorted(paths)
+    return tuple(ordered[index] for index in spread(len(ordered), selection.limit))

@@ -1,0 +1,49 @@
+"""The file in which samples, and a model's outputs for them, pass between actions.
+
+A line of JSON, then each sample's arrays in `.npy` form, one after another. It is written and read a
+sample at a time, so memory does not grow with their number.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def write(path: str, samples: Iterable[Sequence[Array]], tensors: Sequence[Mapping[str, Any]]) -> int:
+    """Returns the number of samples. Each of `tensors` has a `name`.
+
+    Where it also has `mean` and `std`, its uint8 arrays are pixels, which `read` normalizes. Storing
+    them as they are takes a quarter of the space.
+    """
+    count = 0
+    with open(path, "wb") as file:
+        file.write(json.dumps({"format": 1, "tensors": tensors}, sort_keys=True).encode() + b"\n")
+        for arrays in samples:
+            for _, array in zip(tensors, arrays, strict=True):
+                np.save(file, np.asarray(array, order="C"), allow_pickle=False)
+            count += 1
+    return count
+
+
+def read(path: str) -> Iterator[list[Array]]:
+    with open(path, "rb") as file:
+        tensors = json.loads(file.readline())["tensors"]
+        while file.peek(1):
+            yield [_ready(np.load(file, allow_pickle=False), tensor) for tensor in tensors]
+
+
+def _ready(array: Array, tensor: Mapping[str, Any]) -> Array:
+    if "mean" not in tensor or array.dtype != np.uint8:
+        return array
+    values = (array - np.array(tensor["mean"], np.float32)) / np.array(tensor["std"], np.float32)
+    dtype = np.dtype(tensor["dtype"])
+    if dtype.kind in "iu":
+        values = np.clip(np.rint(values), np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return np.asarray(values, dtype)
