@@ -41,8 +41,8 @@ Input = File | Folder | Product
 class Worker:
     """A function that runs in the tool's environment, in a folder that holds the action's inputs.
 
-    It takes the action's options as keyword arguments, writes the outputs, and returns a JSON object.
-    It raises Mistake or ToolFailure to explain why it cannot.
+    It takes the action's options as keyword arguments, writes the outputs, and returns a JSON object,
+    whose `warnings` are shown to the user. It raises Mistake or ToolFailure to explain why it cannot.
     """
 
     module: str

@@ -23,6 +23,9 @@ Tensor = Mapping[str, Any]
 """An input or output: `name`, `shape`, `dtype`, `scale`, `zero_point`, and `axes`, the order in which
 it holds the source model's axes (None if they did not move)."""
 
+Infer = Callable[["Job", str, Product], Product]
+"""Runs a model in an action of the given name: prepared samples in, outputs in the source's layout out."""
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -49,8 +52,10 @@ class Model:
     inputs: tuple[Tensor, ...] = ()
     outputs: tuple[Tensor, ...] = ()
     operators: int | None = None
-    infer: Callable[[Job, Product], Product] | None = None
-    """Runs it on this host: prepared samples in, outputs in the source's layout out."""
+    infer: Infer | None = None
+    """None if this host cannot run it."""
+    reference: Infer | None = None
+    """Runs the source, where an export has converted it to another format."""
     rewrites: tuple[str, ...] = ()
     placement: Placement = Placement()
     metrics: Mapping[str, Any] = field(default_factory=dict)

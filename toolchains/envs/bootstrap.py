@@ -1,6 +1,6 @@
 """The first code to run in a tool's environment: reads the request, calls the worker, writes the reply.
 
-    python -m toolchains.envs.bootstrap REQUEST.json REPLY.json
+It is shipped as the `__main__.py` of a folder of modules: python FOLDER REQUEST.json REPLY.json
 """
 
 from __future__ import annotations

@@ -1,0 +1,132 @@
+"""Wraps a tool that has no driver, in any stage. Its files are opaque to us."""
+
+import difflib
+import os
+import posixpath
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from pydantic import Field
+
+from toolchains.action import Action, File, Folder, Input, Program, Result, Worker
+from toolchains.driver import Driver, Job, Model, Variant
+from toolchains.options import Options, Paths, ProjectPath
+from toolchains.samples.select import Selection, suffix_of
+
+_PLACEHOLDERS = ("input", "output", "calibration", "validation", "target", "precision", "sdk")
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # ${name} belongs to a shell
+
+
+class CommandOptions(Options):
+    run: list[str] = Field(min_length=1, description="The program and its arguments. No shell reads them.")
+    inputs: Paths | None = Field(None, description="Files that it reads, copied to the same relative paths.")
+    output: ProjectPath | None = Field(None, description="The name of the file that it writes.")
+    tool: str | None = Field(None, description="Its name and version. Change this when the tool changes.")
+    sdk: str | None = Field(None, description="An SDK from modelmake.toml, whose files identify the tool.")
+    env: list[str] = Field([], description="Environment variables to pass on, such as a licence server's.")
+
+    @property
+    def placeholders(self) -> set[str]:
+        return {name for argument in self.run for name in _PLACEHOLDER.findall(argument)}
+
+
+def _outside(path: str) -> bool:
+    return posixpath.isabs(path) or path.split("/")[0] == ".."
+
+
+def check(stage: str, variant: Variant, options: CommandOptions) -> Iterator[tuple[str, str]]:
+    for name in sorted(options.placeholders - set(_PLACEHOLDERS)):
+        if close := difflib.get_close_matches(name, _PLACEHOLDERS, 1, 0.75):
+            yield "run", f"unknown placeholder {{{name}}}. Did you mean {{{close[0]}}}?"
+    if "calibration" in options.placeholders and not variant.calibration:
+        yield "run", "{calibration} has no files.\nFix: set files in [calibration]"
+    if "validation" in options.placeholders and not (variant.validation or variant.calibration):
+        yield "run", "{validation} has no files.\nFix: set files in [validate]"
+    if "sdk" in options.placeholders and not options.sdk:
+        yield "run", "{sdk} has no SDK.\nFix: set sdk"
+    if options.sdk and options.sdk not in variant.sdks:
+        yield "sdk", f'unknown SDK "{options.sdk}".\nFix: set path in [sdk.{options.sdk}] of modelmake.toml'
+    if options.output and (_outside(options.output) or options.output == "."):
+        yield "output", f'output "{options.output}" is not a file name.\nFix: use one such as "model.bin"'
+    for path in filter(_outside, options.inputs or ()):
+        yield "inputs", f'"{path}" is outside the project.\nFix: copy or link it into the project, or use sdk'
+
+
+def _samples(job: Job, selection: Selection) -> Folder:
+    paths = job.files(selection)
+    top = posixpath.commonpath([os.path.abspath(job.variant.root / path) for path in paths])
+    top = posixpath.dirname(top) if len(paths) == 1 else top
+    return Folder(tuple((posixpath.relpath(job.variant.root / path, top), path) for path in paths), selection.label)
+
+
+def _program(job: Job, options: CommandOptions) -> Program:
+    if options.sdk:
+        top = job.variant.sdks[options.sdk]
+        paths = job.files(Selection(f"sdk {options.sdk}", (top,)))
+        files = tuple((posixpath.relpath(path, top), path) for path in paths)
+        return Program(options.tool or options.sdk, Folder(files, "sdk"))
+    if options.tool:
+        return Program(options.tool)
+    # With no name to go by, the program's own bytes are the best that we know.
+    name = options.run[0]
+    found = shutil.which(name) if posixpath.isabs(name) or "/" not in name else None
+    return Program(posixpath.basename(name), File(found, "program") if found else None)
+
+
+def _run(stage: str, job: Job, model: Model, options: CommandOptions, output: str | None) -> Result:
+    variant = job.variant
+    staged = f"_input/model{model.suffix.rstrip('/')}"
+    inputs: dict[str, Input] = {staged: model.file}
+    if options.inputs:
+        paths = job.files(Selection("inputs", tuple(options.inputs)))
+        inputs["."] = Folder(tuple((path, path) for path in paths), "inputs")
+    selections = {"calibration": variant.calibration, "validation": variant.validation or variant.calibration}
+    for name, selection in selections.items():
+        if selection and name in options.placeholders:
+            inputs[f"_{name}"] = _samples(job, selection)
+
+    values = {"input": staged, "output": output, "target": variant.target, "precision": variant.precision}
+    values |= {name: f"_{name}" for name in selections}
+    run = [_PLACEHOLDER.sub(lambda found: values.get(found[1]) or found[0], word) for word in options.run]
+    variables = {name: os.environ[name] for name in ("PATH", *options.env) if name in os.environ}
+    if options.sdk:
+        sdk = variables["MODELMAKE_SDK"] = str(variant.root / variant.sdks[options.sdk])
+        variables["PATH"] = os.pathsep.join([f"{sdk}/bin", sdk, variables.get("PATH", os.defpath)])
+    return job.run(
+        Action(
+            stage,
+            _program(job, options),
+            Worker(f"{__name__}.worker", "measure" if stage == "validate" else "transform"),
+            inputs,
+            outputs=() if stage == "validate" else ("_output",),
+            options={"run": run, "output": output, "env": sorted(options.env)},
+            variables=variables,
+            shareable=bool(options.tool or options.sdk),
+        )
+    )
+
+
+def transform(stage: str, job: Job, model: Model, options: CommandOptions) -> Model:
+    output = options.output or f"model{model.suffix.rstrip('/')}"
+    file = _run(stage, job, model, options, output).outputs["_output"]
+    name = posixpath.basename(options.output) if options.output else None
+    if stage == "compile":  # a compiler keeps the interface, but nothing tells us where the operators run
+        return replace(model, file=file, suffix=suffix_of(output), name=name, opaque=True, infer=None)
+    return Model(file, suffix_of(output), name=name, rewrites=model.rewrites)
+
+
+def validate(job: Job, model: Model, options: CommandOptions) -> Model:
+    output = options.output or ("metrics.json" if "output" in options.placeholders else None)
+    metrics = _run("validate", job, model, options, output).data["metrics"]
+    return replace(model, metrics={**model.metrics, **metrics}, measured_on="deliverable")
+
+
+DRIVER = Driver(
+    CommandOptions,
+    steps={stage: partial(transform, stage) for stage in ("export", "quantize", "compile")}
+    | {"validate": validate},
+    check=check,
+)

@@ -1,0 +1,49 @@
+"""Runs the user's command. Standard library only."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from toolchains.errors import Mistake, ToolFailure, brief
+
+
+def transform(run: Sequence[str], output: str, env: Sequence[str]) -> None:
+    _execute(run, output)
+    os.symlink(output, "_output")
+
+
+def measure(run: Sequence[str], output: str | None, env: Sequence[str]) -> dict[str, Any]:
+    _execute(run, output)
+    try:
+        metrics = json.loads(Path(output).read_bytes(), parse_constant=str) if output else {}
+        if not isinstance(metrics, dict):
+            raise ValueError(f"it holds a {type(metrics).__name__}")
+        json.dumps(metrics, allow_nan=False)
+    except ValueError as error:
+        raise ToolFailure(f"{output} is not a JSON object of metrics: {brief(error)}") from None
+    return {"metrics": metrics}
+
+
+def _execute(run: Sequence[str], output: str | None) -> None:
+    argv = [word.replace("{sdk}", os.environ.get("MODELMAKE_SDK", "")) for word in run]
+    if output:
+        if os.path.lexists(output):
+            raise Mistake(f'the output "{output}" is also one of the inputs.\nFix: give it another name')
+        Path(output).parent.mkdir(parents=True, exist_ok=True)
+    try:
+        status = subprocess.run(argv).returncode
+    except OSError as error:
+        where = "list it in inputs, and start it with #!" if "/" in argv[0] else "install it, or add it to PATH"
+        one_word = ". Give each argument as a string of its own" if " " in argv[0] else ""
+        raise Mistake(f'"{argv[0]}" cannot be run: {error.strerror}.\nFix: {where}{one_word}') from None
+    if status:
+        ending = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
+        raise ToolFailure(f"{run[0]} {ending}")
+    if output and not (os.path.isfile(output) and os.path.getsize(output)):
+        found = "left {} empty" if os.path.isfile(output) else "wrote no file {}"
+        raise ToolFailure(f"{run[0]} exited with status 0, but {found.format(output)}")

@@ -1,0 +1,20 @@
+"""For a stage with nothing to do, such as compiling for a CPU."""
+
+from dataclasses import replace
+
+from toolchains.driver import Driver, Job, Model, Placement
+from toolchains.options import Options
+
+
+def keep(job: Job, model: Model, options: Options) -> Model:
+    return model
+
+
+def leave_on_cpu(job: Job, model: Model, options: Options) -> Model:
+    if model.opaque:
+        return model
+    loads = True if model.infer else None
+    return replace(model, placement=Placement("predicted", loads, 0, model.operators, partitions=0))
+
+
+DRIVER = Driver(steps={"export": keep, "quantize": keep, "compile": leave_on_cpu})

@@ -1,0 +1,67 @@
+"""Exports an ONNX file: gathers its external data, fixes its shapes, and checks that it runs."""
+
+import posixpath
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from toolchains.action import Action, File, Folder, Input, Product, Worker
+from toolchains.driver import Driver, Job, Model
+from toolchains.envs.pins import Environment
+from toolchains.errors import Mistake
+from toolchains.options import ShapeOptions
+
+ENVIRONMENT = Environment("onnx", Path(__file__).with_name("pins.txt"))
+_NEEDS = ("toolchains.onnx.graph", "toolchains.onnx.runtime", "toolchains.samples.stream", "toolchains.shapes")
+
+
+def _worker(function: str) -> Worker:
+    return Worker(f"{__name__}.worker", function, _NEEDS)
+
+
+def describe(job: Job, source: Model) -> Mapping[str, Any]:
+    return job.run(Action("read", ENVIRONMENT, _worker("describe"), {"source.onnx": source.file})).data
+
+
+def _external_data(job: Job, source: Model) -> dict[str, Input]:
+    locations = describe(job, source)["external_files"]
+    if not locations:
+        return {}
+    if not isinstance(source.file, File):
+        raise Mistake("the exported model keeps its weights in other files.\nFix: export it as one file")
+    folder = posixpath.dirname(source.file.path)
+    files = tuple((location, posixpath.join(folder, location)) for location in locations)
+    for _, path in files:
+        if not (job.variant.root / path).is_file():
+            raise Mistake(
+                f"{source.file.path} keeps its weights in {path}, which is missing.\n"
+                "Fix: copy that file along with the model"
+            )
+    return {"external": Folder(files, "external data")}
+
+
+def export(job: Job, source: Model, options: ShapeOptions) -> Model:
+    inputs = {"source.onnx": source.file, **_external_data(job, source)}
+    result = job.run(
+        Action("export", ENVIRONMENT, _worker("export"), inputs, ("result.onnx",), {"shapes": options.shapes})
+    )
+    file, data = result.outputs["result.onnx"], result.data
+
+    def infer(job: Job, name: str, samples: Product) -> Product:
+        inputs = {"model.onnx": file, "samples.bin": samples}
+        return job.run(Action(name, ENVIRONMENT, _worker("infer"), inputs, ("outputs.bin",))).outputs["outputs.bin"]
+
+    return Model(
+        file,
+        ".onnx",
+        opaque=False,
+        precision=data["precision"],
+        inputs=tuple({**tensor, "axes": None} for tensor in data["inputs"]),
+        outputs=tuple({**tensor, "axes": None} for tensor in data["outputs"]),
+        operators=data["operators"],
+        infer=infer,
+        rewrites=source.rewrites,
+    )
+
+
+DRIVER = Driver(ShapeOptions, (ENVIRONMENT,), {"export": export}, suffixes=(".onnx",), describe=describe)

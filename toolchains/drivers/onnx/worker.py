@@ -1,0 +1,84 @@
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from toolchains.errors import Mistake, ToolFailure, brief
+from toolchains.onnx import graph
+from toolchains.onnx.runtime import Runtime
+from toolchains.samples import stream
+from toolchains.shapes import fix_shapes
+
+_PROTOBUF_LIMIT = 2**31
+
+
+def describe() -> dict[str, Any]:
+    model = graph.load("source.onnx")
+    files = sorted(set(map(posixpath.normpath, graph.external_files(model))))
+    for file in files:
+        if posixpath.isabs(file) or file.split("/")[0] == "..":
+            raise Mistake(
+                f'source.onnx keeps its weights in "{file}", outside its own folder, which ONNX forbids.\n'
+                "Fix: save it again with the data beside it"
+            )
+    return {
+        "inputs": [graph.describe(value) for value in graph.real_inputs(model)],
+        "outputs": [graph.describe(value) for value in model.graph.output],
+        "precision": graph.precision(model),
+        "external_files": files,
+    }
+
+
+def export(shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
+    model = graph.load("source.onnx")
+    declared = {value.name: graph.describe(value)["shape"] for value in graph.real_inputs(model)}
+    graph.set_shapes(model, fix_shapes(declared, shapes, fix_batch=False))
+    _load_external_data(model)
+    graph.strip(model)
+    try:
+        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+        onnx.save(model, "result.onnx")
+        runtime = Runtime("result.onnx")
+        results = runtime.run(runtime.probe())
+    except Exception as error:  # ONNX Runtime's exceptions share no base
+        fix = "check shapes in [export]" if shapes else "export it again, with standard operators only"
+        raise Mistake(f"source.onnx does not run in ONNX Runtime: {brief(error, 500)}\nFix: {fix}") from None
+
+    outputs = []
+    for value, result in zip(model.graph.output, results, strict=True):
+        outputs.append(graph.describe(value) | {"shape": list(result.shape)})
+        if not value.type.tensor_type.HasField("shape"):  # ONNX asks for the rank at least
+            value.type.tensor_type.shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in result.shape)
+            value.type.tensor_type.shape.SetInParent()
+    onnx.save(model, "result.onnx")
+    return {
+        "inputs": [graph.describe(value) for value in model.graph.input],
+        "outputs": outputs,
+        "precision": graph.precision(model),
+        "operators": len(model.graph.node),
+    }
+
+
+def _load_external_data(model: onnx.ModelProto) -> None:
+    if sum(path.stat().st_size for path in Path("external").rglob("*")) >= _PROTOBUF_LIMIT:
+        raise Mistake("source.onnx has more than 2 GB of weights.\nFix: export it in smaller parts")
+    try:
+        onnx.load_external_data_for_model(model, "external")
+    except (ValueError, OSError, onnx.checker.ValidationError) as error:
+        raise Mistake(
+            f"the external data of source.onnx is truncated or belongs to another model: {brief(error)}\n"
+            "Fix: export or download both again"
+        ) from None
+
+
+def infer() -> None:
+    runtime = Runtime("model.onnx")
+    names = [{"name": value.name} for value in graph.load("model.onnx").graph.output]
+    try:
+        stream.write("outputs.bin", map(runtime.run, stream.read("samples.bin")), names)
+    except Exception as error:
+        raise ToolFailure(f"ONNX Runtime cannot run the source on these samples: {brief(error)}") from None

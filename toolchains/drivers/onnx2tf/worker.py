@@ -1,0 +1,113 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx2tf
+import onnxsim
+
+from toolchains.drivers.onnx2tf import axes
+from toolchains.errors import Mistake, ToolFailure, brief
+from toolchains.onnx import graph
+from toolchains.onnx.runtime import Runtime as OnnxRuntime
+from toolchains.tflite import edges, file, repair, versions
+from toolchains.tflite.runtime import Runtime
+
+_TOLERANCE = 0.02
+# With these, a rounding error can pick other elements, so a difference proves nothing.
+_UNSTABLE = {"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK"}
+
+
+def convert() -> dict[str, Any]:
+    source = graph.load("model.onnx")
+    newest = onnx.defs.onnx_opset_version()
+    opset = max((each.version for each in source.opset_import if each.domain in ("", "ai.onnx")), default=0)
+    if opset > newest:
+        raise Mistake(
+            f"the model has opset {opset}, and onnx2tf reads up to {newest}.\nFix: export it with a lower opset"
+        )
+    names = [[value.name for value in values] for values in (source.graph.input, source.graph.output)]
+    unstable = bool(graph.operators(source) & _UNSTABLE)
+    plain_inputs, plain_outputs = _rename_edges(source)
+
+    model = file.load(_run_onnx2tf(source))
+    found_inputs, found_outputs = edges.signature_of(model)
+    if lost := [name for name, plain in zip(names[0], plain_inputs, strict=True) if plain not in found_inputs]:
+        raise Mistake(f'the model never reads its input "{lost[0]}".\nFix: export it without that input')
+    edges.set_edges(
+        model,
+        [(name, found_inputs[plain]) for name, plain in zip(names[0], plain_inputs, strict=True)],
+        [(name, found_outputs[plain]) for name, plain in zip(names[1], plain_outputs, strict=True)],
+    )
+    repair.close_shapes(model)
+    versions.raise_versions(model)
+    file.save(model, "result.tflite")
+    return _verified(file.view("result.tflite").describe(), unstable)
+
+
+def _rename_edges(model: onnx.ModelProto) -> list[list[str]]:
+    """onnx2tf rewrites names that hold / or :, so it gets names that it will keep."""
+    sides = {"input": model.graph.input, "output": model.graph.output}
+    plain = {each.name: f"edge_{side}_{index}" for side in sides for index, each in enumerate(sides[side])}
+    for inner in graph.graphs(model.graph):
+        for node in inner.node:
+            node.input[:] = [plain.get(name, name) for name in node.input]
+            node.output[:] = [plain.get(name, name) for name in node.output]
+        for value in (*inner.input, *inner.output, *inner.value_info):
+            value.name = plain.get(value.name, value.name)
+        for tensor in inner.initializer:
+            tensor.name = plain.get(tensor.name, tensor.name)
+    return [[value.name for value in values] for values in sides.values()]
+
+
+def _run_onnx2tf(model: onnx.ModelProto) -> str:
+    try:
+        model, _ = onnxsim.simplify(model)
+    except Exception as error:  # it only helps; onnx2tf may manage without
+        print(f"onnxsim failed, going on without it: {brief(error)}")
+    onnx.save(model, "plain.onnx")  # a copy, because onnx2tf overwrites its input
+    onnx2tf.convert(
+        input_onnx_file_path="plain.onnx",
+        output_folder_path="converted",
+        tflite_backend="flatbuffer_direct",
+        not_use_onnxsim=True,
+        verbosity="warn",
+    )
+    path = Path("converted/plain_float32.tflite")
+    if not path.is_file():
+        raise ToolFailure("onnx2tf wrote no model")
+    return str(path)
+
+
+def _verified(data: dict[str, Any], unstable: bool) -> dict[str, Any]:
+    """Adds `axes`, `rewrites` and `warnings`, once the result has given the source's numbers."""
+    reference = OnnxRuntime("model.onnx")
+    sample = reference.probe()
+    try:
+        runtime = Runtime("result.tflite")
+        match = axes.match(
+            sample,
+            reference.run(sample),
+            [tensor["shape"] for tensor in data["inputs"]],
+            lambda orders: runtime.run(sample, orders, [None] * len(data["outputs"])),
+        )
+    except (RuntimeError, ValueError) as error:
+        raise ToolFailure(f"onnx2tf made a model that LiteRT cannot run: {brief(error)}") from None
+    if match is None:
+        raise ToolFailure("onnx2tf changed the size of an input")
+
+    wrong = [
+        f'onnx2tf changed the output "{tensor["name"]}": on a random sample it is {error:.0%} off the source'
+        for tensor, error in zip(data["outputs"], match.errors, strict=True)
+        if error > _TOLERANCE
+    ]
+    if wrong and not unstable:
+        raise ToolFailure(f"{wrong[0]}.\nFix: export with another opset, or without the operator at fault")
+    rewrites = []
+    for side, orders in (("inputs", match.inputs), ("outputs", match.outputs)):
+        for tensor, order in zip(data[side], orders, strict=True):
+            tensor["axes"] = order
+            if order:
+                rewrites.append(f'moved the axes of "{tensor["name"]}" to the order {list(order)}')
+    return data | {"rewrites": rewrites, "warnings": wrong}

@@ -1,0 +1,91 @@
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from toolchains.errors import Mistake, brief
+from toolchains.shapes import fix_shapes
+from toolchains.tflite import file, repair
+from toolchains.tflite.graph import Graph, Tensor
+from toolchains.tflite.runtime import Runtime
+
+_SOURCE, _RESULT = "source.tflite", "result.tflite"
+
+
+def _open() -> tuple[Any, Graph]:
+    try:
+        if Path(_SOURCE).read_bytes()[4:8] != b"TFL3":
+            raise ValueError("it lacks the TFL3 mark")
+        model, graph = file.load(_SOURCE), file.view(_SOURCE)
+    except Exception as error:  # flatbuffers raises whatever a wrong offset leads to
+        print(brief(error))
+        raise Mistake(
+            f"{_SOURCE} is truncated, or is not a TFLite model.\nFix: export or download it again"
+        ) from None
+    if any(node.op == "ethos-u" for node in graph.nodes):
+        raise Mistake(
+            f"{_SOURCE} is already compiled by Vela, so it cannot be run, measured or compiled here.\n"
+            "Fix: point [source] path at the model that it was compiled from"
+        )
+    return model, graph
+
+
+def _declared(tensor: Tensor) -> list[int | None]:
+    return [size if size > 0 else None for size in tensor.signature]
+
+
+def describe() -> dict[str, Any]:
+    _, graph = _open()
+    inputs = [tensor.describe() | {"shape": _declared(tensor)} for tensor in graph.inputs]
+    return graph.describe() | {"inputs": inputs}
+
+
+def export(shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
+    model, graph = _open()
+    fixed = fix_shapes({tensor.name: _declared(tensor) for tensor in graph.inputs}, shapes, fix_batch=True)
+    if rewrites := repair.quantized_dimensions(model):
+        file.save(model, _RESULT)
+    else:
+        shutil.copyfile(_SOURCE, _RESULT)
+    if any(list(tensor.shape) != fixed[tensor.name] for tensor in graph.inputs):
+        _resize(model, [fixed[tensor.name] for tensor in graph.inputs])
+        rewrites.append("resized the inputs")
+
+    data = file.view(_RESULT).describe() | {"rewrites": rewrites}
+    try:
+        Runtime(_RESULT)
+    except (RuntimeError, ValueError) as error:
+        if custom := re.search(r"unresolved custom op: ([\w-]+)", str(error)):
+            warning = f"this host lacks the custom operator {custom[1]}, so it cannot run the model"
+            return data | {"runs": False, "warnings": [warning]}
+        raise Mistake(f"LiteRT refuses {_SOURCE}: {brief(error)}\nFix: export or download it again") from None
+    return data
+
+
+def _resize(model: Any, shapes: Sequence[Sequence[int]]) -> None:
+    """Writes every tensor's new shape into the file, since compilers do not work them out."""
+    main = model.subgraphs[0]
+    try:
+        interpreter = Interpreter(
+            model_path=_RESULT, experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        )
+        for index, shape in zip(main.inputs, shapes, strict=True):
+            interpreter.resize_tensor_input(index, shape)
+        interpreter.allocate_tensors()
+        interpreter.invoke()  # some shapes are known only then
+        details = interpreter.get_tensor_details()
+    except (RuntimeError, ValueError) as error:
+        raise Mistake(
+            f"{_SOURCE} does not run with these shapes: {brief(error)}\nFix: check shapes in [export]"
+        ) from None
+    del interpreter  # it maps the file that is about to be rewritten
+    for tensor in details:
+        if tensor["index"] < len(main.tensors):
+            main.tensors[tensor["index"]].shape = tensor["shape"]
+    repair.close_shapes(model)
+    file.save(model, _RESULT)

@@ -1,0 +1,1 @@
+"""Reads and normalizes ONNX models."""

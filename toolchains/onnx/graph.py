@@ -1,0 +1,114 @@
+"""What an ONNX model declares, and the edits that make equal models equal bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import onnx
+from onnx import TensorProto
+
+from toolchains.errors import Mistake, brief
+
+_QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "QLinear", "ConvInteger", "MatMulInteger")
+
+
+def load(path: str) -> onnx.ModelProto:
+    """Without its external data."""
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except Exception as error:  # protobuf's own, which differs by implementation
+        cause = brief(error)
+    else:
+        if model.graph.output and model.opset_import:
+            return model
+        cause = "it lacks its outputs or its opset"
+    raise Mistake(f"{path} is truncated, or is not an ONNX model ({cause}).\nFix: export or download it again")
+
+
+def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph and the bodies of its loops and branches."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            for inner in (*([attribute.g] if attribute.HasField("g") else []), *attribute.graphs):
+                yield from graphs(inner)
+
+
+def operators(model: onnx.ModelProto) -> set[str]:
+    return {node.op_type for graph in graphs(model.graph) for node in graph.node}
+
+
+def tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
+    nodes = [node for function in model.functions for node in function.node]
+    for graph in graphs(model.graph):
+        yield from graph.initializer
+        nodes.extend(graph.node)
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
+        yield from (*([attribute.t] if attribute.HasField("t") else []), *attribute.tensors)
+
+
+def external_files(model: onnx.ModelProto) -> list[str]:
+    external = (tensor for tensor in tensors(model) if tensor.data_location == TensorProto.EXTERNAL)
+    return sorted({entry.value for tensor in external for entry in tensor.external_data if entry.key == "location"})
+
+
+def real_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """Old exporters list the weights as inputs too."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [value for value in model.graph.input if value.name not in weights]
+
+
+def describe(value: onnx.ValueInfoProto) -> dict[str, Any]:
+    if not value.type.HasField("tensor_type"):
+        raise Mistake(
+            f'"{value.name}" is a sequence or a map, which no NPU takes.\nFix: export with plain tensors'
+        )
+    declared = value.type.tensor_type
+    shape = [dim.dim_value if dim.dim_value > 0 else None for dim in declared.shape.dim]
+    return {
+        "name": value.name,
+        "shape": shape if declared.HasField("shape") else None,
+        "dtype": onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type).name,
+        "scale": None,
+        "zero_point": None,
+    }
+
+
+def precision(model: onnx.ModelProto) -> str:
+    used = operators(model)
+    if "DynamicQuantizeLinear" in used:
+        return "dynamic-int8"
+    if any(name.startswith(_QUANTIZED) for name in used):
+        return "int8"
+    return "fp16" if any(tensor.data_type == TensorProto.FLOAT16 for tensor in tensors(model)) else "fp32"
+
+
+def set_shapes(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> None:
+    """Fixes the inputs, and forgets every size that was derived from the old ones."""
+    inputs = real_inputs(model)
+    for value in inputs:
+        dims = [onnx.TensorShapeProto.Dimension(dim_value=size) for size in shapes[value.name]]
+        value.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=dims))
+    del model.graph.input[:]
+    model.graph.input.extend(inputs)
+    del model.graph.value_info[:]
+    for value in model.graph.output:
+        value.type.tensor_type.ClearField("shape")
+
+
+def strip(model: onnx.ModelProto) -> None:
+    """Drops what does not change the numbers. Exporters stamp dates and stack traces there."""
+    holders: list[Any] = [model, *tensors(model)]
+    for graph in graphs(model.graph):
+        holders += [graph, *graph.node, *graph.input, *graph.output]
+    for holder in holders:
+        holder.ClearField("doc_string")
+        holder.ClearField("metadata_props")
+    for tensor in tensors(model):
+        tensor.ClearField("data_location")
+    for field in ("producer_name", "producer_version", "domain", "model_version"):
+        holders[0].ClearField(field)
+    model.graph.name = "main"
+    # The lowest that suits the opsets, since tools refuse a newer one. Below 4, weights must be inputs.
+    model.ir_version = max(4, onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True))

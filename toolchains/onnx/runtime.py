@@ -1,0 +1,37 @@
+"""Runs a model in ONNX Runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+
+
+class Runtime:
+    def __init__(self, path: str) -> None:
+        settings = onnxruntime.SessionOptions()
+        settings.log_severity_level = 3
+        self._session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+        self._inputs = self._session.get_inputs()
+        names = [each.type.removeprefix("tensor(").removesuffix(")") for each in self._inputs]
+        self._dtypes = [np.dtype(_NUMPY_NAMES.get(name, name)) for name in names]
+
+    def run(self, sample: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        feed = {
+            each.name: np.asarray(values, dtype)
+            for each, dtype, values in zip(self._inputs, self._dtypes, sample, strict=True)
+        }
+        return list(self._session.run(None, feed))
+
+    def probe(self) -> list[NDArray[Any]]:
+        """A made-up sample, the same every time, in which no two axes can be mistaken for each other."""
+        random = np.random.default_rng(0)
+        return [
+            np.asarray(random.random(each.shape) if dtype.kind == "f" else random.integers(0, 2, each.shape), dtype)
+            for each, dtype in zip(self._inputs, self._dtypes, strict=True)
+        ]

@@ -1,0 +1,55 @@
+"""What every driver that makes a TFLite model does with it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from toolchains.action import Action, Product, Result, Worker
+from toolchains.driver import Job, Model, Tensor
+from toolchains.envs.pins import Environment
+
+ENVIRONMENT = Environment("litert", Path(__file__).with_name("pins.txt"))
+
+
+def modules(*names: str) -> tuple[str, ...]:
+    """For a worker's `needs`."""
+    return tuple(f"toolchains.tflite.{name}" for name in names)
+
+
+def axes_of(tensors: Sequence[Tensor]) -> list[Any]:
+    return [tensor["axes"] for tensor in tensors]
+
+
+def with_axes(tensors: Sequence[Mapping[str, Any]], before: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """Tensors keep the `axes` that they had before, unless they come with their own."""
+    earlier = axes_of(before) or [None] * len(tensors)
+    return tuple({"axes": axes, **tensor} for tensor, axes in zip(tensors, earlier, strict=True))
+
+
+def model_from(result: Result, before: Model) -> Model:
+    """For an action that wrote `result.tflite`, and reported `Graph.describe()` and its `rewrites`."""
+    file, data = result.outputs["result.tflite"], result.data
+    inputs, outputs = with_axes(data["inputs"], before.inputs), with_axes(data["outputs"], before.outputs)
+
+    def infer(job: Job, name: str, samples: Product) -> Product:
+        action = Action(
+            name,
+            ENVIRONMENT,
+            Worker("toolchains.steps.litert.worker", "infer", (*modules("runtime"), "toolchains.samples.stream")),
+            inputs={"model.tflite": file, "samples.bin": samples},
+            outputs=("outputs.bin",),
+            options={"input_axes": axes_of(inputs), "output_axes": axes_of(outputs)},
+        )
+        return job.run(action).outputs["outputs.bin"]
+
+    return Model(
+        file,
+        ".tflite",
+        opaque=False,
+        precision=data["precision"],
+        inputs=inputs,
+        outputs=outputs,
+        operators=data["operators"],
+        infer=infer if data.get("runs", True) else None,
+        rewrites=(*before.rewrites, *data["rewrites"]),
+    )

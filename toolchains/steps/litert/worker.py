@@ -1,0 +1,21 @@
+"""Runs a TFLite model on every sample."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from toolchains.errors import ToolFailure, brief
+from toolchains.samples import stream
+from toolchains.tflite.runtime import Axes, Runtime
+
+
+def infer(input_axes: Axes, output_axes: Axes) -> dict[str, Any]:
+    try:
+        runtime = Runtime("model.tflite")
+        results = (runtime.run(sample, input_axes, output_axes) for sample in stream.read("samples.bin"))
+        stream.write("outputs.bin", results, [{"name": str(index)} for index in range(len(output_axes))])
+    except (RuntimeError, ValueError) as error:
+        raise ToolFailure(f"LiteRT cannot run the model: {brief(error)}") from None
+    if runtime.delegate_refused:
+        return {"warnings": ["LiteRT's XNNPACK delegate refuses this model: load it without default delegates"]}
+    return {}

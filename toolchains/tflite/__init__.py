@@ -1,0 +1,1 @@
+"""Reads, repairs, rewrites and runs TFLite models."""
