@@ -16,7 +16,9 @@ def _connect(path: Path | str) -> sqlite3.Connection:
     db = sqlite3.connect(path, timeout=10, check_same_thread=False)
     db.execute("PRAGMA journal_mode=WAL")
     db.execute("PRAGMA synchronous=NORMAL")
-    db.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE} (kind TEXT, key BLOB, value TEXT, PRIMARY KEY (kind, key))")
+    db.execute(
+        f"CREATE TABLE IF NOT EXISTS {_TABLE} (kind TEXT, key BLOB, value TEXT, PRIMARY KEY (kind, key))"
+    )
     return db
 
 
@@ -28,12 +30,14 @@ def _raw(key: str) -> bytes:
 class Ledger:
     """Rows by kind and key, written through. Threads and processes may share one file."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path | None) -> None:
+        """With no path, rows last for this run only."""
+        self._path = path or ":memory:"
         self._lock = threading.Lock()
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._db = _connect(path)
+            if path:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            self._db = _connect(self._path)
         except (OSError, sqlite3.Error) as error:
             self._db = self._after(error)
 

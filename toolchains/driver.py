@@ -104,7 +104,8 @@ Step = Callable[[Job, Model, Any], Model]
 """The last argument is an instance of the driver's `options`."""
 
 Check = Callable[[str, Variant, Any], Iterable[tuple[str, str]]]
-"""From the stage, the variant and the options to mistakes: each an option's name and a message."""
+"""From the stage, the variant and the options to mistakes: each a message, after the option or
+recipe key that it is about."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,8 @@ class Driver:
     """A source's `inputs`, `outputs` and `precision`, with None for each open dimension."""
     converts: Mapping[tuple[str, str], Callable[[Job, Model], Model]] = field(default_factory=dict)
     """By the suffixes before and after."""
+    opaque: bool = False
+    """Its tool may take models and samples of any kind, so a recipe that uses it is not held to ours."""
 
 
 @cache

@@ -32,7 +32,7 @@ def _serve(request: dict[str, Any]) -> dict[str, Any]:
         return {"failure": str(failure)}
     except (Exception, SystemExit):
         traceback.print_exc()
-        return {"failure": "the tool stopped with an error"}
+        return {"failure": ""}
 
 
 def main() -> None:

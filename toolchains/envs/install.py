@@ -81,4 +81,4 @@ def resolve(python: str, wants: tuple[str, ...], envs: Path, lock: Lock) -> Pins
         )
         lines = (scratch / "pins.txt").read_text(encoding="utf-8").splitlines()
     needed = "\n".join(line for line in lines if "'never'" not in line)
-    return parse(needed, "the resolved list", Pins(python, (), wants))
+    return parse(needed, Pins(python, (), wants))

@@ -14,6 +14,12 @@ _HEADER = re.compile(r"#\s*(python|wants)\s*:\s*(.+)", re.IGNORECASE)
 _PIN = re.compile(r"([A-Za-z0-9][\w.-]*)\s*==\s*([\w.+!]+)\s*(;.*)?")
 
 
+class BadPins(Mistake):
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
 @dataclass(frozen=True)
 class Environment:
     """Where a pip-installable tool runs. A project's `pins/NAME.txt` takes the place of `shipped`."""
@@ -48,24 +54,25 @@ def package_name(requirement: str) -> str:
     return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
 
 
-def parse(text: str, where: str, default: Pins | None = None) -> Pins:
-    """`default` supplies the comments that the text lacks."""
-    python = default.python if default else ""
-    wants, packages = [], set()
-    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+def parse(text: str, base: Pins | None = None) -> Pins:
+    """A text with no `# python:` line changes only the packages of `base` that it names."""
+    python, wants, packages = "", [], set()
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         requirement = line.partition("#")[0].strip()
         if header := _HEADER.fullmatch(line):
             if header[1].lower() == "wants":
                 wants.append(header[2])
             elif not re.fullmatch(r"3\.\d+", python := header[2]):
-                raise Mistake(f'{where}:{number}: "{python}" is not a Python version such as 3.12')
+                raise BadPins(number, f'"{python}" is not a Python version such as 3.12')
         elif pin := _PIN.fullmatch(requirement):
             packages.add(f"{package_name(pin[1])}=={pin[2]} {pin[3] or ''}".strip())
         elif requirement:
-            raise Mistake(
-                f'{where}:{number}: "{line}" is not pinned.\n'
-                "Fix: write NAME==VERSION, or let `modelmake pin` write the list"
-            )
+            fix = "write NAME==VERSION, or let `modelmake pin` write the list"
+            raise BadPins(number, f'"{line}" is not pinned.\nFix: {fix}')
+    if base and not python:
+        named = set(map(package_name, packages))
+        python = base.python
+        packages |= {line for line in base.packages if package_name(line) not in named}
     if not python or not packages:
-        raise Mistake(f"{where}: a pinned list needs `# python: VERSION` and packages.\nFix: `modelmake pin`")
-    return Pins(python, tuple(sorted(packages)), tuple(wants) or (default.wants if default else ()))
+        raise BadPins(1, "a pinned list needs `# python: VERSION` and packages.\nFix: `modelmake pin`")
+    return Pins(python, tuple(sorted(packages)), tuple(wants) or (base.wants if base else ()))

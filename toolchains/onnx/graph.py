@@ -23,7 +23,9 @@ def load(path: str) -> onnx.ModelProto:
         if model.graph.output and model.opset_import:
             return model
         cause = "it lacks its outputs or its opset"
-    raise Mistake(f"{path} is truncated, or is not an ONNX model ({cause}).\nFix: export or download it again")
+    raise Mistake(
+        f"{path} is truncated, or is not an ONNX model ({cause}).\nFix: export or download it again"
+    )
 
 
 def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -50,7 +52,9 @@ def tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
 
 def external_files(model: onnx.ModelProto) -> list[str]:
     external = (tensor for tensor in tensors(model) if tensor.data_location == TensorProto.EXTERNAL)
-    return sorted({entry.value for tensor in external for entry in tensor.external_data if entry.key == "location"})
+    return sorted(
+        {entry.value for tensor in external for entry in tensor.external_data if entry.key == "location"}
+    )
 
 
 def real_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:

@@ -31,11 +31,11 @@ class Target(Table):
     bsp: str | None = Field(None, description="The BSP to build for, unless a recipe names another.")
     bsps: dict[str, Bsp] = {}
 
-    def release(self, bsp: str) -> Bsp:
-        """Takes a version as vendors write it: "6.6.3", "6.6.3_1.0.0" or "lf-6.6.3-1.0.0"."""
-        version = re.search(r"\d+(\.\d+)+", bsp)
-        if found := self.bsps.get(bsp) or self.bsps.get(version[0] if version else ""):
-            return found
+    def release(self, bsp: str) -> str:
+        """The key in `bsps` of a version as vendors write it: "6.6.3", "6.6.3_1.0.0" or "lf-6.6.3-1.0.0"."""
+        for name in (bsp, *re.findall(r"\d+(?:\.\d+)+", bsp)[:1]):
+            if name in self.bsps:
+                return name
         if not self.bsps:
             raise Mistake("has no BSP versions.\nFix: remove bsp")
         raise Mistake(

@@ -55,7 +55,10 @@ def set_edges(model: Any, inputs: Edges, outputs: Edges) -> None:
     signature.signatureKey = b"serving_default"
     signature.inputs = [_entry(name, index) for name, index in inputs]
     signature.outputs = [_entry(name, index) for name, index in outputs]
-    model.signatureDefs = [signature, *(each for each in model.signatureDefs or () if each.subgraphIndex != 0)]
+    model.signatureDefs = [
+        signature,
+        *(each for each in model.signatureDefs or () if each.subgraphIndex != 0),
+    ]
 
 
 def _entry(name: str, index: int) -> Any:

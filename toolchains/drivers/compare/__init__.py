@@ -24,10 +24,18 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
     source = job.read(job.after("export"))
     built = deliverable if deliverable.infer else job.read(job.after("quantize"))
     run_source = source.reference or source.infer
+    if not deliverable.inputs:  # a wrapped converter does not describe its result
+        deliverable = replace(
+            deliverable, precision=built.precision, inputs=built.inputs, outputs=built.outputs
+        )
     if not run_source or not built.infer:
-        return _unmeasured(job, deliverable, f"this host cannot run the {'model' if run_source else 'source'}")
+        return _unmeasured(
+            job, deliverable, f"this host cannot run the {'model' if run_source else 'source'}"
+        )
     if not _corresponds(source, built):
-        return _unmeasured(job, deliverable, "the converter changed the inputs or outputs, and did not say how")
+        return _unmeasured(
+            job, deliverable, "the converter changed the inputs or outputs, and did not say how"
+        )
 
     classes = _classes(source, options)
     prepared = samples.prepare(job, source, selection).outputs
@@ -42,8 +50,8 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
         },
         options={"names": [tensor["name"] for tensor in source.outputs], "top1_output": classes},
     )
-    metrics = {**job.run(action).data, "samples_from": "validation" if job.variant.validation else "calibration"}
-    if not job.variant.validation:
+    metrics = {**job.run(action).data, "samples_from": selection.label}
+    if selection.label == "calibration":
         job.warn("measured on the calibration samples, which flatters the result; set files in [validate]")
     measured_on = "deliverable" if built.file == deliverable.file else "quantized"
     return replace(deliverable, metrics={**metrics, **deliverable.metrics}, measured_on=measured_on)

@@ -12,7 +12,12 @@ from toolchains.errors import Mistake
 from toolchains.options import ShapeOptions
 
 ENVIRONMENT = Environment("onnx", Path(__file__).with_name("pins.txt"))
-_NEEDS = ("toolchains.onnx.graph", "toolchains.onnx.runtime", "toolchains.samples.stream", "toolchains.shapes")
+_NEEDS = (
+    "toolchains.onnx.graph",
+    "toolchains.onnx.runtime",
+    "toolchains.samples.stream",
+    "toolchains.shapes",
+)
 
 
 def _worker(function: str) -> Worker:
@@ -49,7 +54,9 @@ def export(job: Job, source: Model, options: ShapeOptions) -> Model:
 
     def infer(job: Job, name: str, samples: Product) -> Product:
         inputs = {"model.onnx": file, "samples.bin": samples}
-        return job.run(Action(name, ENVIRONMENT, _worker("infer"), inputs, ("outputs.bin",))).outputs["outputs.bin"]
+        return job.run(Action(name, ENVIRONMENT, _worker("infer"), inputs, ("outputs.bin",))).outputs[
+            "outputs.bin"
+        ]
 
     return Model(
         file,

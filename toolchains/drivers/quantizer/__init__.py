@@ -41,7 +41,10 @@ class QuantizerOptions(Options):
 
 def check(stage: str, variant: Variant, options: QuantizerOptions) -> Iterator[tuple[str, str]]:
     if variant.precision == "int16":
-        yield "driver", 'TFLite has no 16-bit weights, so it cannot make int16.\nFix: precision = "int16x8"'
+        yield (
+            "precision",
+            'TFLite has no 16-bit weights, so it cannot make int16.\nFix: precision = "int16x8"',
+        )
         return
     allowed = _EDGE_TYPES.get(variant.precision, ("float32",))
     for key in ("input_type", "output_type"):
@@ -49,7 +52,7 @@ def check(stage: str, variant: Variant, options: QuantizerOptions) -> Iterator[t
             yield key, f'{key} "{value}" does not suit {variant.precision}.\nFix: use {" or ".join(allowed)}'
     # Whether another kind of source is already quantized is known only once it has been read.
     if variant.precision in _EDGE_TYPES and not variant.calibration and variant.source.endswith(".onnx"):
-        yield "driver", _no_calibration(variant)
+        yield "calibration", _no_calibration(variant)
 
 
 def _no_calibration(variant: Variant) -> str:
@@ -80,7 +83,9 @@ def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
         inputs["ranges.json"] = _calibrate(job, source, model, options)
         settings["input_type"] = options.input_type or _EDGE_TYPES[precision][0]
         settings["output_type"] = options.output_type or _EDGE_TYPES[precision][0]
-    worker = Worker(f"{__name__}.worker", "quantize", (f"{__name__}.cast", *_EDITING, *litert.modules("repair")))
+    worker = Worker(
+        f"{__name__}.worker", "quantize", (f"{__name__}.cast", *_EDITING, *litert.modules("repair"))
+    )
     action = Action("quantize", ENVIRONMENT, worker, inputs, ("result.tflite",), settings)
     return litert.model_from(job.run(action), model)
 
@@ -89,13 +94,18 @@ def _calibrate(job: Job, source: Model, model: Model, options: QuantizerOptions)
     if not job.variant.calibration:
         raise Mistake(_no_calibration(job.variant))
     prepared = samples.prepare(job, source, job.variant.calibration)
-    settings: dict[str, Any] = {"input_axes": litert.axes_of(model.inputs), "calibration_method": options.calibration_method}
+    settings: dict[str, Any] = {
+        "input_axes": litert.axes_of(model.inputs),
+        "calibration_method": options.calibration_method,
+    }
     if options.calibration_method == "percentile":
         settings["percentile"] = options.percentile
     action = Action(
         "calibrate",
         litert.ENVIRONMENT,
-        Worker(f"{__name__}.calibrate", "calibrate", (*litert.modules("runtime"), "toolchains.samples.stream")),
+        Worker(
+            f"{__name__}.calibrate", "calibrate", (*litert.modules("runtime"), "toolchains.samples.stream")
+        ),
         inputs={"model.tflite": model.file, "samples.bin": prepared.outputs["samples.bin"]},
         outputs=("ranges.json",),
         options=settings,
@@ -113,7 +123,9 @@ def _passed_through(job: Job, model: Model, options: QuantizerOptions) -> Model:
     if job.variant.precision not in _EDGE_TYPES:
         return model
     worker = Worker(f"{__name__}.cast", "cast", _EDITING)
-    action = Action("cast", litert.ENVIRONMENT, worker, {"model.tflite": model.file}, ("result.tflite",), types)
+    action = Action(
+        "cast", litert.ENVIRONMENT, worker, {"model.tflite": model.file}, ("result.tflite",), types
+    )
     return litert.model_from(job.run(action), model)
 
 

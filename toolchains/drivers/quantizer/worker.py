@@ -112,7 +112,11 @@ def _quantized(model: Any, recipe: Any, ranges: repair.Ranges, precision: str) -
 
 def _set_inner_graphs_aside(model: Any) -> list[Any]:
     """The bodies of loops and branches cannot be calibrated, so they stay in float, with their own weights."""
-    inner, model.subgraphs, model.signatureDefs = model.subgraphs[1:], model.subgraphs[:1], model.signatureDefs[:1]
+    inner, model.subgraphs, model.signatureDefs = (
+        model.subgraphs[1:],
+        model.subgraphs[:1],
+        model.signatureDefs[:1],
+    )
     for tensor in (tensor for subgraph in inner for tensor in subgraph.tensors):
         if file.values_of(model, tensor) is not None:
             model.buffers.append(copy.copy(model.buffers[tensor.buffer]))

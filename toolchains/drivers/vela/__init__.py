@@ -45,7 +45,10 @@ def check(stage: str, variant: Variant, options: VelaOptions) -> Iterator[tuple[
     elif "u85" in options.accelerator_config and options.version.startswith("3."):
         yield "version", f"Vela {options.version} does not know the Ethos-U85.\nFix: remove version"
     if options.config != _ARMS_CONFIG and not (variant.root / options.config).is_file():
-        yield "config", f'config "{options.config}" is not a file.\nFix: write the path from the project\'s folder'
+        yield (
+            "config",
+            f'config "{options.config}" is not a file.\nFix: write the path from the project\'s folder',
+        )
 
 
 def compile_model(job: Job, model: Model, options: VelaOptions) -> Model:
@@ -60,7 +63,9 @@ def compile_model(job: Job, model: Model, options: VelaOptions) -> Model:
         inputs["config.ini"] = File(options.config, "config")
     flags: dict[str, Any] = options.model_dump(exclude={"timeout", "version", "config"})
     worker = Worker(f"{__name__}.worker", "compile_model", (f"{__name__}.log", *litert.modules("graph")))
-    result = job.run(Action("compile", ENVIRONMENTS[options.version], worker, inputs, ("result.tflite",), flags))
+    result = job.run(
+        Action("compile", ENVIRONMENTS[options.version], worker, inputs, ("result.tflite",), flags)
+    )
     placement = result.data["placement"]
     return replace(
         model,

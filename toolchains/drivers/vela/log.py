@@ -7,7 +7,9 @@ import re
 
 # Each finds the name of an operator's output, and the reason.
 _REFUSALS = (
-    re.compile(r"^Warning \([^)]*\) operator: ?\S+,? ofm: ?'(.*)'\s*\n\s*Reason: ?(.*(?:\n[ \t]+\S.*)*)", re.M),
+    re.compile(
+        r"^Warning \([^)]*\) operator: ?\S+,? ofm: ?'(.*)'\s*\n\s*Reason: ?(.*(?:\n[ \t]+\S.*)*)", re.M
+    ),
     re.compile(r"^Warning: .*? '(.*)'.* Placing on CPU instead\n - (.*(?:\n {3}.*)*)", re.M),
     re.compile(r"^Info: \S+ '(.*)' is (a CPU only op)", re.M),
 )

@@ -1,0 +1,38 @@
+"""Keeps doit's state in our ledger. Its own backends lose records, or refuse a second process."""
+
+from pathlib import Path
+from typing import Any
+
+from buildsys.engine.state import open_ledger
+
+_KIND = "doit"
+
+
+class Backend:
+    desc = "SQLite in .modelmake/, written through"
+
+    def __init__(self, name: str, codec: Any, *, module_name: str | None = None) -> None:
+        self.name = name
+        self._ledger = open_ledger(Path.cwd())
+        self._tasks = self._ledger.items(_KIND)
+
+    def get(self, task: str, key: str) -> Any:
+        return self._tasks.get(task, {}).get(key)
+
+    def in_(self, task: str) -> bool:
+        return task in self._tasks
+
+    def set(self, task: str, key: str, value: Any) -> None:
+        self._tasks.setdefault(task, {})[key] = value
+        self._ledger.put(_KIND, {task: self._tasks[task]})
+
+    def remove(self, task: str) -> None:
+        self._tasks.pop(task, None)
+        self._ledger.remove(_KIND, [task])
+
+    def remove_all(self) -> None:
+        self._ledger.remove(_KIND, self._tasks)
+        self._tasks = {}
+
+    def dump(self) -> None:
+        """Everything is already written."""

@@ -1,0 +1,102 @@
+"""One `doit run`: checks before it, signals during it, and the report after it."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from doit.task import Task
+
+from buildsys.binding.tasks import OurTask, Reporter
+from buildsys.console.summary import summary
+from buildsys.console.terminal import Terminal
+from buildsys.engine.builder import Builder
+from buildsys.engine.events import write_last_run
+from buildsys.project.preflight import check_files
+from buildsys.project.problems import Problems
+from toolchains.envs import process
+from toolchains.errors import Interrupted
+
+_MOST_THREADS = 4  # a converter may take gigabytes
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def run(
+    builder: Builder,
+    terminal: Terminal,
+    needed: Sequence[Task],
+    execute: Callable[..., int],
+    options: dict[str, Any],
+) -> int:
+    """`execute` is doit's own run, and `options` are its arguments."""
+    started = time.monotonic()
+    ours = [task for task in needed if isinstance(task, OurTask)]
+    if options["reporter"] is not Reporter:
+        terminal.leave_output_alone()
+    if options["num_process"]:
+        options["par_type"] = "thread"  # tools are processes already, and our tasks share one builder
+    if len(ours) == len(needed):  # else a user's task may make the files, and may not suit threads
+        _preflight(builder, ours)
+        if options["num_process"] is None:
+            options |= {"num_process": min(_MOST_THREADS, os.cpu_count() or 1), "par_type": "thread"}
+    options["num_process"] = options["num_process"] or 0
+
+    with _stopping_on_signals() as received:
+        try:
+            status = execute(**options)
+        except Interrupted:
+            status = 0
+        finally:
+            builder.close()
+            terminal.close()
+    events = [event for task in builder.events.values() for event in task]
+    try:
+        write_last_run(builder.plan.root, events)
+    except OSError as error:
+        terminal.warn(f"{error.filename} cannot be written: {error.strerror}")
+    if received:
+        terminal.say("Stopped. What had finished is kept.", sys.stderr)
+        return 128 + received[0]
+
+    covered = {planned for task in ours if task.actions for each in task.covers for planned in each.variants}
+    in_order = (planned for recipe in builder.plan.recipes.values() for planned in recipe.variants)
+    results = {
+        each: builder.manifests[each] for each in in_order if each in covered and each in builder.manifests
+    }
+    terminal.say_last(summary(results, events, time.monotonic() - started))
+    if builder.failures:
+        # doit counts a task that waited for a failed one as an error of its own.
+        return max(failure.status for failure in builder.failures.values())
+    return status
+
+
+def _preflight(builder: Builder, tasks: Sequence[OurTask]) -> None:
+    problems = Problems()
+    for name in {each.variants[0].recipe for task in tasks for each in task.covers}:
+        check_files(builder.plan, builder.plan.recipes[name], problems)
+    problems.raise_any()
+
+
+@contextmanager
+def _stopping_on_signals() -> Iterator[list[int]]:
+    received: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        process.stop_all()
+        received.append(number)
+        if len(received) == 1:  # a second must not break off the clean-up
+            raise Interrupted
+
+    before = {number: signal.getsignal(number) for number in _SIGNALS}
+    for number in _SIGNALS:
+        if number != signal.SIGHUP or before[number] is not signal.SIG_IGN:  # nohup's wish stands
+            signal.signal(number, stop)
+    try:
+        with suppress(Interrupted):
+            yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,135 @@
+"""The doit tasks of a plan: one per stage of each variant, a group per stage, and one per recipe."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import doit.task
+from doit.exceptions import BaseFail, TaskError, TaskFailed
+from doit.reporter import ConsoleReporter
+
+from buildsys.engine import outputs
+from buildsys.engine.builder import Builder, Task
+from buildsys.engine.events import LAST_RUN, Status
+from buildsys.project.recipe import STAGES
+
+_DOCS = {
+    "export": "Read and check each source model",
+    "quantize": "Convert, calibrate and quantize",
+    "compile": "Compile for each target",
+    "validate": "Measure each variant and apply its limits",
+}
+
+
+class OurTask(doit.task.Task):
+    manual = False
+    covers: Sequence[Task] = ()
+    """The tasks that it stands for."""
+
+
+class _Fresh:
+    """doit's `uptodate`. `doit info` prints it."""
+
+    def __init__(self, builder: Builder, tasks: Sequence[Task]) -> None:
+        self._builder = builder
+        self._tasks = tasks
+
+    def __call__(self) -> bool:
+        return not any(map(self._builder.stale, self._tasks))
+
+    def reasons(self) -> list[str]:
+        several = len(self._tasks) > 1
+        return [
+            f"{task.name}: " * several + reason
+            for task in self._tasks
+            for reason in self._builder.stale(task)
+        ]
+
+    def __repr__(self) -> str:
+        return "; ".join(self.reasons())
+
+
+def explain(reasons: dict[str, Any]) -> str | None:
+    """For `doit info`; None if the task is not ours."""
+    ours = [check for check, *_ in reasons["uptodate_false"] if isinstance(check, _Fresh)]
+    return "\n".join(f" * {reason}" for reason in ours[0].reasons()) if ours else None
+
+
+def _build(builder: Builder, stage: Task, /) -> BaseFail | None:
+    failure = builder.build(stage)
+    if not failure:
+        return None
+    return (TaskFailed if failure.status == Status.MISSED_LIMIT else TaskError)(failure.message)
+
+
+def _clean(builder: Builder, folder: str, /, dryrun: bool) -> None:
+    root = builder.plan.root
+    if not (root / folder).exists():
+        return
+    print(f"{'would remove' if dryrun else 'removing'} {folder}")
+    if not dryrun:
+        outputs.remove(root / folder)
+        if [path.name for path in (root / "build").iterdir()] == [(root / LAST_RUN).name]:
+            with suppress(OSError):
+                (root / LAST_RUN).unlink()
+                (root / "build").rmdir()
+
+
+def _task(builder: Builder, name: str, covers: Sequence[Task], manual: bool, **settings: Any) -> OurTask:
+    task = OurTask(name, settings.pop("actions", None), uptodate=[_Fresh(builder, covers)], **settings)
+    task.covers, task.manual = covers, manual
+    return task
+
+
+def doit_tasks(builder: Builder, tasks: Sequence[Task]) -> Iterator[OurTask]:
+    recipes = builder.plan.recipes
+
+    def manual(task: Task) -> bool:
+        return recipes[task.variants[0].recipe].recipe.manual
+
+    for stage in STAGES:
+        members = [task for task in tasks if task.stage == stage]
+        automatic = [task for task in members if not manual(task)]
+        names = [task.name for task in members]
+        yield _task(builder, stage, automatic, False, task_dep=names, has_subtask=True, doc=_DOCS[stage])
+        for task in members:
+            yield _task(
+                builder,
+                task.name,
+                [task],
+                manual(task),
+                actions=[partial(_build, builder, task)],
+                task_dep=[task.before.name] if task.before else [],
+                clean=[partial(_clean, builder, task.folder)],
+                subtask_of=stage,
+                io={"capture": False},  # capturing swaps sys.stdout, which threads share
+            )
+    by_name = {task.name: task for task in tasks}
+    for recipe in recipes.values():
+        names = [planned.task("validate") for planned in recipe.variants]
+        yield _task(
+            builder,
+            recipe.name,
+            [by_name[name] for name in names],
+            recipe.recipe.manual,
+            task_dep=names,
+            clean=[partial(_clean, builder, f"build/{recipe.name}")],
+            doc=f"Build and validate {recipe.file}{' (manual)' * recipe.recipe.manual}",
+        )
+
+
+class Reporter(ConsoleReporter):
+    """doit's usual lines for users' own tasks. Ours tell their own story."""
+
+    def execute_task(self, task: doit.task.Task) -> None:
+        if not isinstance(task, OurTask):
+            super().execute_task(task)
+
+    def skip_uptodate(self, task: doit.task.Task) -> None:
+        if not isinstance(task, OurTask):
+            super().skip_uptodate(task)
+
+    def add_failure(self, task: doit.task.Task, fail: BaseFail) -> None:
+        if not isinstance(task, OurTask) or fail.traceback:  # a traceback is a bug, ours or a driver's
+            super().add_failure(task, fail)

@@ -1,0 +1,1 @@
+"""The subcommands of `modelmake`: everything that is not a build."""

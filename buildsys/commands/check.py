@@ -1,0 +1,18 @@
+"""`modelmake check`"""
+
+from buildsys.console.text import counted
+from buildsys.project import plan
+from buildsys.project.preflight import check_files
+from buildsys.project.problems import Problems
+from toolchains.errors import Mistake
+
+
+def run() -> str:
+    problems = Problems()
+    loaded = plan.load(plan.find_root(), problems)
+    for recipe in loaded.recipes.values():
+        check_files(loaded, recipe, problems)
+    if problems:
+        raise Mistake("\n".join([*problems, counted(len(problems), "mistake")]))
+    variants = sum(len(recipe.variants) for recipe in loaded.recipes.values())
+    return f"{counted(len(loaded.recipes), 'recipe')}, {counted(variants, 'variant')}, no mistakes"

@@ -1,0 +1,82 @@
+"""The text of a project's first recipe."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from toolchains.samples.layout import image_layout
+from toolchains.shapes import shapes_line
+
+
+def _quoted(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def recipe_text(
+    targets: Sequence[str], precision: str, source: str, samples: str, model: Mapping[str, Any]
+) -> str:
+    """`model` is what the source's driver tells of it, or empty."""
+    inputs, outputs = model.get("inputs", ()), model.get("outputs", ())
+    tables = [
+        [
+            f"targets = {_quoted(list(targets))}  # `modelmake targets` lists the others",
+            f'precision = "{precision}"',
+        ],
+        ["[source]", f"path = {_quoted(source)}", *_comments("input", inputs), *_comments("output", outputs)],
+        list(_export(inputs)),
+        list(_preprocess(inputs, "nchw" if source.lower().endswith(".onnx") else "nhwc")),
+        ["[calibration]", f"files = {_quoted(samples)}  # a folder, a glob or a file", "limit = 200"],
+        list(_validate(outputs)),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in tables if lines) + "\n"
+
+
+def _comments(side: str, tensors: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    for tensor in tensors:
+        shape = ", ".join(str(size or "?") for size in tensor["shape"] or ())
+        yield f"# {side} {_quoted(tensor['name'])}: {tensor.get('dtype', '')} [{shape}]".replace(
+            ":  [", ": ["
+        )
+
+
+def _export(inputs: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    dynamic = {
+        each["name"]: each["shape"] for each in inputs if each["shape"] is None or None in each["shape"]
+    }
+    if dynamic:
+        yield "[export]"
+        if any(shape is None or None in shape[1:] for shape in dynamic.values()):
+            yield f"# {shapes_line(dynamic)}  # needed: write your sizes for N"
+        else:
+            yield shapes_line(dynamic)
+
+
+def _preprocess(inputs: Sequence[Mapping[str, Any]], usual: str) -> Iterator[str]:
+    shapes = [
+        [size or (224 if axis else 1) for axis, size in enumerate(each["shape"] or ())] for each in inputs
+    ]
+    if inputs and not any(image_layout(shape, None, usual) for shape in shapes):
+        return
+    yield "[preprocess]  # for images and uint8 arrays: (pixel - mean) / std, on 0..255 values"
+    yield 'resize = "stretch"  # or "letterbox", "center-crop"'
+    first = inputs[0] if inputs else {"scale": None, "dtype": "float32"}
+    if first["scale"] and first["dtype"] in ("int8", "uint8"):
+        yield "# These map 0..255 onto the input's quantized range."
+        yield f"mean = {first['zero_point'] + 128 * (first['dtype'] == 'int8')}"
+        yield f"std = {1 / first['scale']:.6g}"
+    else:
+        yield "# A model does not record these: use the values that it was trained with."
+        yield "mean = 0"
+        yield f"std = {255 if 'float' in first['dtype'] else 1}"
+
+
+def _validate(outputs: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    yield "[validate]"
+    yield '# files = "data/holdout"  # without it, the calibration samples are used'
+    shapes = [each["shape"] or () for each in outputs]
+    if shapes and all(
+        sum(size not in (1, None) for size in shape) == 1 and None not in shape[1:] for shape in shapes
+    ):
+        yield "min_top1_agreement = 0.95"
+    else:
+        yield "min_sqnr_db = 15"

@@ -1,0 +1,85 @@
+"""Shows a run as it goes: a line for each tool, and on a terminal a spinner for each that is at work."""
+
+import os
+import threading
+from typing import Any, TextIO
+
+from buildsys.console.text import indented, printable
+from buildsys.engine.events import Failure
+
+
+class Terminal:
+    def __init__(self, out: TextIO, errors: TextIO) -> None:
+        self._out = out
+        self._errors = errors
+        self._live = out.isatty() and os.environ.get("TERM") != "dumb" and not os.environ.get("CI")
+        self._lock = threading.RLock()
+        self._progress: Any = None
+        self._spinners: dict[str, Any] = {}
+        self._spoke = False
+        self._told: dict[str, str] = {}
+
+    def say(self, text: str, stream: TextIO | None = None, style: str | None = None) -> None:
+        stream = stream or self._out
+        text = printable(text, stream.encoding)
+        with self._lock:
+            self._spoke = True
+            if self._progress and stream.isatty():
+                self._progress.console.out(text, style=style, highlight=False)
+                return
+            try:
+                stream.write(f"{text}\n")
+                stream.flush()
+            except BrokenPipeError:  # `doit | head` should still build
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+    def say_last(self, text: str) -> None:
+        self.say(f"\n{text}" if self._spoke else text)
+
+    def leave_output_alone(self) -> None:
+        """For when another of doit's reporters owns the standard output."""
+        self._out, self._live = self._errors, False
+
+    def working(self, task: str, doing: str) -> None:
+        with self._lock:
+            self.idle(task)
+            if self._live:
+                description = printable(f"{task}  {doing.partition(' <- ')[0]}", self._out.encoding)
+                self._spinners[task] = self._started().add_task(description)
+            self.say(f".  {task}  {doing}")
+
+    def idle(self, task: str) -> None:
+        with self._lock:
+            if task in self._spinners:
+                self._progress.remove_task(self._spinners.pop(task))
+
+    def restored(self, task: str, reason: str) -> None:
+        self.say(f"-- {task}  no tool needed <- {reason}", style="dim")
+
+    def failed(self, task: str, failure: Failure) -> None:
+        with self._lock:
+            first = self._told.setdefault(failure.message, task)
+        message = failure.message if first == task else f"the same as {first}"
+        log = f"\nLog: {failure.log}" if failure.log and first == task else ""
+        self.say(indented(f"{task} failed: {message}{log}"), self._errors, "red")
+
+    def warn(self, message: str) -> None:
+        self.say(indented(f"warning: {message}"), self._errors, "yellow")
+
+    def close(self) -> None:
+        with self._lock:
+            self._live = False
+            if self._progress:
+                self._progress.stop()
+            self._progress, self._spinners = None, {}
+
+    def _started(self) -> Any:
+        if not self._progress:
+            # Slow to import, and a run with nothing to do shows no spinner.
+            from rich.console import Console
+            from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+            columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+            self._progress = Progress(*columns, console=Console(file=self._out), transient=True)
+            self._progress.start()
+        return self._progress

@@ -1,0 +1,1 @@
+"""Decides what is stale, runs actions through the cache, and fills the build folder."""

@@ -1,0 +1,43 @@
+"""Asks a driver about a model that is in no recipe yet."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from buildsys.engine.builder import open_store
+from buildsys.engine.events import Listener
+from buildsys.engine.job import Done, StageJob, source_model
+from buildsys.engine.keys import Keys
+from buildsys.engine.runner import ActionFailed, InputChanged, Runner
+from buildsys.project.plan import Plan
+from cache.ledger import Ledger
+from cache.memo import DigestMemo
+from toolchains.action import Action
+from toolchains.driver import Variant, load_driver
+from toolchains.errors import Mistake
+
+
+def describe_source(plan: Plan, source: str, exporter: str, listener: Listener) -> Mapping[str, Any]:
+    """Writes nothing in the project."""
+    driver = load_driver(exporter)
+    if not driver.describe:
+        return {}
+    keys = Keys(plan, DigestMemo(Ledger(None)))
+    runner = Runner(plan, keys, open_store(plan, listener.warn))
+
+    def perform(action: Action) -> Done:
+        facts = keys.facts(action)
+        entry, _ = runner.result(
+            action,
+            facts,
+            driver.options().timeout,
+            lambda delay: listener.working(source, delay or action.name),
+        )
+        return Done(action, facts, entry)
+
+    variant = Variant(plan.root, source, "", "", {}, None, None, plan.settings.sdks)
+    try:
+        return driver.describe(StageJob(plan, variant, {}, perform), source_model(plan, source))
+    except ActionFailed as failure:
+        raise type(failure.cause)(failure.message) from None
+    except InputChanged as path:
+        raise Mistake(f"{path} changed while it was read.\nFix: try again") from None

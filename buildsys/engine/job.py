@@ -1,0 +1,93 @@
+"""Carries a driver's step through one stage of one variant."""
+
+import posixpath
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+
+from buildsys.engine.keys import Facts
+from buildsys.project.plan import Plan
+from buildsys.project.preflight import source_fault
+from buildsys.project.variants import source_suffix
+from cache.entry import Entry
+from toolchains.action import Action, File, Folder, Product, Result
+from toolchains.driver import Model, Variant, drivers, exporter_for, load_driver
+from toolchains.errors import Mistake
+from toolchains.samples.select import Selection
+
+
+@dataclass(frozen=True)
+class Done:
+    action: Action
+    facts: Facts
+    entry: Entry
+
+
+Perform = Callable[[Action], Done]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a stage leaves."""
+
+    model: Model
+    actions: tuple[Done, ...]
+    warnings: tuple[str, ...]
+
+
+def source_model(plan: Plan, source: str) -> Model:
+    if fault := source_fault(plan, source, opaque=True):
+        raise Mistake(f"{source} {fault}")
+    suffix = source_suffix(plan.root, source)
+    if suffix != "/":
+        return Model(File(source, "source"), suffix)
+    paths = plan.files(Selection("source", (source,)))
+    return Model(Folder(tuple((posixpath.relpath(path, source), path) for path in paths), "source"), suffix)
+
+
+class StageJob:
+    """The `Job` that drivers see. `perform` runs an action, or only looks up what it gave last time."""
+
+    def __init__(
+        self, plan: Plan, variant: Variant, earlier: Mapping[str, Outcome], perform: Perform
+    ) -> None:
+        self.variant = variant
+        self._plan = plan
+        self._earlier = earlier
+        self._perform = perform
+        self._actions: list[Done] = []
+        self._warnings: list[str] = []
+
+    def outcome(self, model: Model) -> Outcome:
+        return Outcome(model, tuple(self._actions), tuple(self._warnings))
+
+    def after(self, stage: str) -> Model:
+        return self._earlier[stage].model
+
+    def run(self, action: Action) -> Result:
+        done = self._perform(action)
+        self._actions.append(done)
+        self._warnings += map(str, done.entry.data.get("warnings", ()))
+        outputs = done.entry.outputs.items()
+        return Result(
+            {name: Product(blob.digest, blob.size, action.name) for name, blob in outputs}, done.entry.data
+        )
+
+    def read(self, model: Model, suffix: str | None = None) -> Model:
+        if model.opaque and (exporter := exporter_for(model.suffix)):
+            driver = load_driver(exporter)
+            model = replace(driver.steps["export"](self, model, driver.options()), name=model.name)
+        if suffix is None or (model.suffix == suffix and not model.opaque):
+            return model
+        for _, driver in drivers():
+            if convert := driver.converts.get((model.suffix, suffix)):
+                return convert(self, model)
+        raise Mistake(
+            f"this stage needs a {suffix} model, and no driver makes one from {model.suffix or 'this file'}.\n"
+            f"Fix: have the stage before it write a file whose name ends in .onnx or {suffix}"
+        )
+
+    def files(self, selection: Selection, suffixes: Collection[str] | None = None) -> tuple[str, ...]:
+        return self._plan.files(selection, suffixes)
+
+    def warn(self, message: str) -> None:
+        self._warnings.append(message)

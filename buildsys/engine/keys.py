@@ -1,0 +1,126 @@
+"""Everything that can change an action's result, and the key made of it."""
+
+import importlib.util
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from buildsys.project.plan import Plan
+from cache.digest import ActionKey, Digest, digest_bytes, digest_json
+from cache.memo import DigestMemo
+from toolchains.action import Action, File, Folder, Input, Product, Program, Worker
+from toolchains.envs.pins import Pins
+from toolchains.errors import Mistake
+
+_FORMAT = 1
+"""Raise it when a result would differ for a reason that no key shows, such as a worker's variables."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """The first five are keyed. The rest say the same in users' terms, to explain a rerun."""
+
+    tool: Mapping[str, Any]
+    worker: Digest
+    options: Mapping[str, Any]
+    inputs: Mapping[str, Any]
+    outputs: tuple[str, ...]
+    files: Mapping[str, Mapping[str, Digest]]
+    """By label and path."""
+    products: Mapping[str, str]
+    """By input name, the action that made it."""
+
+    @cached_property
+    def key(self) -> ActionKey:
+        keyed = [_FORMAT, self.tool, self.worker, self.options, self.inputs, sorted(self.outputs)]
+        return ActionKey(digest_json(keyed))
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+
+@cache
+def _source(module: str) -> tuple[str, bytes]:
+    spec = importlib.util.find_spec(module)
+    if not spec or not spec.origin:
+        raise Mistake(f'a driver names the module "{module}", which is not installed')
+    path = module.replace(".", "/") + ("/__init__.py" if spec.submodule_search_locations else ".py")
+    return path, Path(spec.origin).read_bytes().replace(b"\r\n", b"\n")
+
+
+@cache
+def worker_code(worker: Worker) -> dict[str, bytes]:
+    """The files to ship, by path. Read once, so that the code that runs is the code that was keyed."""
+    code = dict(map(_source, (worker.module, "toolchains.errors", *worker.needs)))
+    packages = {f"{folder}/__init__.py": b"" for path in code for folder in Path(path).parents[:-1]}
+    return packages | code | {"__main__.py": _source("toolchains.envs.bootstrap")[1]}
+
+
+@cache
+def _worker_digest(worker: Worker) -> Digest:
+    files = {path: digest_bytes(source) for path, source in worker_code(worker).items()}
+    return digest_json([worker.module, worker.function, files])
+
+
+def pins_identity(pins: Pins) -> dict[str, Any]:
+    return {"python": pins.python, "packages": list(pins.packages)}
+
+
+def user_files(name: str, given: File | Folder) -> list[tuple[str, str]]:
+    """Each file's path in the worker's folder, and in the project."""
+    return [(name, given.path)] if isinstance(given, File) else [(f"{name}/{a}", b) for a, b in given.files]
+
+
+class Keys:
+    """A file is hashed once a run, so that all its stages agree on what the file holds."""
+
+    def __init__(self, plan: Plan, memo: DigestMemo) -> None:
+        self._plan = plan
+        self._memo = memo
+        self._digests: dict[str, Digest] = {}
+
+    def facts(self, action: Action) -> Facts:
+        files: dict[str, dict[str, Digest]] = {}
+
+        def digests(given: Input) -> Any:
+            if isinstance(given, Product):
+                return given.digest
+            by_path = {path: self._digest(path) for _, path in user_files("", given)}
+            files.setdefault(given.label, {}).update(by_path)
+            return by_path[given.path] if isinstance(given, File) else {a: by_path[b] for a, b in given.files}
+
+        if isinstance(action.tool, Program):
+            own = action.tool.files
+            tool = {"program": action.tool.name, "files": digest_json(digests(own)) if own else None}
+        else:
+            tool = pins_identity(self._plan.pins(action.tool))
+        inputs = {name: digests(given) for name, given in action.inputs.items()}
+        products = {name: given.action for name, given in action.inputs.items() if isinstance(given, Product)}
+        return Facts(
+            tool, _worker_digest(action.worker), action.options, inputs, action.outputs, files, products
+        )
+
+    def current(self, path: str) -> Digest | None:
+        """What the file holds now, or None if it cannot be read."""
+        try:
+            return self._memo.digest(os.path.join(self._plan.root, path))
+        except OSError:
+            return None
+
+    def forget(self, path: str) -> None:
+        self._digests.pop(path, None)
+        self._memo.forget(os.path.join(self._plan.root, path))
+
+    def _digest(self, path: str) -> Digest:
+        digest = self._digests.get(path)
+        if digest is None:
+            try:
+                digest = self._digests[path] = self._memo.digest(os.path.join(self._plan.root, path))
+            except OSError as error:
+                raise Mistake(
+                    f"{path} cannot be read: {error.strerror}.\nFix: restore or remove it"
+                ) from None
+        return digest

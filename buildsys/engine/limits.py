@@ -1,0 +1,68 @@
+"""Applies a recipe's limits to what was measured. Measurements are cached; this never is."""
+
+import math
+from collections.abc import Iterator
+
+from buildsys.project.recipe import Limits
+from buildsys.project.variants import PlannedVariant
+from toolchains.driver import Model
+
+_PLACEMENT = ("cpu_ops", "partitions")
+_NEEDS = {
+    "top1_agreement": "samples, and an output that is a vector of class scores",
+    "top1_accuracy": 'an .npz file with a "labels" array in [validate] files, and an output of class scores',
+    "top1_drop": 'an .npz file with a "labels" array in [validate] files, and an output of class scores',
+    "cosine": "samples, and models that this host can run",
+    "sqnr_db": "samples, and models that this host can run",
+    "cpu_ops": "a compiler that tells where operators run",
+    "partitions": "a compiler that tells where operators run",
+}
+
+
+def stated(planned: PlannedVariant) -> dict[str, float]:
+    return {
+        name: limit for name in Limits.model_fields if (limit := getattr(planned.limits, name)) is not None
+    }
+
+
+def failures(planned: PlannedVariant, model: Model) -> Iterator[str]:
+    if model.placement.loads is False:
+        yield "the target's runtime cannot load the model"
+    if count := model.metrics.get("nonfinite_values"):
+        yield f"{count} output values are NaN or infinite.\nFix: check mean and std in [preprocess], and the source"
+    for name, limit in stated(planned).items():
+        bound, metric = name.split("_", 1)
+        value = model.metrics.get(metric, getattr(model.placement, metric, None))
+        if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
+            yield f"{name} is set, but {metric} was not measured.\nFix: remove the limit, or give it {_NEEDS[metric]}"
+        elif value < limit if bound == "min" else value > limit:
+            side = "below" if bound == "min" else "above"
+            yield f"{metric} is {value:.6g}, {side} {name} = {limit:g}\n{_advice(planned, model, metric)}"
+
+
+def _advice(planned: PlannedVariant, model: Model, metric: str) -> str:
+    if metric not in _PLACEMENT:
+        return (
+            "Fix: check that [preprocess] is what the model was trained with, and that the calibration "
+            'samples are typical; then try calibration_method = "percentile" or precision = "int16x8"'
+        )
+    refusals = model.placement.refusals
+    if not refusals:
+        return (
+            f"Fix: if the limit is for another target than {planned.variant.target}, move it to [target.NAME]"
+        )
+    causes = list(dict.fromkeys(f"{each['op']}: {each['reason']}" for each in refusals))
+    return "\n".join([*causes[:5], f"Fix: {refusals[0]['fix']}"])
+
+
+def warnings(planned: PlannedVariant, model: Model) -> Iterator[str]:
+    limited = {name.split("_", 1)[1] for name in stated(planned)}
+    if "cosine" in model.metrics and not limited - set(_PLACEMENT):
+        example = "min_top1_agreement" if "top1_agreement" in model.metrics else "min_sqnr_db"
+        yield f"no limit guards its accuracy; set one in [validate], such as {example}"
+    if model.placement.refusals and "cpu_ops" not in limited:
+        ops = ", ".join(dict.fromkeys(each["op"] for each in model.placement.refusals))
+        yield f"{model.placement.cpu_ops} operators run on the CPU ({ops}); the manifest says why"
+    asked = planned.variant.precision
+    if model.precision not in (None, asked) and {model.precision, asked} != {"int8", "uint8"}:
+        yield f"its tensors are {model.precision}, not {asked}"

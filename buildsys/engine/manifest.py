@@ -1,0 +1,73 @@
+"""`manifest.json`: what a build folder holds, and how good it is. The same build gives the same bytes."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from buildsys.engine import limits
+from buildsys.engine.job import Done, Outcome
+from buildsys.project.plan import Plan
+from buildsys.project.variants import PlannedVariant
+from cache.digest import digest_json
+from toolchains.action import Program
+from toolchains.driver import Placement
+
+FORMAT = 1
+FILE = "manifest.json"
+
+
+def describe(
+    plan: Plan,
+    planned: PlannedVariant,
+    outcomes: Mapping[str, Outcome],
+    artifact: Mapping[str, Any],
+    failures: Sequence[str],
+) -> dict[str, Any]:
+    """`outcomes` are those of the stages that finished; `artifact` has its name, digest and size, if any."""
+    built = [outcome.model for stage, outcome in outcomes.items() if stage != "export"]
+    model = built[-1] if built else None
+    warnings = [warning for outcome in outcomes.values() for warning in outcome.warnings]
+    if model and "validate" in outcomes:
+        failures = [*failures, *limits.failures(planned, model)]
+        warnings += limits.warnings(planned, model)
+    preprocess = planned.variant.preprocess.items()
+    return {
+        "format": FORMAT,
+        "recipe": planned.recipe,
+        "target": planned.variant.target,
+        "bsp": planned.bsp,
+        "delegate": planned.target.profile.delegate,
+        "passed": "validate" in outcomes and not failures,
+        "failures": list(failures),
+        "warnings": list(dict.fromkeys(warnings)),
+        **{key: artifact.get(key) for key in ("artifact", "digest", "size")},
+        "precision": model.precision if model else None,
+        "inputs": list(model.inputs) if model else [],
+        "outputs": list(model.outputs) if model else [],
+        "preprocess": {
+            key: each[0] if isinstance(each, list) and len(each) == 1 else each for key, each in preprocess
+        },
+        "metrics": dict(model.metrics) if model else {},
+        "measured_on": model.measured_on if model else None,
+        "limits": limits.stated(planned),
+        "placement": asdict(model.placement if model else Placement()),
+        "rewrites": list(model.rewrites) if model else [],
+        "tools": {
+            done.action.tool.name: _tool(plan, done)
+            for outcome in outcomes.values()
+            for done in outcome.actions
+        },
+    }
+
+
+def _tool(plan: Plan, done: Done) -> dict[str, Any]:
+    identity = {"identity": digest_json(done.facts.tool)}
+    if isinstance(done.action.tool, Program):
+        return identity
+    pins = plan.pins(done.action.tool)
+    return {"python": pins.python, "versions": pins.tool_versions, **identity}
+
+
+def encode(manifest: Mapping[str, Any]) -> bytes:
+    return json.dumps(manifest, indent=2).encode() + b"\n"

@@ -1,0 +1,51 @@
+"""What a project remembers between runs, in `.modelmake/`. Losing it costs only time."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from buildsys.engine.job import Done
+from cache.entry import DamagedEntry, Entry, NewerEntry, from_json
+from cache.ledger import Ledger
+
+FOLDER = ".modelmake"
+
+
+@cache
+def open_ledger(root: Path) -> Ledger:
+    ignore = root / FOLDER / ".gitignore"
+    with suppress(OSError):
+        if not ignore.exists():
+            ignore.parent.mkdir(exist_ok=True)
+            ignore.write_text("*\n")
+    return Ledger(root / FOLDER / "state.db")
+
+
+class Records:
+    """For each task, the actions of its last run that got to the end."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def entries(self, task: str) -> dict[str, Entry]:
+        """By action name."""
+        try:
+            return {
+                name: from_json(entry) for name, entry in (self._ledger.get("entries", task) or {}).items()
+            }
+        except (DamagedEntry, NewerEntry):
+            return {}
+
+    def facts(self, task: str) -> dict[str, Any]:
+        """By action name. They list every sample, so they are apart, and read only to explain a change."""
+        return dict(self._ledger.get("facts", task) or {})
+
+    def save(self, task: str, actions: Iterable[Done]) -> None:
+        by_name = {done.action.name: done for done in actions}
+        self._ledger.put("facts", {task: {name: done.facts.to_json() for name, done in by_name.items()}})
+        self._ledger.put("entries", {task: {name: done.entry.to_json() for name, done in by_name.items()}})
+
+    def forget(self, tasks: Iterable[str]) -> None:
+        self._ledger.remove("entries", tasks)

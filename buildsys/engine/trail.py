@@ -1,0 +1,109 @@
+"""The actions of one task, in order: replayed from its record, or performed for real.
+
+Both go through the same driver code and the same keys, so what `doit info` says is what a run does.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from buildsys.engine import reasons
+from buildsys.engine.events import ActionEvent, Listener
+from buildsys.engine.job import Done
+from buildsys.engine.keys import Facts, Keys
+from buildsys.engine.runner import ActionFailed, Runner
+from buildsys.engine.state import Records
+from buildsys.project.recipe import STAGE_TABLES
+from cache.entry import Entry
+from toolchains.action import Action
+
+
+class Unrecorded(Exception):
+    """A replay has met an action that the task has never run."""
+
+
+class Trail:
+    def __init__(self, task: str, keys: Keys, records: Records) -> None:
+        self.task = task
+        self.actions: dict[str, Done] = {}
+        """By key, so that an action asked for twice is done once."""
+        self._keys = keys
+        self._records = records
+
+    def perform(self, action: Action, get: Callable[[Action, Facts], Entry]) -> Done:
+        facts = self._keys.facts(action)
+        if facts.key not in self.actions:
+            taken = {done.action.name for done in self.actions.values()}
+            names = (action.name, *(f"{action.name}-{number}" for number in range(2, len(taken) + 2)))
+            action = replace(action, name=next(name for name in names if name not in taken))
+            self.actions[facts.key] = Done(action, facts, get(action, facts))
+        return self.actions[facts.key]
+
+    @cached_property
+    def _facts_before(self) -> dict[str, Any]:
+        return self._records.facts(self.task)
+
+    def why(self, action: Action, facts: Facts) -> list[str]:
+        before = self._facts_before.get(action.name)
+        table = action.table or STAGE_TABLES[self.task.partition(":")[0]]
+        if before is None and self._facts_before:
+            return [f"{action.name} is a new step"]
+        return reasons.differences(before, facts, table) or reasons.new_inputs(before, facts)
+
+
+class Replay(Trail):
+    def __init__(self, task: str, keys: Keys, records: Records) -> None:
+        super().__init__(task, keys, records)
+        self.reasons: list[str] = []
+        self._entries = records.entries(task)
+
+    def __call__(self, action: Action) -> Done:
+        return self.perform(action, self._recorded)
+
+    def _recorded(self, action: Action, facts: Facts) -> Entry:
+        if same := next((entry for entry in self._entries.values() if entry.key == facts.key), None):
+            return same
+        self.reasons += self.why(action, facts) or ["its last result is forgotten"]
+        if action.name not in self._entries:
+            raise Unrecorded
+        return self._entries[action.name]  # going on with the old result finds the later actions' reasons too
+
+
+class Live(Trail):
+    def __init__(self, task: str, keys: Keys, records: Records, runner: Runner, listener: Listener) -> None:
+        super().__init__(task, keys, records)
+        self.events: list[ActionEvent] = []
+        self.current = ""
+        """The name of the latest action."""
+        self._runner = runner
+        self._listener = listener
+
+    def within(self, timeout: float) -> Callable[[Action], Done]:
+        return lambda action: self.perform(action, lambda named, facts: self._run(named, facts, timeout))
+
+    def _run(self, action: Action, facts: Facts, timeout: float) -> Entry:
+        self.current = action.name
+        reason = "; ".join(self.why(action, facts))
+        needed = reason or "its result is not in the cache"
+        started = time.monotonic()
+
+        def announce(delay: str | None) -> None:
+            nonlocal started
+            started = time.monotonic()
+            self._listener.working(self.task, delay or f"{action.name} <- {needed}")
+
+        def note(outcome: str, reason: str) -> None:
+            seconds = round(time.monotonic() - started, 3)
+            self.events.append(ActionEvent(self.task, action.name, outcome, reason, seconds))
+
+        try:
+            entry, ran = self._runner.result(action, facts, timeout, announce)
+        except ActionFailed:
+            note("failed", needed)
+            raise
+        finally:
+            self._listener.idle(self.task)
+        note("ran" if ran else "cached", needed if ran else reason or "unchanged")
+        return entry

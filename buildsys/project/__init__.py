@@ -1,0 +1,1 @@
+"""Reads what users write, and turns it into a plan of variants."""

@@ -1,0 +1,167 @@
+"""TOML files, the line of any key in them, and tables merged from several."""
+
+import codecs
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli
+
+from buildsys.project.problems import Place, Problems
+
+KeyPath = tuple[str | int, ...]
+_ABSENT: Any = object()
+
+# What a word processor, a web page or Windows does to a line, and the cure.
+_HINTS = (
+    (r"[“”‘’]", "use straight quotes"),  # noqa: RUF001
+    (r"[\u00a0\u200b\u3000\ufeff]", "the line holds a non-breaking or invisible space; type it again"),
+    (r'"[^"]*\\', "write paths with /, or between single quotes"),
+    (r"=\s*(True|False)\b", "write true and false in lower case"),
+    (r"=\s*\[?\s*(?!true\b|false\b)[A-Za-z_./]", "put text between quotes"),
+    (r"^\s*[\w-]+\s*:", "write key = value"),
+)
+
+
+def read_text(path: Path, name: str, problems: Problems) -> str | None:
+    """UTF-8, or UTF-16 with its mark as PowerShell writes it, with any line ends."""
+    try:
+        raw = path.read_bytes()
+        text = raw.decode(
+            "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        )
+    except OSError as error:
+        problems.add(Place(name), f"cannot be read: {error.strerror}")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        problems.add(Place(name, line), "this is not UTF-8 text.\nFix: save the file as UTF-8")
+    else:
+        if "\0" not in text:
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+        problems.add(Place(name), "this is not UTF-8 text: it holds zero bytes.\nFix: save the file as UTF-8")
+    return None
+
+
+def _at(value: Any, path: KeyPath) -> Any:
+    for key in path:
+        if not isinstance(value, dict) or key not in value:
+            return _ABSENT
+        value = value[key]
+    return value
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    text: str
+    data: dict[str, Any]
+
+    def line_of(self, path: KeyPath) -> int:
+        """Found by parsing ever more lines, so it is right for every way to spell a key."""
+        lines, start = self.text.split("\n"), 0
+        for end in range(1, len(lines) + 1):
+            with suppress(tomli.TOMLDecodeError):
+                if _at(tomli.loads("\n".join(lines[:end])), path) is not _ABSENT:
+                    within = (index for index in range(start, end) if path and str(path[-1]) in lines[index])
+                    return next(within, start) + 1
+                start = end
+        return 1
+
+
+def load(path: Path, name: str, problems: Problems) -> Document | None:
+    text = read_text(path, name, problems)
+    if text is None:
+        return None
+    try:
+        return Document(name, text, tomli.loads(text))
+    except tomli.TOMLDecodeError as error:
+        line = text.split("\n")[error.lineno - 1]
+        hint = next((f"\nFix: {fix}" for pattern, fix in _HINTS if re.search(pattern, line)), "")
+        twice = error.msg.startswith(("Cannot overwrite", "Cannot declare"))
+        cause = "this is set twice" if twice else error.msg[0].lower() + error.msg[1:]
+        problems.add(Place(name, error.lineno), f"not valid TOML: {cause}\n{line.strip()[:200]}{hint}")
+        return None
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One table of a document."""
+
+    document: Document
+    prefix: KeyPath = ()
+
+    @property
+    def data(self) -> dict[str, Any]:
+        table = _at(self.document.data, self.prefix)
+        return table if isinstance(table, dict) else {}
+
+    def title(self, path: KeyPath = ()) -> str:
+        keys = ".".join(map(str, (*self.prefix, *path)))
+        return f"[{keys}]" if keys else ""
+
+
+def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        under = merged.get(key)
+        merged[key] = (
+            _merge(under if isinstance(under, dict) else {}, value) if isinstance(value, dict) else value
+        )
+    return merged
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Later ones win: tables merge, and everything else replaces."""
+
+    layers: tuple[Layer, ...]
+
+    def __add__(self, over: "Layers") -> "Layers":
+        return Layers(self.layers + over.layers)
+
+    def merged(self) -> dict[str, Any]:
+        """A fresh copy of every table."""
+        result: dict[str, Any] = {}
+        for layer in self.layers:
+            result = _merge(result, layer.data)
+        return result
+
+    def table(self, *path: str) -> "Layers":
+        return Layers(tuple(Layer(layer.document, (*layer.prefix, *path)) for layer in self.layers))
+
+    def owner(self, *path: str | int) -> Layer | None:
+        """The layer whose value counts."""
+        for layer in reversed(self.layers):
+            if _at(layer.document.data, (*layer.prefix, *path)) is not _ABSENT:
+                return layer
+        return None
+
+    def place(self, *path: str | int) -> Place:
+        """Of the key, or else of the nearest table around it."""
+        for length in range(len(path), -1, -1):
+            if layer := self.owner(*path[:length]):
+                return Place(layer.document.name, layer.document.line_of((*layer.prefix, *path[:length])))
+        return Place(self.layers[-1].document.name, 1)
+
+
+def extended(
+    document: Document, base_of: Callable[[str, Layers], Document | None], problems: Problems
+) -> Layers | None:
+    """The document over all that it extends. `base_of` reports a base that it cannot load."""
+    chain: Sequence[Document] = [document]
+    while isinstance(name := chain[0].data.get("extends"), str):
+        own = Layers((Layer(chain[0]),))
+        base = base_of(name, own)
+        if base is None:
+            return None
+        if base.name in [each.name for each in chain]:
+            circle = " -> ".join(each.name for each in (*reversed(chain), base))
+            problems.add(
+                own.place("extends"), f"extends goes in a circle: {circle}.\nFix: remove one extends"
+            )
+            return None
+        chain = [base, *chain]
+    return Layers(tuple(map(Layer, chain)))

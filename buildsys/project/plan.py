@@ -1,0 +1,125 @@
+"""Reads a project: its settings, targets, pins and recipes."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from buildsys.project import documents, pins, settings
+from buildsys.project.documents import Document, Layers
+from buildsys.project.problems import Place, Problems, closest
+from buildsys.project.recipe import STAGES, Recipe
+from buildsys.project.targets import Targets
+from buildsys.project.validation import validate
+from buildsys.project.variants import Expansion, PlannedVariant, misplaced
+from toolchains.envs.pins import Environment, Pins
+from toolchains.errors import Mistake
+from toolchains.samples.select import Selection, select
+
+_DOIT_COMMANDS = "auto clean dumpdb forget help ignore info list reset-dep run strace tabcompletion"
+RESERVED = (*STAGES, *_DOIT_COMMANDS.split(), "report", "package", "last-run.json")
+
+
+@dataclass(frozen=True)
+class PlannedRecipe:
+    name: str
+    file: str
+    layers: Layers
+    recipe: Recipe
+    variants: tuple[PlannedVariant, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    root: Path
+    settings: settings.Settings
+    own_pins: Mapping[str, Pins]
+    recipes: Mapping[str, PlannedRecipe]
+    _selected: dict[object, tuple[str, ...]] = field(default_factory=dict)
+
+    def pins(self, environment: Environment) -> Pins:
+        return self.own_pins.get(environment.name) or pins.shipped(environment)
+
+    def files(self, selection: Selection, suffixes: Collection[str] | None = None) -> tuple[str, ...]:
+        """Looked up once a run, so that all its stages see the same files."""
+        key = (selection, suffixes and tuple(suffixes))
+        if key not in self._selected:
+            self._selected[key] = select(self.root, selection, suffixes)
+        return self._selected[key]
+
+
+def load_without_recipes(root: Path, problems: Problems) -> Plan:
+    return Plan(root, settings.load(root, problems), pins.load_overrides(root, problems), {})
+
+
+def load(root: Path, problems: Problems) -> Plan:
+    """The plan is whole only if no problem was added."""
+    base = load_without_recipes(root, problems)
+    targets = Targets(root, problems)
+    for name in targets.own_names:
+        targets.get(name)
+    loaded: dict[str, Document | None] = {}
+
+    def document(file: str) -> Document | None:
+        if file not in loaded:
+            loaded[file] = documents.load(root / file, file, problems)
+        return loaded[file]
+
+    def base_of(name: str, child: Layers) -> Document | None:
+        file = os.path.normpath(name.replace("\\", "/"))
+        if os.path.isfile(root / file):
+            return document(file)
+        close = closest(Path(file).stem, {Path(each).stem for each in files})
+        hint = next((f'Did you mean "{each}"?' for each in files if Path(each).stem == close), None)
+        fix = f" {hint}" if hint else "\nFix: write its path from the project's folder"
+        problems.add(child.place("extends"), f'extends "{name}", which does not exist.{fix}')
+        return None
+
+    files, recipes = _recipe_files(root), {}
+    _check_names(files, problems)
+    for file in files:
+        name, own = Path(file).stem, document(file)
+        layers = documents.extended(own, base_of, problems) if own else None
+        recipe = validate(Recipe, layers, problems, advice=misplaced) if layers else None
+        if layers and recipe and not name.startswith("_"):
+            expansion = Expansion(name, recipe, layers, root, base.settings.sdks, problems)
+            recipes[name] = PlannedRecipe(name, file, layers, recipe, tuple(expansion.variants(targets)))
+    if all(Path(file).name.startswith("_") for file in files):
+        problems.add(Place("recipes/"), "there is no recipe (a .toml file).\nFix: modelmake init MODEL")
+    return Plan(root, base.settings, base.own_pins, recipes)
+
+
+def _recipe_files(root: Path) -> list[str]:
+    try:
+        return list(select(root, Selection("recipes", ("recipes",)), (".toml",)))
+    except Mistake:
+        return []
+
+
+def name_fault(name: str) -> str | None:
+    if name in RESERVED:
+        return f'"{name}" is the name of a stage or of a doit command'
+    if re.search(r"[:=*?\[\x00-\x1f]|^-", name):
+        return "a recipe's name cannot hold : = * ? or [, or start with -"
+    return None
+
+
+def _check_names(files: Iterable[str], problems: Problems) -> None:
+    seen: dict[str, str] = {}
+    for file in files:
+        name = Path(file).stem
+        if name.startswith("_"):
+            continue
+        # Case does not tell two build folders apart on every disk.
+        first = seen.setdefault(name.casefold(), file)
+        if fault := f"{first} has the same name" if first != file else name_fault(name):
+            problems.add(Place(file, 1), f"{fault}.\nFix: rename the file")
+
+
+def find_root() -> Path:
+    """The nearest folder with a `dodo.py`, from this one up; or else this one."""
+    here = Path.cwd()
+    if (here / "recipes").is_dir():
+        return here
+    return next((folder for folder in (here, *here.parents) if (folder / "dodo.py").is_file()), here)

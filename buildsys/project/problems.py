@@ -1,0 +1,47 @@
+"""Mistakes in the files that users write, gathered so that all are told at once."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from toolchains.errors import Mistake
+
+
+class Place(NamedTuple):
+    file: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class Problems:
+    def __init__(self) -> None:
+        self._found: set[tuple[Place, str]] = set()
+
+    def add(self, place: Place, message: str) -> None:
+        self._found.add((place, message))
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def __iter__(self) -> Iterator[str]:
+        return (f"{place}: {message}".replace("\n", "\n  ") for place, message in sorted(self._found))
+
+    def raise_any(self) -> None:
+        if self._found:
+            raise Mistake("\n".join(self))
+
+
+def closest(word: str, known: Iterable[str]) -> str | None:
+    by_spelling = {each.lower().replace("-", "_"): each for each in known}
+    matches = difflib.get_close_matches(word.lower().replace("-", "_"), by_spelling, 1, 0.65)
+    return by_spelling[matches[0]] if matches else None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else all of them."""
+    known = list(known)
+    if close := closest(word, known):
+        return f'Did you mean "{close}"?'
+    return f"Use one of: {', '.join(known)}" if known else "Remove it"

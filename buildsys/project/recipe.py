@@ -1,0 +1,83 @@
+"""The recipe format. Nothing here is required, because a file may get any key from one that it extends."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from toolchains.options import AnyCase, Many, Paths, Precisions, ProjectPath, Table, one_or_more
+
+STAGE_TABLES = {"export": "export", "quantize": "converter", "compile": "compiler", "validate": "validate"}
+"""The stages in order, each with the table that sets its driver."""
+STAGES = tuple(STAGE_TABLES)
+
+
+def _no_zero(values: list[float]) -> list[float]:
+    if 0 in values:
+        raise ValueError("cannot be 0: values are divided by it")
+    return values
+
+
+Numbers = Annotated[Many[float], one_or_more({"type": "number"})]
+Share = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=0)]
+DriverTable = dict[str, Any]
+
+
+class Source(Table):
+    path: ProjectPath | None = Field(None, description="A model file, or a SavedModel folder.")
+
+
+class Preprocess(Table):
+    """How images and uint8 arrays become the source model's input."""
+
+    resize: Annotated[Literal["stretch", "letterbox", "center-crop"], AnyCase] = "stretch"
+    mean: Numbers = Field([0.0], description="Subtracted from 0..255 values. One, or one per channel.")
+    std: Annotated[Numbers, AfterValidator(_no_zero)] = Field([1.0], description="Then divided by this.")
+    color: Annotated[Literal["rgb", "bgr"], AnyCase] = Field("rgb", description="The model's channel order.")
+    pad: int = Field(114, ge=0, le=255, description="The grey of a letterbox's border.")
+    layout: Annotated[Literal["nchw", "nhwc"], AnyCase] | None = Field(
+        None, description="Needed only if the input's shape suits both and is not its format's habit."
+    )
+
+
+class Samples(Table):
+    files: Paths | None = Field(None, description="A folder, a glob or a file, or a list of them.")
+    limit: int | None = Field(None, gt=0, description="At most this many samples, evenly spaced.")
+
+
+class Limits(Table):
+    min_top1_agreement: Share | None = Field(None, description="Samples on which both models pick one class.")
+    min_top1_accuracy: Share | None = Field(None, description="Labelled samples that the model gets right.")
+    max_top1_drop: Share | None = Field(None, description="Accuracy lost against the source.")
+    min_cosine: Share | None = Field(None, description="Of the worst output.")
+    min_sqnr_db: float | None = Field(None, description="Of the worst output.")
+    max_cpu_ops: Count | None = Field(None, description="Operators left to the CPU.")
+    max_partitions: Count | None = Field(None, description="Separate stretches on the NPU.")
+
+
+class Validation(Limits, Samples):
+    """The keys of [validate] that are not its driver's."""
+
+
+class Stages(Table):
+    precision: Precisions | None = Field(None, description="One or several. The default is int8.")
+    export: DriverTable = {}
+    converter: DriverTable = {}
+    compiler: DriverTable = {}
+    validation: DriverTable = Field({}, alias="validate")
+
+
+class Override(Stages):
+    bsp: str | None = Field(None, description="The board's BSP version, which picks the tools' versions.")
+
+
+class Recipe(Stages):
+    targets: Annotated[Many[str], one_or_more({"type": "string"})] | None = Field(
+        None, description="`modelmake targets` lists them."
+    )
+    extends: ProjectPath | None = Field(None, description="Another recipe file: tables merge, lists replace.")
+    manual: bool = Field(False, description="Build it only when it is named.")
+    source: Source = Source.model_construct()
+    preprocess: Preprocess = Preprocess.model_construct()
+    calibration: Samples = Samples.model_construct()
+    target: dict[str, Override] = Field({}, description="What differs for one target.")

@@ -1,0 +1,81 @@
+"""Loads the built-in targets and a project's own."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from buildsys.project import documents
+from buildsys.project.documents import Document, Layers
+from buildsys.project.problems import Place, Problems, suggest
+from buildsys.project.validation import validate
+from toolchains.errors import Mistake
+from toolchains.targets import PROFILES, Target, profile_files
+
+
+@dataclass(frozen=True)
+class LoadedTarget:
+    name: str
+    profile: Target
+    layers: Layers
+
+
+class Targets:
+    """Each is read when first asked for, and its mistakes are reported once."""
+
+    def __init__(self, root: Path, problems: Problems) -> None:
+        self._problems = problems
+        self._files = profile_files(root)
+        self._loaded: dict[str, LoadedTarget | None] = {}
+
+    @property
+    def names(self) -> list[str]:
+        """In the order of a person's list: 32 before 128."""
+        visible = (name for name in self._files if not name.startswith("_"))
+        return sorted(visible, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(8), name))
+
+    @property
+    def own_names(self) -> list[str]:
+        return [name for name in self.names if self._files[name].parent != PROFILES]
+
+    def get(self, name: str) -> LoadedTarget | None:
+        if name not in self._loaded:
+            self._loaded[name] = self._load(name)
+        return self._loaded[name]
+
+    def _document(self, path: Path) -> Document | None:
+        name = f"built-in {path.name}" if path.parent == PROFILES else f"targets/{path.name}"
+        return documents.load(path, name, self._problems)
+
+    def _base(self, name: str, child: Layers) -> Document | None:
+        stem = name.rpartition("/")[2].removesuffix(".toml")
+        built_in = PROFILES / f"{stem}.toml"
+        child_name = child.layers[0].document.name
+        # A project's imx93.toml may extend the built-in one, and changes no other built-in target.
+        if built_in.is_file() and (child_name == f"targets/{stem}.toml" or child_name.startswith("built-in")):
+            return self._document(built_in)
+        if stem in self._files:
+            return self._document(self._files[stem])
+        self._problems.add(child.place("extends"), f'unknown target "{name}". {suggest(stem, self.names)}')
+        return None
+
+    def _load(self, name: str) -> LoadedTarget | None:
+        if re.search(r"[:=*?\[]", name):
+            self._problems.add(
+                Place(f"targets/{name}.toml"), "a name cannot hold : = * ? or [.\nFix: rename it"
+            )
+            return None
+        known = len(self._problems)
+        document = self._document(self._files[name])
+        layers = documents.extended(document, self._base, self._problems) if document else None
+        profile = validate(Target, layers, self._problems) if layers else None
+        if not layers or not profile:
+            return None
+        for table in ("converter", "compiler"):
+            if "driver" not in getattr(profile, table):
+                self._problems.add(layers.place(table), f'[{table}] needs the key "driver"')
+        try:
+            if profile.bsp:
+                profile.release(profile.bsp)
+        except Mistake as mistake:
+            self._problems.add(layers.place("bsp"), f"{name} {mistake}")
+        return LoadedTarget(name, profile, layers) if len(self._problems) == known else None

@@ -1,0 +1,252 @@
+"""Expands one recipe into variants, each with a driver and its options for every stage."""
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from buildsys.project.documents import KeyPath, Layer, Layers
+from buildsys.project.problems import Problems, closest, suggest
+from buildsys.project.recipe import STAGE_TABLES, Limits, Preprocess, Recipe, Samples, Source, Validation
+from buildsys.project.targets import LoadedTarget, Targets
+from buildsys.project.validation import keys_of, validate
+from toolchains.driver import Driver, Variant, driver_names, drivers, exporter_for, load_driver
+from toolchains.errors import Mistake
+from toolchains.kinds import wrong_kind
+from toolchains.options import Options
+from toolchains.samples.select import Selection, suffix_of
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A stage's driver, and the options for it."""
+
+    name: str
+    driver: Driver
+    options: Options
+    layers: Layers
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedVariant:
+    recipe: str
+    variant: Variant
+    target: LoadedTarget
+    bsp: str | None
+    choices: Mapping[str, Choice]
+    """By stage."""
+    limits: Limits
+
+    @property
+    def name(self) -> str:
+        return f"{self.recipe}:{self.variant.target}:{self.variant.precision}"
+
+    @property
+    def folder(self) -> str:
+        return f"build/{self.recipe}/{self.variant.target}-{self.variant.precision}"
+
+    def task(self, stage: str) -> str:
+        return f"{stage}:{self.recipe if stage == 'export' else self.name}"
+
+
+def source_suffix(root: Path, source: str) -> str:
+    return "/" if (root / source).is_dir() else suffix_of(source)
+
+
+def misplaced(path: KeyPath) -> str | None:
+    """A key lands in the wrong table easily, since every line after a [header] belongs to it."""
+    homes = {
+        "at the top, before any [table]": Recipe,
+        "in [source]": Source,
+        "in [preprocess]": Preprocess,
+        "in [validate]": Limits,
+        "in [calibration] or [validate]": Samples,
+    }
+    home = next((home for home, model in homes.items() if path[-1] in keys_of(model)), None)
+    if path[-1] == "bsp":
+        home = "in [target.NAME]"
+    return f"It belongs {home}" if home else None
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """What the variants of one recipe share."""
+
+    name: str
+    recipe: Recipe
+    layers: Layers
+    root: Path
+    sdks: Mapping[str, str]
+    problems: Problems
+
+    def variants(self, targets: Targets) -> Iterator[PlannedVariant]:
+        self._check_required()
+        wanted = list(dict.fromkeys(name.strip() for name in self.recipe.targets or ()))
+        for name in self.recipe.target:
+            own = self.layers.owner("target", name) is self.layers.layers[-1]
+            if name not in targets.names:
+                message = f'unknown target "{name}". {suggest(name, targets.names)}'
+                self.problems.add(self.layers.place("target", name), message)
+            elif own and wanted and name not in wanted:
+                message = f'[target.{name}] has no effect.\nFix: add "{name}" to targets, or remove the table'
+                self.problems.add(self.layers.place("target", name), message)
+        for name in wanted:
+            if name not in targets.names:
+                message = f'unknown target "{name}". {suggest(name, targets.names)}'
+                self.problems.add(self.layers.place("targets"), message)
+            elif target := targets.get(name):
+                yield from self._for_target(target)
+
+    def _check_required(self) -> None:
+        written = self.layers.merged()
+        if not closest("targets", written.keys() - {"target"}):
+            message = (
+                'there are no targets.\nFix: add targets = ["cpu"] at the top; `modelmake targets` lists them'
+            )
+            self.problems.add(self.layers.place("targets"), message)
+        if written.get("source") == {} or not closest("source", written):
+            message = 'there is no source.\nFix: add [source] with path = "models/NAME.onnx"'
+            self.problems.add(self.layers.place("source"), message)
+        if self.recipe.calibration.limit and written["calibration"].keys() == {"limit"}:
+            self.problems.add(self.layers.place("calibration"), '[calibration] needs the key "files"')
+
+    def _for_target(self, target: LoadedTarget) -> Iterator[PlannedVariant]:
+        override = self.recipe.target.get(target.name)
+        bsp = (override and override.bsp) or target.profile.bsp
+        defaults = target.layers
+        try:
+            if bsp:
+                defaults += target.layers.table("bsps", target.profile.release(bsp))
+        except Mistake as mistake:
+            self.problems.add(self.layers.place("target", target.name, "bsp"), f"{target.name} {mistake}")
+        written = self.layers + self.layers.table("target", target.name)
+        choices = {stage: self._choice(stage, target.name, defaults, written) for stage in STAGE_TABLES}
+        table = written.table("validate")
+        others = table.merged().keys() - set(keys_of(Validation))
+        validation = validate(Validation, table, self.problems, others) or Validation()
+
+        calibration = self.recipe.calibration
+        files = validation.files or (calibration.files if validation.limit else None)
+        for precision in dict.fromkeys(
+            (override and override.precision) or self.recipe.precision or ["int8"]
+        ):
+            if precision not in target.profile.precisions:
+                self.problems.add(
+                    written.place("precision")
+                    if written.owner("precision")
+                    else self.layers.place("targets"),
+                    f"{target.name} has no {precision}.\nFix: set precision in [target.{target.name}] to one of "
+                    + ", ".join(target.profile.precisions),
+                )
+                continue
+            variant = Variant(
+                self.root,
+                self.recipe.source.path or "",
+                target.name,
+                precision,
+                self.recipe.preprocess.model_dump(),
+                Selection("calibration", tuple(calibration.files), calibration.limit)
+                if calibration.files
+                else None,
+                Selection("validation" if validation.files else "calibration", tuple(files), validation.limit)
+                if files
+                else None,
+                self.sdks,
+            )
+            chosen = {stage: choice for stage, choice in choices.items() if choice}
+            self._ask_drivers(variant, chosen)
+            if variant.source and len(chosen) == len(choices):
+                yield PlannedVariant(self.name, variant, target, bsp, chosen, validation)
+
+    def _ask_drivers(self, variant: Variant, choices: Mapping[str, Choice]) -> None:
+        # A misspelt table or a wrong value has been reported, and would only be reported again as a lack.
+        written = self.layers.merged()
+        unread = (
+            not variant.calibration and closest("calibration", written) and written.get("calibration") != {}
+        )
+        for stage, choice in choices.items():
+            for key, message in (
+                choice.driver.check(stage, variant, choice.options) if choice.driver.check else ()
+            ):
+                if key == "calibration" and unread:
+                    continue
+                layers = choice.layers if choice.layers.owner(key) else self.layers
+                self.problems.add(layers.place(key), message)
+
+    def _choice(self, stage: str, target: str, defaults: Layers, written: Layers) -> Choice | None:
+        table = STAGE_TABLES[stage]
+        layers = _for_last_driver(defaults.table(table) + written.table(table))
+        name = layers.merged().get("driver") or ("compare" if stage == "validate" else self._exporter())
+        driver = self._driver(stage, name, layers) if name else None
+        if not driver:
+            return None
+
+        def advice(path: KeyPath) -> str | None:
+            owner = layers.owner(*path)
+            rivals = [
+                rival for rival, each in drivers() if stage in each.steps and path[0] in keys_of(each.options)
+            ]
+            if not rivals or not owner:
+                return misplaced(path)
+            shared = owner.prefix == (table,) and len(self.recipe.targets or ()) > 1
+            fix = f"move it to [target.NAME.{table}] of a target that takes it" if shared else "remove it"
+            return f'It is an option of "{rivals[0]}", and {target} uses "{name}".\nFix: {fix}, or set driver'
+
+        others = ["driver", *(keys_of(Validation) if stage == "validate" else ())]
+        options = validate(driver.options, layers, self.problems, others, advice)
+        return Choice(name, driver, options, layers) if options else None
+
+    def _exporter(self) -> str | None:
+        source = self.recipe.source.path
+        if not source:
+            return None
+        if name := exporter_for(source_suffix(self.root, source)):
+            return name
+        self.problems.add(self.layers.place("source", "path"), f"{source} {unknown_kind(self.root, source)}")
+        return None
+
+    def _driver(self, stage: str, name: object, layers: Layers) -> Driver | None:
+        try:
+            if isinstance(name, str) and name in driver_names() and stage in load_driver(name).steps:
+                return load_driver(name)
+            able = [each for each, driver in drivers() if stage in driver.steps]
+            message = f'there is no driver "{name}" for [{STAGE_TABLES[stage]}]. {suggest(str(name), able)}'
+        except Mistake as mistake:
+            message = str(mistake)
+        self.problems.add(layers.place("driver"), message)
+        return None
+
+
+def unknown_kind(root: Path, source: str) -> str:
+    """For a source that no driver reads: the cause and the fix, to follow its name."""
+    if not (root / source).exists():
+        return missing_source(root, source)
+    if posixpath.basename(source) == "saved_model.pb":
+        return "is part of a SavedModel.\nFix: name its folder"
+    known = ", ".join(suffix for _, each in drivers() for suffix in each.suffixes if suffix != "/")
+    return wrong_kind(root / source) or (
+        f"is of a kind that no driver reads.\nFix: use {known} or a SavedModel folder; or set driver in "
+        '[export] to "command", or to "none" to hand it on as it is'
+    )
+
+
+def missing_source(root: Path, source: str) -> str:
+    """The cause and the fix, to follow its name."""
+    folder = posixpath.dirname(source)
+    beside = [path.name for path in (root / folder).glob("*")]
+    if close := closest(posixpath.basename(source), beside):
+        return f'does not exist. Did you mean "{posixpath.join(folder, close)}"?'
+    return "does not exist.\nFix: put the model there, or write its path from the project's folder"
+
+
+def _for_last_driver(layers: Layers) -> Layers:
+    """Options written for one driver do not reach another that a later layer names."""
+    kept: list[Layer] = []
+    current, named_at = None, 0
+    for layer in layers.layers:
+        if name := layer.data.get("driver"):
+            if current not in (None, name):
+                kept = kept[named_at:]
+            current, named_at = name, len(kept) + 1
+        kept.append(layer)
+    return Layers(tuple(kept))

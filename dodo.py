@@ -1,0 +1,45 @@
+"""The example's project, and this repository's own tasks."""
+
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from buildsys.dodo import *  # noqa: F403
+
+_BIN = Path(sys.executable).parent
+
+
+def _run(*commands: Sequence[str]) -> bool:
+    """Each in this environment, once it has the development tools."""
+    install = ["uv", "pip", "install", "--quiet", "--python", sys.executable, "--group", "dev"]
+    from toolchains.envs.uv import variables
+
+    return subprocess.call([_BIN / install[0], *install[1:]], env=variables()) == 0 and all(
+        subprocess.call([_BIN / program, *arguments]) == 0 for program, *arguments in commands
+    )
+
+
+def task_repository() -> Iterator[dict[str, Any]]:
+    tasks = {
+        "test": ("Run the tests", ["pytest", "-n", "auto"]),
+        "test-heavy": (
+            "Run the tests that install TensorFlow or compile an old Vela",
+            ["pytest", "-m", "heavy"],
+        ),
+        "lint": (
+            "Run ruff, mypy and the import rules",
+            ["ruff", "check"],
+            ["ruff", "format", "--check"],
+            ["mypy"],
+            ["lint-imports"],
+        ),
+        "bench": (
+            "Measure speed and memory",
+            ["python", "benchmarks/nothing_to_do.py"],
+            ["python", "benchmarks/sample_memory.py"],
+        ),
+    }
+    for name, (doc, *commands) in tasks.items():
+        yield {"basename": name, "doc": doc, "actions": [(_run, commands)], "io": {"capture": False}}
