@@ -39,9 +39,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
     command = importlib.import_module(f"buildsys.commands.{arguments.pop('command')}")
-    signal.signal(
-        signal.SIGTERM, lambda number, frame: sys.exit(128 + number)
-    )  # so that children are stopped
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that children are stopped
     try:
         print(printable(command.run(**arguments), sys.stdout.encoding), flush=True)
     except (Mistake, ToolFailure) as error:

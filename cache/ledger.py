@@ -16,9 +16,7 @@ def _connect(path: Path | str) -> sqlite3.Connection:
     db = sqlite3.connect(path, timeout=10, check_same_thread=False)
     db.execute("PRAGMA journal_mode=WAL")
     db.execute("PRAGMA synchronous=NORMAL")
-    db.execute(
-        f"CREATE TABLE IF NOT EXISTS {_TABLE} (kind TEXT, key BLOB, value TEXT, PRIMARY KEY (kind, key))"
-    )
+    db.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE} (kind TEXT, key BLOB, value TEXT, PRIMARY KEY (kind, key))")
     return db
 
 

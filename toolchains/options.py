@@ -24,9 +24,7 @@ def _clean_path(path: str) -> str:
     if not path.strip():
         raise ValueError("is empty")
     if any(ord(character) < 32 for character in path):
-        raise ValueError(
-            'holds a control character: between double quotes, "\\n" and "\\t" are escapes. Use /'
-        )
+        raise ValueError('holds a control character: between double quotes, "\\n" and "\\t" are escapes. Use /')
     return posixpath.normpath(path.strip().replace("\\", "/"))
 
 

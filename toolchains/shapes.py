@@ -29,9 +29,7 @@ def _show(shape: Sequence[int | None] | None) -> str:
     return "of any rank" if shape is None else f"[{', '.join(str(size or '?') for size in shape)}]"
 
 
-def fix_shapes(
-    declared: Declared, shapes: Mapping[str, Sequence[int]], fix_batch: bool
-) -> dict[str, list[int]]:
+def fix_shapes(declared: Declared, shapes: Mapping[str, Sequence[int]], fix_batch: bool) -> dict[str, list[int]]:
     """Every input's shape. With `fix_batch`, an open first dimension becomes 1."""
     for name, wanted in shapes.items():
         if name not in declared:

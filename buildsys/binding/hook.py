@@ -104,9 +104,7 @@ def _run(
     namespace = getattr(command.loader, "namespace", {})
     if (variables := doit_cmd._CMDLINE_VARS) and not {"get_var", "doit"} & namespace.keys():
         word = "=".join(next(iter(variables.items())))
-        raise Mistake(
-            f"doit takes \"{word}\" for a variable, which nothing reads. Select with a pattern: '*:imx93:*'"
-        )
+        raise Mistake(f"doit takes \"{word}\" for a variable, which nothing reads. Select with a pattern: '*:imx93:*'")
     command.sel_tasks = selection.expand(command.sel_tasks or list(tasks), tasks, skip_manual=True)
     selection.leave_manual_out_of_groups(tasks)
     needed = selection.needed(command.sel_tasks, tasks)
@@ -117,9 +115,7 @@ def _run(
     return session.run(builder, terminal, needed, execute, options)
 
 
-def _before_other_command(
-    command: Any, tasks: dict[str, Task], builder: Builder, options: dict[str, Any]
-) -> None:
+def _before_other_command(command: Any, tasks: dict[str, Task], builder: Builder, options: dict[str, Any]) -> None:
     name = command.get_name()
     if name not in ("clean", "forget", "ignore", "info", "list"):
         return

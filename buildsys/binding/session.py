@@ -63,9 +63,7 @@ def run(
 
     covered = {planned for task in ours if task.actions for each in task.covers for planned in each.variants}
     in_order = (planned for recipe in builder.plan.recipes.values() for planned in recipe.variants)
-    results = {
-        each: builder.manifests[each] for each in in_order if each in covered and each in builder.manifests
-    }
+    results = {each: builder.manifests[each] for each in in_order if each in covered and each in builder.manifests}
     terminal.say_last(summary(results, events, time.monotonic() - started))
     if builder.failures:
         # doit counts a task that waited for a failed one as an error of its own.

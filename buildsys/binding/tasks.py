@@ -40,11 +40,7 @@ class _Fresh:
 
     def reasons(self) -> list[str]:
         several = len(self._tasks) > 1
-        return [
-            f"{task.name}: " * several + reason
-            for task in self._tasks
-            for reason in self._builder.stale(task)
-        ]
+        return [f"{task.name}: " * several + reason for task in self._tasks for reason in self._builder.stale(task)]
 
     def __repr__(self) -> str:
         return "; ".join(self.reasons())

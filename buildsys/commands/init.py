@@ -51,24 +51,18 @@ def run(model: str | None, target: Sequence[str] | None, samples: str | None) ->
     steps = [] if model else [f"set path in [source] of {file}"]
     if not samples:
         (root / _CALIBRATION).mkdir(parents=True, exist_ok=True)
-        steps.append(
-            f"put typical inputs (images, .npy or .npz) in {_CALIBRATION}, or set files in [calibration]"
-        )
+        steps.append(f"put typical inputs (images, .npy or .npz) in {_CALIBRATION}, or set files in [calibration]")
     steps += [f"check [preprocess] and the other tables of {file}", "run doit"]
     return "\n".join([*lines, "", "Next:", *(f"  {number}. {step}" for number, step in enumerate(steps, 1))])
 
 
 def _from_root(root: Path, path: str) -> str:
     absolute = Path(os.path.abspath(path))
-    written = (
-        absolute.relative_to(root).as_posix() if absolute.is_relative_to(root) else os.path.normpath(path)
-    )
+    written = absolute.relative_to(root).as_posix() if absolute.is_relative_to(root) else os.path.normpath(path)
     try:
         written.encode()
     except UnicodeEncodeError:
-        raise Mistake(
-            f"a recipe cannot hold the name {json.dumps(path)}: it is not UTF-8.\nFix: rename it"
-        ) from None
+        raise Mistake(f"a recipe cannot hold the name {json.dumps(path)}: it is not UTF-8.\nFix: rename it") from None
     return written
 
 

@@ -23,9 +23,7 @@ def run(name: str | None, requirements: Sequence[str], python: str | None, shipp
         for each, environment in known.items():
             listed = project.pins(environment)
             tools = ", ".join(map(" ".join, listed.tool_versions.items()))
-            rows.append(
-                (each, listed.python, f"pins/{each}.txt" if each in project.own_pins else "driver", tools)
-            )
+            rows.append((each, listed.python, f"pins/{each}.txt" if each in project.own_pins else "driver", tools))
         return table(rows)
     if name not in known and name != "all":
         raise Mistake(f'unknown environment "{name}". {suggest(name, known)}')
@@ -47,7 +45,5 @@ def run(name: str | None, requirements: Sequence[str], python: str | None, shipp
             for package in sorted({*old.versions, *new.versions})
             if old.versions.get(package) != new.versions.get(package)
         ]
-        lines.append(
-            f"{path if shipped else path.relative_to(project.root)}: {', '.join(changes) or 'no change'}"
-        )
+        lines.append(f"{path if shipped else path.relative_to(project.root)}: {', '.join(changes) or 'no change'}")
     return "\n".join(lines)

@@ -12,9 +12,7 @@ def _quoted(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def recipe_text(
-    targets: Sequence[str], precision: str, source: str, samples: str, model: Mapping[str, Any]
-) -> str:
+def recipe_text(targets: Sequence[str], precision: str, source: str, samples: str, model: Mapping[str, Any]) -> str:
     """`model` is what the source's driver tells of it, or empty."""
     inputs, outputs = model.get("inputs", ()), model.get("outputs", ())
     tables = [
@@ -34,15 +32,11 @@ def recipe_text(
 def _comments(side: str, tensors: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     for tensor in tensors:
         shape = ", ".join(str(size or "?") for size in tensor["shape"] or ())
-        yield f"# {side} {_quoted(tensor['name'])}: {tensor.get('dtype', '')} [{shape}]".replace(
-            ":  [", ": ["
-        )
+        yield f"# {side} {_quoted(tensor['name'])}: {tensor.get('dtype', '')} [{shape}]".replace(":  [", ": [")
 
 
 def _export(inputs: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    dynamic = {
-        each["name"]: each["shape"] for each in inputs if each["shape"] is None or None in each["shape"]
-    }
+    dynamic = {each["name"]: each["shape"] for each in inputs if each["shape"] is None or None in each["shape"]}
     if dynamic:
         yield "[export]"
         if any(shape is None or None in shape[1:] for shape in dynamic.values()):
@@ -52,14 +46,12 @@ def _export(inputs: Sequence[Mapping[str, Any]]) -> Iterator[str]:
 
 
 def _preprocess(inputs: Sequence[Mapping[str, Any]], usual: str) -> Iterator[str]:
-    shapes = [
-        [size or (224 if axis else 1) for axis, size in enumerate(each["shape"] or ())] for each in inputs
-    ]
+    shapes = [[size or (224 if axis else 1) for axis, size in enumerate(each["shape"] or ())] for each in inputs]
     if inputs and not any(image_layout(shape, None, usual) for shape in shapes):
         return
     yield "[preprocess]  # for images and uint8 arrays: (pixel - mean) / std, on 0..255 values"
     yield 'resize = "stretch"  # or "letterbox", "center-crop"'
-    first = inputs[0] if inputs else {"scale": None, "dtype": "float32"}
+    first: Mapping[str, Any] = inputs[0] if inputs else {"scale": None, "dtype": "float32"}
     if first["scale"] and first["dtype"] in ("int8", "uint8"):
         yield "# These map 0..255 onto the input's quantized range."
         yield f"mean = {first['zero_point'] + 128 * (first['dtype'] == 'int8')}"
@@ -74,9 +66,7 @@ def _validate(outputs: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     yield "[validate]"
     yield '# files = "data/holdout"  # without it, the calibration samples are used'
     shapes = [each["shape"] or () for each in outputs]
-    if shapes and all(
-        sum(size not in (1, None) for size in shape) == 1 and None not in shape[1:] for shape in shapes
-    ):
+    if shapes and all(sum(size not in (1, None) for size in shape) == 1 and None not in shape[1:] for shape in shapes):
         yield "min_top1_agreement = 0.95"
     else:
         yield "min_sqnr_db = 15"

@@ -13,9 +13,7 @@ def run() -> str:
     notes = []
     for target in filter(None, map(targets.get, targets.names)):
         profile = target.profile
-        rows.append(
-            (target.name, str(profile.compiler["driver"]), " ".join(profile.precisions), profile.description)
-        )
+        rows.append((target.name, str(profile.compiler["driver"]), " ".join(profile.precisions), profile.description))
         if profile.bsps:
             chosen = f"is {profile.bsp}, and " if profile.bsp else ""
             notes.append(f"{target.name}: bsp {chosen}may be {', '.join(profile.bsps)}")

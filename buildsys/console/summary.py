@@ -10,6 +10,7 @@ from buildsys.project.variants import PlannedVariant
 
 Manifest = Mapping[str, Any]
 _UNKNOWN = "not measured"
+_EQUAL_DB = 150
 
 
 def summary(results: Mapping[PlannedVariant, Manifest], events: Iterable[ActionEvent], seconds: float) -> str:
@@ -18,9 +19,7 @@ def summary(results: Mapping[PlannedVariant, Manifest], events: Iterable[ActionE
     for planned, manifest in results.items():
         result = "passed" if manifest["passed"] else "FAILED" if manifest["failures"] else "not validated"
         file = f"{planned.folder}/{manifest['artifact'] or ''}"
-        rows.append(
-            (planned.name, result, _size(manifest["size"]), _accuracy(manifest), _share(manifest), file)
-        )
+        rows.append((planned.name, result, _size(manifest["size"]), _accuracy(manifest), _share(manifest), file))
         for warning in manifest["warnings"]:
             warned.setdefault(warning, []).append(planned.name)
 
@@ -30,9 +29,7 @@ def summary(results: Mapping[PlannedVariant, Manifest], events: Iterable[ActionE
         lines.append(indented(f"warning: {subject}: {warning}"))
     outcomes = Counter(event.outcome for event in events)
     failed = f", {outcomes['failed']} failed" if outcomes["failed"] else ""
-    lines.append(
-        f"{counted(outcomes['ran'], 'action')} ran, {outcomes['cached']} cached{failed}, in {seconds:.1f} s"
-    )
+    lines.append(f"{counted(outcomes['ran'], 'action')} ran, {outcomes['cached']} cached{failed}, in {seconds:.1f} s")
     return "\n".join(lines)
 
 
@@ -46,18 +43,16 @@ def _accuracy(manifest: Manifest) -> str:
     metrics = {name: value for name, value in manifest["metrics"].items() if isinstance(value, int | float)}
     parts = []
     if "top1_accuracy" in metrics:
-        source = (
-            f" (source {metrics['source_top1_accuracy']:.1%})" if "source_top1_accuracy" in metrics else ""
-        )
+        source = f" (source {metrics['source_top1_accuracy']:.1%})" if "source_top1_accuracy" in metrics else ""
         parts.append(f"{metrics['top1_accuracy']:.1%} top-1{source}")
     elif "top1_agreement" in metrics:
         parts.append(f"{metrics['top1_agreement']:.1%} agreement")
-    if "sqnr_db" in metrics:
+    if metrics.get("sqnr_db", 0) >= _EQUAL_DB:
+        parts.append("same outputs as the source")
+    elif "sqnr_db" in metrics:
         parts.append(f"SQNR {metrics['sqnr_db']:.1f} dB")
     if not parts and manifest["measured_on"]:
-        parts = [
-            f"{name} {value:g}" for name, value in metrics.items() if not name.endswith(("_bytes", "_cycles"))
-        ][:2]
+        parts = [f"{name} {value:g}" for name, value in metrics.items() if not name.endswith(("_bytes", "_cycles"))][:2]
     return ", ".join(parts) or _UNKNOWN
 
 

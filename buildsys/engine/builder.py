@@ -86,10 +86,7 @@ class Builder:
         if task in self._finished:
             return []
         if task.before and (upstream := self.stale(task.before)):
-            return [
-                each if each.startswith("after ") else f"after {task.before.stage}: {each}"
-                for each in upstream
-            ]
+            return [each if each.startswith("after ") else f"after {task.before.stage}: {each}" for each in upstream]
         replay = Replay(task.name, self._keys, self.records)
         try:
             outcomes = {planned: self._step(task, planned, replay) for planned in task.variants}
@@ -111,8 +108,7 @@ class Builder:
             changed = (name, how) == (manifest.FILE, "differs")
             return ["the limits or the manifest changed" if changed else f"{task.folder}/{name} {how}"]
         events = [
-            ActionEvent(task.name, done.action.name, "cached", "up to date", 0)
-            for done in replay.actions.values()
+            ActionEvent(task.name, done.action.name, "cached", "up to date", 0) for done in replay.actions.values()
         ]
         self.events.setdefault(task.name, events)
         self._finish(task, outcomes, described)
@@ -144,14 +140,10 @@ class Builder:
                 lost = error
             except OSError as error:
                 where = f"{error.filename}: " if error.filename else ""
-                message = (
-                    f"{where}{error.strerror or error}.\nFix: check the disk's space and the permissions"
-                )
+                message = f"{where}{error.strerror or error}.\nFix: check the disk's space and the permissions"
                 return self._fail(task, Failure(Status.TOOL_FAILED, message))
         cause = f"{lost} keeps changing" if isinstance(lost, InputChanged) else "the cache keeps losing files"
-        return self._fail(
-            task, Failure(Status.TOOL_FAILED, f"{cause}.\nFix: build again when nothing writes to it")
-        )
+        return self._fail(task, Failure(Status.TOOL_FAILED, f"{cause}.\nFix: build again when nothing writes to it"))
 
     def _fail(self, task: Task, failure: Failure) -> Failure:
         self.failures[task.name] = failure
@@ -173,9 +165,7 @@ class Builder:
                 if task.before:
                     outputs.keep_only(self.plan.root / task.folder, files, with_folders=True)
                 outcomes = {
-                    planned: self._step(
-                        task, planned, trail.within(planned.choices[task.stage].options.timeout)
-                    )
+                    planned: self._step(task, planned, trail.within(planned.choices[task.stage].options.timeout))
                     for planned in task.variants
                 }
                 files, described = self._files(task, outcomes)
@@ -197,9 +187,7 @@ class Builder:
     def _note(self, task: Task, events: list[ActionEvent]) -> None:
         """A second pass over a task adds to the record only what ran."""
         earlier = {event.name: event for event in self.events.get(task.name, ())}
-        later = {
-            event.name: event for event in events if event.outcome != "cached" or event.name not in earlier
-        }
+        later = {event.name: event for event in events if event.outcome != "cached" or event.name not in earlier}
         self.events[task.name] = list((earlier | later).values())
 
     def _finish(self, task: Task, outcomes: Outcomes, described: dict[str, Any]) -> None:
@@ -209,25 +197,15 @@ class Builder:
 
     def _earlier(self, task: Task, planned: PlannedVariant) -> dict[str, Outcome]:
         before = task.before
-        return (
-            {**self._earlier(before, planned), before.stage: self._finished[before][planned]}
-            if before
-            else {}
-        )
+        return {**self._earlier(before, planned), before.stage: self._finished[before][planned]} if before else {}
 
     def _step(self, task: Task, planned: PlannedVariant, perform: Perform) -> Outcome:
         earlier, choice = self._earlier(task, planned), planned.choices[task.stage]
-        given = (
-            earlier[task.before.stage].model
-            if task.before
-            else source_model(self.plan, planned.variant.source)
-        )
+        given = earlier[task.before.stage].model if task.before else source_model(self.plan, planned.variant.source)
         job = StageJob(self.plan, planned.variant, earlier, perform)
         model = choice.driver.steps[task.stage](job, given, choice.options)
         if task.stage == "compile" and not isinstance(model.file, Product):
-            raise Mistake(
-                'no stage makes a file to deliver.\nFix: give one of them a driver other than "none"'
-            )
+            raise Mistake('no stage makes a file to deliver.\nFix: give one of them a driver other than "none"')
         return job.outcome(model)
 
     def _files(self, task: Task, outcomes: Outcomes, *failures: str) -> tuple[Files, dict[str, Any]]:
@@ -258,9 +236,7 @@ class Builder:
                         planned.folder, logs | {manifest.FILE: manifest.encode(self.manifests[planned])}, True
                     )
         status = Status.MISTAKE if isinstance(cause, Mistake) else Status.TOOL_FAILED
-        return Failure(
-            status, message, f"{task.folder}/{log}" if printed and status != Status.MISTAKE else None
-        )
+        return Failure(status, message, f"{task.folder}/{log}" if printed and status != Status.MISTAKE else None)
 
     def _replace(self, folder: str, files: Files, with_folders: bool) -> None:
         outputs.keep_only(self.plan.root / folder, files, with_folders)
@@ -282,7 +258,5 @@ def open_store(plan: Plan, warn: Callable[[str], None]) -> Store:
     try:
         return Store(plan.settings.cache_dir)
     except OSError as error:
-        warn(
-            f"the cache {plan.settings.cache_dir} cannot be written ({error.strerror}); using {FOLDER}/cache"
-        )
+        warn(f"the cache {plan.settings.cache_dir} cannot be written ({error.strerror}); using {FOLDER}/cache")
         return Store(plan.root / FOLDER / "cache")

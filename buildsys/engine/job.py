@@ -47,9 +47,7 @@ def source_model(plan: Plan, source: str) -> Model:
 class StageJob:
     """The `Job` that drivers see. `perform` runs an action, or only looks up what it gave last time."""
 
-    def __init__(
-        self, plan: Plan, variant: Variant, earlier: Mapping[str, Outcome], perform: Perform
-    ) -> None:
+    def __init__(self, plan: Plan, variant: Variant, earlier: Mapping[str, Outcome], perform: Perform) -> None:
         self.variant = variant
         self._plan = plan
         self._earlier = earlier
@@ -68,9 +66,7 @@ class StageJob:
         self._actions.append(done)
         self._warnings += map(str, done.entry.data.get("warnings", ()))
         outputs = done.entry.outputs.items()
-        return Result(
-            {name: Product(blob.digest, blob.size, action.name) for name, blob in outputs}, done.entry.data
-        )
+        return Result({name: Product(blob.digest, blob.size, action.name) for name, blob in outputs}, done.entry.data)
 
     def read(self, model: Model, suffix: str | None = None) -> Model:
         if model.opaque and (exporter := exporter_for(model.suffix)):

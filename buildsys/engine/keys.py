@@ -99,9 +99,7 @@ class Keys:
             tool = pins_identity(self._plan.pins(action.tool))
         inputs = {name: digests(given) for name, given in action.inputs.items()}
         products = {name: given.action for name, given in action.inputs.items() if isinstance(given, Product)}
-        return Facts(
-            tool, _worker_digest(action.worker), action.options, inputs, action.outputs, files, products
-        )
+        return Facts(tool, _worker_digest(action.worker), action.options, inputs, action.outputs, files, products)
 
     def current(self, path: str) -> Digest | None:
         """What the file holds now, or None if it cannot be read."""
@@ -120,7 +118,5 @@ class Keys:
             try:
                 digest = self._digests[path] = self._memo.digest(os.path.join(self._plan.root, path))
             except OSError as error:
-                raise Mistake(
-                    f"{path} cannot be read: {error.strerror}.\nFix: restore or remove it"
-                ) from None
+                raise Mistake(f"{path} cannot be read: {error.strerror}.\nFix: restore or remove it") from None
         return digest

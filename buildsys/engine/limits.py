@@ -20,9 +20,7 @@ _NEEDS = {
 
 
 def stated(planned: PlannedVariant) -> dict[str, float]:
-    return {
-        name: limit for name in Limits.model_fields if (limit := getattr(planned.limits, name)) is not None
-    }
+    return {name: limit for name in Limits.model_fields if (limit := getattr(planned.limits, name)) is not None}
 
 
 def failures(planned: PlannedVariant, model: Model) -> Iterator[str]:
@@ -48,9 +46,7 @@ def _advice(planned: PlannedVariant, model: Model, metric: str) -> str:
         )
     refusals = model.placement.refusals
     if not refusals:
-        return (
-            f"Fix: if the limit is for another target than {planned.variant.target}, move it to [target.NAME]"
-        )
+        return f"Fix: if the limit is for another target than {planned.variant.target}, move it to [target.NAME]"
     causes = list(dict.fromkeys(f"{each['op']}: {each['reason']}" for each in refusals))
     return "\n".join([*causes[:5], f"Fix: {refusals[0]['fix']}"])
 
@@ -62,7 +58,7 @@ def warnings(planned: PlannedVariant, model: Model) -> Iterator[str]:
         yield f"no limit guards its accuracy; set one in [validate], such as {example}"
     if model.placement.refusals and "cpu_ops" not in limited:
         ops = ", ".join(dict.fromkeys(each["op"] for each in model.placement.refusals))
-        yield f"{model.placement.cpu_ops} operators run on the CPU ({ops}); the manifest says why"
+        yield f"{model.placement.cpu_ops} of its operators would run on the CPU ({ops}); manifest.json says why"
     asked = planned.variant.precision
     if model.precision not in (None, asked) and {model.precision, asked} != {"int8", "uint8"}:
         yield f"its tensors are {model.precision}, not {asked}"

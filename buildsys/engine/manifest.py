@@ -45,18 +45,14 @@ def describe(
         "precision": model.precision if model else None,
         "inputs": list(model.inputs) if model else [],
         "outputs": list(model.outputs) if model else [],
-        "preprocess": {
-            key: each[0] if isinstance(each, list) and len(each) == 1 else each for key, each in preprocess
-        },
+        "preprocess": {key: each[0] if isinstance(each, list) and len(each) == 1 else each for key, each in preprocess},
         "metrics": dict(model.metrics) if model else {},
         "measured_on": model.measured_on if model else None,
         "limits": limits.stated(planned),
         "placement": asdict(model.placement if model else Placement()),
         "rewrites": list(model.rewrites) if model else [],
         "tools": {
-            done.action.tool.name: _tool(plan, done)
-            for outcome in outcomes.values()
-            for done in outcome.actions
+            done.action.tool.name: _tool(plan, done) for outcome in outcomes.values() for done in outcome.actions
         },
     }
 

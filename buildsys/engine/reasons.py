@@ -8,6 +8,7 @@ from typing import Any
 from buildsys.engine.keys import Facts
 from toolchains.envs.pins import Pins
 
+FIRST_BUILD = "first build"
 _NAMED = 3
 
 
@@ -25,7 +26,7 @@ def differences(before: Mapping[str, Any] | None, now: Facts, table: str) -> lis
 
 def new_inputs(before: Mapping[str, Any] | None, now: Facts) -> list[str]:
     if before is None:
-        return ["not built here before"]
+        return [FIRST_BUILD]
     makers = [maker for name, maker in now.products.items() if before["inputs"].get(name) != now.inputs[name]]
     return [f"new result from {' and '.join(dict.fromkeys(makers))}"] if makers else []
 
@@ -37,9 +38,7 @@ def _some(names: Sequence[str]) -> str:
 
 def _tool(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
     if "packages" in before and "packages" in now:
-        old, new = (
-            {"Python": each["python"], **Pins("", each["packages"]).versions} for each in (before, now)
-        )
+        old, new = ({"Python": each["python"], **Pins("", each["packages"]).versions} for each in (before, now))
         names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
         changes = [f"{name} {old.get(name, 'absent')} -> {new.get(name, 'absent')}" for name in names]
         if before != now:
@@ -65,9 +64,7 @@ def _options(before: Mapping[str, Any], now: Mapping[str, Any], table: str) -> I
     for name in {**before, **now}:
         if before.get(name) != now.get(name):
             old, new = _show(before.get(name)), _show(now.get(name))
-            changes.append(
-                f"{name} changed" if old.endswith("...") or old == new else f"{name} {old} -> {new}"
-            )
+            changes.append(f"{name} changed" if old.endswith("...") or old == new else f"{name} {old} -> {new}")
     if changes:
         yield f"{table}: {', '.join(changes)}"
 

@@ -6,6 +6,7 @@ import platform
 import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +44,7 @@ class ActionFailed(Exception):
     def message(self) -> str:
         """With a failed tool's last words between the cause and the fix."""
         first, _, rest = str(self.cause).partition("\n")
-        ending = (
-            process.last_lines(self.log.partition("\n")[2]) if isinstance(self.cause, ToolFailure) else ""
-        )
+        ending = process.last_lines(self.log.partition("\n")[2]) if isinstance(self.cause, ToolFailure) else ""
         return "\n".join(filter(None, (first, ending, rest)))
 
 
@@ -82,18 +81,16 @@ class Runner:
         folder = self._plan.settings.envs_dir / f"{action.tool.name}-{digest_json(pins_identity(pins))[:16]}"
         if python := install.interpreter(folder):
             return [str(python)]
-        tools = ", ".join(f"{name} {version}" for name, version in pins.tool_versions.items())
-        announce(f"installing {tools} for Python {pins.python} ({len(pins.packages)} packages, once)")
+        news = f"installing {action.tool.name}, once: {len(pins.packages)} packages for Python {pins.python}"
         try:
-            return [str(install.install(folder, pins, lambda path: locked(path, process.raise_if_stopping)))]
+            lock = partial(locked, on_wait=process.raise_if_stopping)
+            return [str(install.install(folder, pins, lock, on_start=lambda: announce(news)))]
         except (ToolFailure, OSError) as error:
             fix = "\nFix: set MODELMAKE_ENVS_DIR to a folder with room" if isinstance(error, OSError) else ""
             cause = ToolFailure(f"{action.tool.name} could not be installed: {error}{fix}")
             raise ActionFailed(cause) from None
 
-    def _execute(
-        self, action: Action, facts: Facts, python: list[str], timeout: float, folder: Path
-    ) -> Entry:
+    def _execute(self, action: Action, facts: Facts, python: list[str], timeout: float, folder: Path) -> Entry:
         work, log = folder / "work", folder / "log"
         for name in ("work", "home", "tmp"):
             (folder / name).mkdir()
@@ -102,9 +99,7 @@ class Runner:
             (folder / "code" / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / "code" / path).write_bytes(source)
         worker = action.worker
-        request = json.dumps(
-            {"module": worker.module, "function": worker.function, "options": action.options}
-        )
+        request = json.dumps({"module": worker.module, "function": worker.function, "options": action.options})
         (folder / "request.json").write_text(request)
         log.write_text(f"# {request}\n")
 
@@ -178,7 +173,7 @@ def _reply(action: Action, path: Path, status: int | None, timeout: float, print
 
 def _in_users_terms(message: str, action: Action) -> str:
     """Workers know files by their fixed names only."""
-    paths = {}
+    paths: dict[str, str] = {}
     for name, given in action.inputs.items():
         if not isinstance(given, Product):
             paths |= dict(user_files(name, given))

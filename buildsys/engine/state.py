@@ -29,14 +29,13 @@ class Records:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
-    def entries(self, task: str) -> dict[str, Entry]:
-        """By action name."""
+    def entries(self, task: str) -> dict[str, Entry] | None:
+        """By action name. None if there is no record."""
+        stored = self._ledger.get("entries", task)
         try:
-            return {
-                name: from_json(entry) for name, entry in (self._ledger.get("entries", task) or {}).items()
-            }
+            return None if stored is None else {name: from_json(entry) for name, entry in stored.items()}
         except (DamagedEntry, NewerEntry):
-            return {}
+            return None
 
     def facts(self, task: str) -> dict[str, Any]:
         """By action name. They list every sample, so they are apart, and read only to explain a change."""
@@ -48,4 +47,6 @@ class Records:
         self._ledger.put("entries", {task: {name: done.entry.to_json() for name, done in by_name.items()}})
 
     def forget(self, tasks: Iterable[str]) -> None:
+        tasks = list(tasks)
         self._ledger.remove("entries", tasks)
+        self._ledger.remove("facts", tasks)

@@ -56,8 +56,9 @@ class Trail:
 class Replay(Trail):
     def __init__(self, task: str, keys: Keys, records: Records) -> None:
         super().__init__(task, keys, records)
-        self.reasons: list[str] = []
-        self._entries = records.entries(task)
+        entries = records.entries(task)
+        self.reasons = [reasons.FIRST_BUILD] if entries is None else []
+        self._entries = entries or {}
 
     def __call__(self, action: Action) -> Done:
         return self.perform(action, self._recorded)
@@ -65,7 +66,7 @@ class Replay(Trail):
     def _recorded(self, action: Action, facts: Facts) -> Entry:
         if same := next((entry for entry in self._entries.values() if entry.key == facts.key), None):
             return same
-        self.reasons += self.why(action, facts) or ["its last result is forgotten"]
+        self.reasons += self.why(action, facts) or [f"{action.name} has changed"]
         if action.name not in self._entries:
             raise Unrecorded
         return self._entries[action.name]  # going on with the old result finds the later actions' reasons too

@@ -30,9 +30,7 @@ def read_text(path: Path, name: str, problems: Problems) -> str | None:
     """UTF-8, or UTF-16 with its mark as PowerShell writes it, with any line ends."""
     try:
         raw = path.read_bytes()
-        text = raw.decode(
-            "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )
+        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except OSError as error:
         problems.add(Place(name), f"cannot be read: {error.strerror}")
     except UnicodeDecodeError as error:
@@ -107,9 +105,7 @@ def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in over.items():
         under = merged.get(key)
-        merged[key] = (
-            _merge(under if isinstance(under, dict) else {}, value) if isinstance(value, dict) else value
-        )
+        merged[key] = _merge(under if isinstance(under, dict) else {}, value) if isinstance(value, dict) else value
     return merged
 
 
@@ -159,9 +155,7 @@ def extended(
             return None
         if base.name in [each.name for each in chain]:
             circle = " -> ".join(each.name for each in (*reversed(chain), base))
-            problems.add(
-                own.place("extends"), f"extends goes in a circle: {circle}.\nFix: remove one extends"
-            )
+            problems.add(own.place("extends"), f"extends goes in a circle: {circle}.\nFix: remove one extends")
             return None
         chain = [base, *chain]
     return Layers(tuple(map(Layer, chain)))

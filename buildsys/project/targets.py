@@ -60,9 +60,7 @@ class Targets:
 
     def _load(self, name: str) -> LoadedTarget | None:
         if re.search(r"[:=*?\[]", name):
-            self._problems.add(
-                Place(f"targets/{name}.toml"), "a name cannot hold : = * ? or [.\nFix: rename it"
-            )
+            self._problems.add(Place(f"targets/{name}.toml"), "a name cannot hold : = * ? or [.\nFix: rename it")
             return None
         known = len(self._problems)
         document = self._document(self._files[name])

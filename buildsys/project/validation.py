@@ -51,9 +51,7 @@ def validate(
         except ValidationError as failure:
             errors = failure.errors()
         paths = [_key_path(data, error["loc"]) for error in errors]
-        wrong = [
-            (path, error) for path, error in zip(paths, errors, strict=True) if error["type"] != "missing"
-        ]
+        wrong = [(path, error) for path, error in zip(paths, errors, strict=True) if error["type"] != "missing"]
         for path, error in wrong:
             problems.add(layers.place(*path), _message(model, layers, path, error, others, advice))
         for path, _ in wrong:

@@ -13,7 +13,7 @@ from buildsys.project.validation import keys_of, validate
 from toolchains.driver import Driver, Variant, driver_names, drivers, exporter_for, load_driver
 from toolchains.errors import Mistake
 from toolchains.kinds import wrong_kind
-from toolchains.options import Options
+from toolchains.options import Options, Table
 from toolchains.samples.select import Selection, suffix_of
 
 
@@ -55,7 +55,7 @@ def source_suffix(root: Path, source: str) -> str:
 
 def misplaced(path: KeyPath) -> str | None:
     """A key lands in the wrong table easily, since every line after a [header] belongs to it."""
-    homes = {
+    homes: dict[str, type[Table]] = {
         "at the top, before any [table]": Recipe,
         "in [source]": Source,
         "in [preprocess]": Preprocess,
@@ -100,9 +100,7 @@ class Expansion:
     def _check_required(self) -> None:
         written = self.layers.merged()
         if not closest("targets", written.keys() - {"target"}):
-            message = (
-                'there are no targets.\nFix: add targets = ["cpu"] at the top; `modelmake targets` lists them'
-            )
+            message = 'there are no targets.\nFix: add targets = ["cpu"] at the top; `modelmake targets` lists them'
             self.problems.add(self.layers.place("targets"), message)
         if written.get("source") == {} or not closest("source", written):
             message = 'there is no source.\nFix: add [source] with path = "models/NAME.onnx"'
@@ -127,14 +125,10 @@ class Expansion:
 
         calibration = self.recipe.calibration
         files = validation.files or (calibration.files if validation.limit else None)
-        for precision in dict.fromkeys(
-            (override and override.precision) or self.recipe.precision or ["int8"]
-        ):
+        for precision in dict.fromkeys((override and override.precision) or self.recipe.precision or ["int8"]):
             if precision not in target.profile.precisions:
                 self.problems.add(
-                    written.place("precision")
-                    if written.owner("precision")
-                    else self.layers.place("targets"),
+                    written.place("precision") if written.owner("precision") else self.layers.place("targets"),
                     f"{target.name} has no {precision}.\nFix: set precision in [target.{target.name}] to one of "
                     + ", ".join(target.profile.precisions),
                 )
@@ -145,9 +139,7 @@ class Expansion:
                 target.name,
                 precision,
                 self.recipe.preprocess.model_dump(),
-                Selection("calibration", tuple(calibration.files), calibration.limit)
-                if calibration.files
-                else None,
+                Selection("calibration", tuple(calibration.files), calibration.limit) if calibration.files else None,
                 Selection("validation" if validation.files else "calibration", tuple(files), validation.limit)
                 if files
                 else None,
@@ -161,13 +153,9 @@ class Expansion:
     def _ask_drivers(self, variant: Variant, choices: Mapping[str, Choice]) -> None:
         # A misspelt table or a wrong value has been reported, and would only be reported again as a lack.
         written = self.layers.merged()
-        unread = (
-            not variant.calibration and closest("calibration", written) and written.get("calibration") != {}
-        )
+        unread = not variant.calibration and closest("calibration", written) and written.get("calibration") != {}
         for stage, choice in choices.items():
-            for key, message in (
-                choice.driver.check(stage, variant, choice.options) if choice.driver.check else ()
-            ):
+            for key, message in choice.driver.check(stage, variant, choice.options) if choice.driver.check else ():
                 if key == "calibration" and unread:
                     continue
                 layers = choice.layers if choice.layers.owner(key) else self.layers
@@ -178,14 +166,12 @@ class Expansion:
         layers = _for_last_driver(defaults.table(table) + written.table(table))
         name = layers.merged().get("driver") or ("compare" if stage == "validate" else self._exporter())
         driver = self._driver(stage, name, layers) if name else None
-        if not driver:
+        if not name or not driver:
             return None
 
         def advice(path: KeyPath) -> str | None:
             owner = layers.owner(*path)
-            rivals = [
-                rival for rival, each in drivers() if stage in each.steps and path[0] in keys_of(each.options)
-            ]
+            rivals = [rival for rival, each in drivers() if stage in each.steps and path[0] in keys_of(each.options)]
             if not rivals or not owner:
                 return misplaced(path)
             shared = owner.prefix == (table,) and len(self.recipe.targets or ()) > 1

@@ -70,9 +70,7 @@ def gradients(weights: dict[str, Array], images: Array, labels: Array) -> dict[s
 
 def train(images: Array, labels: Array, random: np.random.Generator) -> dict[str, Array]:
     """With Adam."""
-    weights = {
-        name: random.normal(0, (2 / np.prod(shape[1:])) ** 0.5, shape) for name, shape in SHAPES.items()
-    }
+    weights = {name: random.normal(0, (2 / np.prod(shape[1:])) ** 0.5, shape) for name, shape in SHAPES.items()}
     weights |= {f"{name}_bias": np.zeros(shape[0]) for name, shape in SHAPES.items()}
     means, squares = ({name: np.zeros_like(each) for name, each in weights.items()} for _ in range(2))
     step = 0
@@ -91,9 +89,7 @@ def to_onnx(weights: dict[str, Array]) -> onnx.ModelProto:
     nodes, last = [], "image"
     for name in ("conv1", "conv2"):
         nodes += [
-            helper.make_node(
-                "Conv", [last, name, f"{name}_bias"], [f"{name}_out"], kernel_shape=[3, 3], pads=[1] * 4
-            ),
+            helper.make_node("Conv", [last, name, f"{name}_bias"], [f"{name}_out"], kernel_shape=[3, 3], pads=[1] * 4),
             helper.make_node("Relu", [f"{name}_out"], [f"{name}_relu"]),
             helper.make_node(
                 "MaxPool", [f"{name}_relu"], [last := f"{name}_pool"], kernel_shape=[2, 2], strides=[2, 2]

@@ -20,7 +20,7 @@ def interpreter(folder: Path) -> Path | None:
     return python if python.exists() else None
 
 
-def install(folder: Path, pins: Pins, lock: Lock) -> Path:
+def install(folder: Path, pins: Pins, lock: Lock, on_start: Callable[[], None] = lambda: None) -> Path:
     """Returns the environment's Python. `folder` must be this pinned list's alone.
 
     It is built aside and renamed, so a kill leaves nothing that looks finished, and an installer
@@ -29,6 +29,7 @@ def install(folder: Path, pins: Pins, lock: Lock) -> Path:
     with lock(folder.with_name(f".{folder.name}.lock")):
         if python := interpreter(folder):
             return python
+        on_start()
         unfinished = f".{folder.name}.unfinished-"
         for stale in [folder, *folder.parent.glob(f"{unfinished}*")]:
             shutil.rmtree(stale, ignore_errors=True)

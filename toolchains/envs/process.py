@@ -29,9 +29,7 @@ def raise_if_stopping() -> None:
         raise Interrupted
 
 
-def run(
-    argv: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str], log: Path, timeout: float
-) -> int | None:
+def run(argv: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str], log: Path, timeout: float) -> int | None:
     """The exit status, or None if time ran out. Appends all output to `log`.
 
     The child's standard input is a pipe that stays open and silent while we live. A worker watches

@@ -23,9 +23,7 @@ def load(path: str) -> onnx.ModelProto:
         if model.graph.output and model.opset_import:
             return model
         cause = "it lacks its outputs or its opset"
-    raise Mistake(
-        f"{path} is truncated, or is not an ONNX model ({cause}).\nFix: export or download it again"
-    )
+    raise Mistake(f"{path} is truncated, or is not an ONNX model ({cause}).\nFix: export or download it again")
 
 
 def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -52,9 +50,7 @@ def tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
 
 def external_files(model: onnx.ModelProto) -> list[str]:
     external = (tensor for tensor in tensors(model) if tensor.data_location == TensorProto.EXTERNAL)
-    return sorted(
-        {entry.value for tensor in external for entry in tensor.external_data if entry.key == "location"}
-    )
+    return sorted({entry.value for tensor in external for entry in tensor.external_data if entry.key == "location"})
 
 
 def real_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
@@ -65,9 +61,7 @@ def real_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
 
 def describe(value: onnx.ValueInfoProto) -> dict[str, Any]:
     if not value.type.HasField("tensor_type"):
-        raise Mistake(
-            f'"{value.name}" is a sequence or a map, which no NPU takes.\nFix: export with plain tensors'
-        )
+        raise Mistake(f'"{value.name}" is a sequence or a map, which no NPU takes.\nFix: export with plain tensors')
     declared = value.type.tensor_type
     shape = [dim.dim_value if dim.dim_value > 0 else None for dim in declared.shape.dim]
     return {

@@ -32,8 +32,6 @@ class Runtime:
         """A made-up sample, the same every time, in which no two axes can be mistaken for each other."""
         random = np.random.default_rng(0)
         return [
-            np.asarray(
-                random.random(each.shape) if dtype.kind == "f" else random.integers(0, 2, each.shape), dtype
-            )
+            np.asarray(random.random(each.shape) if dtype.kind == "f" else random.integers(0, 2, each.shape), dtype)
             for each, dtype in zip(self._inputs, self._dtypes, strict=True)
         ]

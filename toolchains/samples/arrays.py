@@ -55,9 +55,7 @@ def open_arrays(path: str) -> Iterator[dict[str, StoredArray]]:
             archive = stack.enter_context(zipfile.ZipFile(path))
             names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
             yield {
-                name: StoredArray(
-                    stack.enter_context(archive.open(f"{name}.npy")), f'{path}, array "{name}",'
-                )
+                name: StoredArray(stack.enter_context(archive.open(f"{name}.npy")), f'{path}, array "{name}",')
                 for name in names
             }
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:

@@ -150,9 +150,7 @@ def _split(array: StoredArray, tensor: Tensor) -> _Split:
         fix = "save one sample in that shape, or several stacked along a first axis"
     if tensor["layout"] and not pixels:
         fix += ". Only images and uint8 arrays are resized by [preprocess]"
-    raise Mistake(
-        f"{array.where} has the shape {list(shape)}, but the model takes {_describe([tensor])}.\nFix: {fix}"
-    )
+    raise Mistake(f"{array.where} has the shape {list(shape)}, but the model takes {_describe([tensor])}.\nFix: {fix}")
 
 
 def _samples(array: StoredArray, tensor: Tensor, preprocess: Mapping[str, Any]) -> Iterator[Array]:

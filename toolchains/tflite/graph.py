@@ -82,16 +82,13 @@ def read(data: bytes | bytearray, schema: Schema) -> Graph:
     inputs = _vector(main, "Inputs")
     computed = {*inputs, *(index for operator in operators for index in _vector(operator, "Outputs"))}
     tensors = [
-        _tensor(table, types, constant=index not in computed)
-        for index, table in enumerate(_vector(main, "Tensors"))
+        _tensor(table, types, constant=index not in computed) for index, table in enumerate(_vector(main, "Tensors"))
     ]
 
     def pick(table: Any, field: str) -> tuple[Tensor, ...]:
         return tuple(tensors[index] for index in _vector(table, field) if index >= 0)
 
-    nodes = tuple(
-        Node(ops[each.OpcodeIndex()], pick(each, "Inputs"), pick(each, "Outputs")) for each in operators
-    )
+    nodes = tuple(Node(ops[each.OpcodeIndex()], pick(each, "Inputs"), pick(each, "Outputs")) for each in operators)
     return Graph(nodes, pick(main, "Inputs"), pick(main, "Outputs"))
 
 
@@ -103,9 +100,7 @@ def _tensor(table: Any, types: dict[int, str], constant: bool) -> Tensor:
         scale = parameters.Scale(0)
         zero_point = parameters.ZeroPoint(0) if parameters.ZeroPointLength() else 0
     name = (table.Name() or b"").decode(errors="replace")
-    return Tensor(
-        name, shape, tuple(_vector(table, "ShapeSignature")) or shape, dtype, scale, zero_point, constant
-    )
+    return Tensor(name, shape, tuple(_vector(table, "ShapeSignature")) or shape, dtype, scale, zero_point, constant)
 
 
 def precision(graph: Graph) -> str:
@@ -117,9 +112,7 @@ def precision(graph: Graph) -> str:
     kind = kinds.most_common(1)[0][0] if kinds else "float32"
     constants = [tensor for node in graph.nodes for tensor in node.inputs if tensor.constant]
     if kind == "int16":
-        weights = {
-            node.inputs[1].dtype for node in judged if node.op in _WEIGHTED and node.inputs[1].constant
-        }
+        weights = {node.inputs[1].dtype for node in judged if node.op in _WEIGHTED and node.inputs[1].constant}
         return "int16" if weights == {"int16"} else "int16x8"
     if kind in ("int8", "uint8"):
         edges = {tensor.dtype for tensor in (*graph.inputs, *graph.outputs) if tensor.scale} or {kind}

@@ -20,10 +20,7 @@ PAD PADV2 PACK BATCH_MATMUL"""
 _BY_TYPE: dict[str, dict[str, int]] = {
     **{op: {"int8": 2} for op in _INT8_ONLY.split()},
     **{op: {"int8": 2, "int16": 3} for op in _INT8_AND_16.split()},
-    **{
-        op: {"int8": 2, "int16": 4}
-        for op in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "MAXIMUM", "MINIMUM")
-    },
+    **{op: {"int8": 2, "int16": 4} for op in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "MAXIMUM", "MINIMUM")},
     **{op: {"int8": 2, "int16": 4} for op in ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")},
     "ABS": {"int8": 2, "int16": 3},
     "ADD": {"int8": 2, "int16": 3, "int64": 4},

@@ -59,9 +59,7 @@ def _samples(job: Job, selection: Selection) -> Folder:
     paths = job.files(selection)
     top = posixpath.commonpath([os.path.abspath(job.variant.root / path) for path in paths])
     top = posixpath.dirname(top) if len(paths) == 1 else top
-    return Folder(
-        tuple((posixpath.relpath(job.variant.root / path, top), path) for path in paths), selection.label
-    )
+    return Folder(tuple((posixpath.relpath(job.variant.root / path, top), path) for path in paths), selection.label)
 
 
 def _program(job: Job, options: CommandOptions) -> Program:
@@ -128,8 +126,7 @@ def validate(job: Job, model: Model, options: CommandOptions) -> Model:
 
 DRIVER = Driver(
     CommandOptions,
-    steps={stage: partial(transform, stage) for stage in ("export", "quantize", "compile")}
-    | {"validate": validate},
+    steps={stage: partial(transform, stage) for stage in ("export", "quantize", "compile")} | {"validate": validate},
     check=check,
     opaque=True,
 )

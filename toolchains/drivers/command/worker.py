@@ -38,9 +38,7 @@ def _execute(run: Sequence[str], output: str | None) -> None:
     try:
         status = subprocess.run(argv).returncode
     except OSError as error:
-        where = (
-            "list it in inputs, and start it with #!" if "/" in argv[0] else "install it, or add it to PATH"
-        )
+        where = "list it in inputs, and start it with #!" if "/" in argv[0] else "install it, or add it to PATH"
         one_word = ". Give each argument as a string of its own" if " " in argv[0] else ""
         raise Mistake(f'"{argv[0]}" cannot be run: {error.strerror}.\nFix: {where}{one_word}') from None
     if status:

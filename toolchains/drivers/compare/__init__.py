@@ -25,17 +25,11 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
     built = deliverable if deliverable.infer else job.read(job.after("quantize"))
     run_source = source.reference or source.infer
     if not deliverable.inputs:  # a wrapped converter does not describe its result
-        deliverable = replace(
-            deliverable, precision=built.precision, inputs=built.inputs, outputs=built.outputs
-        )
+        deliverable = replace(deliverable, precision=built.precision, inputs=built.inputs, outputs=built.outputs)
     if not run_source or not built.infer:
-        return _unmeasured(
-            job, deliverable, f"this host cannot run the {'model' if run_source else 'source'}"
-        )
+        return _unmeasured(job, deliverable, f"this host cannot run the {'model' if run_source else 'source'}")
     if not _corresponds(source, built):
-        return _unmeasured(
-            job, deliverable, "the converter changed the inputs or outputs, and did not say how"
-        )
+        return _unmeasured(job, deliverable, "the converter changed the inputs or outputs, and did not say how")
 
     classes = _classes(source, options)
     prepared = samples.prepare(job, source, selection).outputs

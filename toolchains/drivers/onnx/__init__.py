@@ -54,9 +54,7 @@ def export(job: Job, source: Model, options: ShapeOptions) -> Model:
 
     def infer(job: Job, name: str, samples: Product) -> Product:
         inputs = {"model.onnx": file, "samples.bin": samples}
-        return job.run(Action(name, ENVIRONMENT, _worker("infer"), inputs, ("outputs.bin",))).outputs[
-            "outputs.bin"
-        ]
+        return job.run(Action(name, ENVIRONMENT, _worker("infer"), inputs, ("outputs.bin",))).outputs["outputs.bin"]
 
     return Model(
         file,

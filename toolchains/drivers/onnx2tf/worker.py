@@ -33,9 +33,7 @@ def convert() -> dict[str, Any]:
 
     model = file.load(_run_onnx2tf(source))
     found_inputs, found_outputs = edges.signature_of(model)
-    if lost := [
-        name for name, plain in zip(names[0], plain_inputs, strict=True) if plain not in found_inputs
-    ]:
+    if lost := [name for name, plain in zip(names[0], plain_inputs, strict=True) if plain not in found_inputs]:
         raise Mistake(f'the model never reads its input "{lost[0]}".\nFix: export it without that input')
     edges.set_edges(
         model,

@@ -83,9 +83,7 @@ def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
         inputs["ranges.json"] = _calibrate(job, source, model, options)
         settings["input_type"] = options.input_type or _EDGE_TYPES[precision][0]
         settings["output_type"] = options.output_type or _EDGE_TYPES[precision][0]
-    worker = Worker(
-        f"{__name__}.worker", "quantize", (f"{__name__}.cast", *_EDITING, *litert.modules("repair"))
-    )
+    worker = Worker(f"{__name__}.worker", "quantize", (f"{__name__}.cast", *_EDITING, *litert.modules("repair")))
     action = Action("quantize", ENVIRONMENT, worker, inputs, ("result.tflite",), settings)
     return litert.model_from(job.run(action), model)
 
@@ -103,9 +101,7 @@ def _calibrate(job: Job, source: Model, model: Model, options: QuantizerOptions)
     action = Action(
         "calibrate",
         litert.ENVIRONMENT,
-        Worker(
-            f"{__name__}.calibrate", "calibrate", (*litert.modules("runtime"), "toolchains.samples.stream")
-        ),
+        Worker(f"{__name__}.calibrate", "calibrate", (*litert.modules("runtime"), "toolchains.samples.stream")),
         inputs={"model.tflite": model.file, "samples.bin": prepared.outputs["samples.bin"]},
         outputs=("ranges.json",),
         options=settings,
@@ -123,12 +119,8 @@ def _passed_through(job: Job, model: Model, options: QuantizerOptions) -> Model:
     if job.variant.precision not in _EDGE_TYPES:
         return model
     worker = Worker(f"{__name__}.cast", "cast", _EDITING)
-    action = Action(
-        "cast", litert.ENVIRONMENT, worker, {"model.tflite": model.file}, ("result.tflite",), types
-    )
+    action = Action("cast", litert.ENVIRONMENT, worker, {"model.tflite": model.file}, ("result.tflite",), types)
     return litert.model_from(job.run(action), model)
 
 
-DRIVER = Driver(
-    QuantizerOptions, (ENVIRONMENT, litert.ENVIRONMENT, samples.ENVIRONMENT), {"quantize": quantize}, check
-)
+DRIVER = Driver(QuantizerOptions, (ENVIRONMENT, litert.ENVIRONMENT, samples.ENVIRONMENT), {"quantize": quantize}, check)

@@ -59,9 +59,7 @@ def _clipped(
     # Not the edges: an output's rarest values, such as a detector's best scores, are the ones that matter.
     edges = {tensor["index"] for tensor in (*runtime.inputs, *runtime.interpreter.get_output_details())}
     counts = {
-        index: np.zeros(_BINS, np.int64)
-        for index, (low, high) in ranges.items()
-        if low < high and index not in edges
+        index: np.zeros(_BINS, np.int64) for index, (low, high) in ranges.items() if low < high and index not in edges
     }
     for index, values in _activations(runtime, input_axes):
         if index in counts:
@@ -70,8 +68,6 @@ def _clipped(
     for index, histogram in counts.items():
         bounds = np.linspace(*ranges[index], _BINS + 1)
         spare = histogram.sum() * (100 - percentile) / 100
-        below, above = (
-            np.searchsorted(each.cumsum(), spare, "right") for each in (histogram, histogram[::-1])
-        )
+        below, above = (np.searchsorted(each.cumsum(), spare, "right") for each in (histogram, histogram[::-1]))
         clipped[index] = float(bounds[below]), float(bounds[_BINS - above])
     return clipped

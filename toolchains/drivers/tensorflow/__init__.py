@@ -32,10 +32,7 @@ def _action(function: str, name: str, inputs: Mapping[str, Input], *outputs: str
 
 
 def _staged(job: Job, source: Model) -> dict[str, Input]:
-    if (
-        isinstance(source.file, Folder)
-        and not {"saved_model.pb", "saved_model.pbtxt"} & dict(source.file.files).keys()
-    ):
+    if isinstance(source.file, Folder) and not {"saved_model.pb", "saved_model.pbtxt"} & dict(source.file.files).keys():
         raise Mistake(
             f"{job.variant.source} is a folder with no saved_model.pb, so it is not a SavedModel.\n"
             "Fix: point [source] path at the folder that holds saved_model.pb, or at a model file"
@@ -44,17 +41,13 @@ def _staged(job: Job, source: Model) -> dict[str, Input]:
 
 
 def describe(job: Job, source: Model) -> Mapping[str, Any]:
-    return job.run(
-        _action("describe", "read", _staged(job, source), signature=TensorFlowOptions().signature)
-    ).data
+    return job.run(_action("describe", "read", _staged(job, source), signature=TensorFlowOptions().signature)).data
 
 
 def export(job: Job, source: Model, options: TensorFlowOptions) -> Model:
     staged = _staged(job, source)
     result = job.run(
-        _action(
-            "export", "export", staged, "result.tflite", signature=options.signature, shapes=options.shapes
-        )
+        _action("export", "export", staged, "result.tflite", signature=options.signature, shapes=options.shapes)
     )
 
     # The reference is the source itself, so that validation covers the converter too.

@@ -23,7 +23,7 @@ def describe(signature: str) -> dict[str, Any]:
     ]
     sample = [tf.zeros([size or 1 for size in each["shape"] or ()], each["dtype"]) for each in inputs]
     try:
-        shapes = [list(result.shape) for result in source.call(sample)]
+        shapes: Sequence[Any] = [list(result.shape) for result in source.call(sample)]
     except (ValueError, tf.errors.OpError):  # 1 is too small for an open height or width
         shapes = [None] * len(source.outputs)
     outputs = [{"name": name, "shape": shape} for name, shape in zip(source.outputs, shapes, strict=True)]

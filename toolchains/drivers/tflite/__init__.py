@@ -28,6 +28,4 @@ def export(job: Job, source: Model, options: ShapeOptions) -> Model:
     return litert.model_from(job.run(action), source)
 
 
-DRIVER = Driver(
-    ShapeOptions, (litert.ENVIRONMENT,), {"export": export}, suffixes=(".tflite",), describe=describe
-)
+DRIVER = Driver(ShapeOptions, (litert.ENVIRONMENT,), {"export": export}, suffixes=(".tflite",), describe=describe)

@@ -24,9 +24,7 @@ def _open() -> tuple[Any, Graph]:
         model, graph = file.load(_SOURCE), file.view(_SOURCE)
     except Exception as error:  # flatbuffers raises whatever a wrong offset leads to
         print(brief(error))
-        raise Mistake(
-            f"{_SOURCE} is truncated, or is not a TFLite model.\nFix: export or download it again"
-        ) from None
+        raise Mistake(f"{_SOURCE} is truncated, or is not a TFLite model.\nFix: export or download it again") from None
     if any(node.op == "ethos-u" for node in graph.nodes):
         raise Mistake(
             f"{_SOURCE} is already compiled by Vela, so it cannot be run, measured or compiled here.\n"

@@ -63,9 +63,7 @@ def compile_model(job: Job, model: Model, options: VelaOptions) -> Model:
         inputs["config.ini"] = File(options.config, "config")
     flags: dict[str, Any] = options.model_dump(exclude={"timeout", "version", "config"})
     worker = Worker(f"{__name__}.worker", "compile_model", (f"{__name__}.log", *litert.modules("graph")))
-    result = job.run(
-        Action("compile", ENVIRONMENTS[options.version], worker, inputs, ("result.tflite",), flags)
-    )
+    result = job.run(Action("compile", ENVIRONMENTS[options.version], worker, inputs, ("result.tflite",), flags))
     placement = result.data["placement"]
     return replace(
         model,

@@ -7,13 +7,12 @@ import re
 
 # Each finds the name of an operator's output, and the reason.
 _REFUSALS = (
-    re.compile(
-        r"^Warning \([^)]*\) operator: ?\S+,? ofm: ?'(.*)'\s*\n\s*Reason: ?(.*(?:\n[ \t]+\S.*)*)", re.M
-    ),
+    re.compile(r"^Warning \([^)]*\) operator: ?\S+,? ofm: ?'(.*)'\s*\n\s*Reason: ?(.*(?:\n[ \t]+\S.*)*)", re.M),
     re.compile(r"^Warning: .*? '(.*)'.* Placing on CPU instead\n - (.*(?:\n {3}.*)*)", re.M),
     re.compile(r"^Info: \S+ '(.*)' is (a CPU only op)", re.M),
 )
 _FIXES = (
+    (r"permutation|_perm\b", "use a newer Vela, or end the source's convolutions with a global pool, not a flatten"),
     (r"float|quantization param", "quantize this operator, or move it out of the model"),
     (r"dynamic|defined shape", "set shapes in [export]"),
     (r"batch", "use a batch of 1: set shapes in [export]"),
@@ -32,9 +31,16 @@ def fix_for(reason: str) -> str:
     return next((fix for pattern, fix in _FIXES if re.search(pattern, reason, re.I)), general)
 
 
+def _row(summary: str) -> dict[str, str]:
+    names, values, *_ = csv.reader(summary.splitlines())
+    if len(names) > len(values):  # 3.5 names a column that it no longer writes
+        names.remove("total_npu_weights")
+    return dict(zip(names, values, strict=True))
+
+
 def estimates(summary: str) -> dict[str, float]:
     """From the summary CSV. Cycles and time cover the NPU's work only."""
-    row = next(csv.DictReader(summary.splitlines()))
+    row = _row(summary)
     return {
         "npu_cycles": round(float(row["cycles_total"])),
         "npu_time_ms": float(row["inference_time"]) * 1000,
@@ -44,4 +50,4 @@ def estimates(summary: str) -> dict[str, float]:
 
 
 def accelerator(summary: str) -> str:
-    return next(csv.DictReader(summary.splitlines()))["accelerator_configuration"].lower().replace("_", "-")
+    return _row(summary)["accelerator_configuration"].lower().replace("_", "-")

@@ -35,9 +35,7 @@ def model_from(result: Result, before: Model) -> Model:
         action = Action(
             name,
             ENVIRONMENT,
-            Worker(
-                "toolchains.steps.litert.worker", "infer", (*modules("runtime"), "toolchains.samples.stream")
-            ),
+            Worker("toolchains.steps.litert.worker", "infer", (*modules("runtime"), "toolchains.samples.stream")),
             inputs={"model.tflite": file, "samples.bin": samples},
             outputs=("outputs.bin",),
             options={"input_axes": axes_of(inputs), "output_axes": axes_of(outputs)},

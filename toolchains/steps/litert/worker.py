@@ -17,7 +17,5 @@ def infer(input_axes: Axes, output_axes: Axes) -> dict[str, Any]:
     except (RuntimeError, ValueError) as error:
         raise ToolFailure(f"LiteRT cannot run the model: {brief(error)}") from None
     if runtime.delegate_refused:
-        return {
-            "warnings": ["LiteRT's XNNPACK delegate refuses this model: load it without default delegates"]
-        }
+        return {"warnings": ["LiteRT's XNNPACK delegate refuses this model: load it without default delegates"]}
     return {}
