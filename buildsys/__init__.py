@@ -1,18 +1,1 @@
 """Recipes, planning, running actions, the doit binding and the `modelmake` command."""
-
-import importlib.util
-import os
-import sys
-
-
-def _refuse_shadows() -> None:
-    # doit puts the project's folder first on the path, so a user's cache.py would be imported for ours.
-    for name in ("cache", "toolchains"):
-        spec = importlib.util.find_spec(name)
-        ours = os.path.join(os.path.dirname(os.path.dirname(__file__)), name, "__init__.py")
-        if spec and spec.origin and os.path.realpath(spec.origin) != os.path.realpath(ours):
-            print(f'{spec.origin} hides modelmake\'s own package "{name}". Fix: rename it', file=sys.stderr)
-            raise SystemExit(3)
-
-
-_refuse_shadows()

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from buildsys.engine.state import open_ledger
-
 _KIND = "doit"
 
 
@@ -12,6 +10,9 @@ class Backend:
     desc = "SQLite in .modelmake/, written through"
 
     def __init__(self, name: str, codec: Any, *, module_name: str | None = None) -> None:
+        # doit imports this module for every project, ours or not, and before it reads `dodo.py`.
+        from buildsys.engine.state import open_ledger
+
         self.name = name
         self._ledger = open_ledger(Path.cwd())
         self._tasks = self._ledger.items(_KIND)
