@@ -116,6 +116,8 @@ def _message(
         return f"{key}{within} cannot be {shown}. {suggest(str(value), choices)}"
     if error["type"] == "value_error":
         return f"{key}{within} {error['ctx']['error']}"
+    if error["type"] == "dict_type" and (close := closest(key, set(keys_of(_model_at(model, path[:-1]))) - {key})):
+        return f'{key}{within} cannot be {shown}: expected a table. Did you mean "{close}"?'
     expected = _EXPECTED.get(error["type"]) or error["msg"].removeprefix("Input should be ")
     if error["type"] == "less_than_equal" and error["ctx"]["le"] == 1 and value <= 100:
         expected = f"a share from 0 to 1. Did you mean {value / 100:g}?"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildsys.project.documents import KeyPath, Layer, Layers
+from buildsys.project.documents import KeyPath, Layers
 from buildsys.project.problems import Problems, closest, suggest
 from buildsys.project.recipe import STAGE_TABLES, Limits, Preprocess, Recipe, Samples, Source, Validation
 from buildsys.project.targets import LoadedTarget, Targets
@@ -99,7 +99,7 @@ class Expansion:
 
     def _check_required(self) -> None:
         written = self.layers.merged()
-        if not closest("targets", written.keys() - {"target"}):
+        if not closest("targets", [key for key, value in written.items() if not isinstance(value, dict)]):
             message = 'there are no targets.\nFix: add targets = ["cpu"] at the top; `modelmake targets` lists them'
             self.problems.add(self.layers.place("targets"), message)
         if written.get("source") == {} or not closest("source", written):
@@ -163,7 +163,7 @@ class Expansion:
 
     def _choice(self, stage: str, target: str, defaults: Layers, written: Layers) -> Choice | None:
         table = STAGE_TABLES[stage]
-        layers = _for_last_driver(defaults.table(table) + written.table(table))
+        layers = _for_last_driver(defaults.table(table), written.table(table))
         name = layers.merged().get("driver") or ("compare" if stage == "validate" else self._exporter())
         driver = self._driver(stage, name, layers) if name else None
         if not name or not driver:
@@ -225,14 +225,16 @@ def missing_source(root: Path, source: str) -> str:
     return "does not exist.\nFix: put the model there, or write its path from the project's folder"
 
 
-def _for_last_driver(layers: Layers) -> Layers:
-    """Options written for one driver do not reach another that a later layer names."""
-    kept: list[Layer] = []
-    current, named_at = None, 0
-    for layer in layers.layers:
+def _for_last_driver(defaults: Layers, written: Layers) -> Layers:
+    """Options meant for one driver do not reach another that a later layer names.
+
+    A recipe's options that name no driver are meant for whichever one it gets.
+    """
+    layers = (defaults + written).layers
+    current, start, named_at = None, 0, 0
+    for index, layer in enumerate(layers):
         if name := layer.data.get("driver"):
             if current not in (None, name):
-                kept = kept[named_at:]
-            current, named_at = name, len(kept) + 1
-        kept.append(layer)
-    return Layers(tuple(kept))
+                start = max(named_at + 1, min(index, len(defaults.layers)))
+            current, named_at = name, index
+    return Layers(layers[start:])

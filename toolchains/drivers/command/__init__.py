@@ -13,8 +13,9 @@ from pydantic import Field
 
 from toolchains.action import Action, File, Folder, Input, Program, Result, Worker
 from toolchains.driver import Driver, Job, Model, Variant
+from toolchains.errors import Mistake
 from toolchains.options import Options, Paths, ProjectPath
-from toolchains.samples.select import Selection, suffix_of
+from toolchains.samples.select import Selection, select, suffix_of
 
 _PLACEHOLDERS = ("input", "output", "calibration", "validation", "target", "precision", "sdk")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # ${name} belongs to a shell
@@ -51,8 +52,22 @@ def check(stage: str, variant: Variant, options: CommandOptions) -> Iterator[tup
         yield "sdk", f'unknown SDK "{options.sdk}".\nFix: set path in [sdk.{options.sdk}] of modelmake.toml'
     if options.output and (_outside(options.output) or options.output == "."):
         yield "output", f'output "{options.output}" is not a file name.\nFix: use one such as "model.bin"'
+    yield from _check_inputs(variant, options)
+
+
+def _check_inputs(variant: Variant, options: CommandOptions) -> Iterator[tuple[str, str]]:
     for path in filter(_outside, options.inputs or ()):
         yield "inputs", f'"{path}" is outside the project.\nFix: copy or link it into the project, or use sdk'
+    try:
+        given = select(variant.root, Selection("inputs", tuple(options.inputs or ())))
+    except Mistake as mistake:
+        yield "inputs", str(mistake)
+        return
+    for index, path in enumerate(map(posixpath.normpath, options.run)):
+        on_the_path = index == 0 and "/" not in options.run[0]
+        unlisted = not (on_the_path or _outside(path) or path in (*given, options.output))
+        if unlisted and os.path.isfile(variant.root / path):
+            yield "run", f'the command runs in a private folder, without "{path}".\nFix: add it to inputs'
 
 
 def _samples(job: Job, selection: Selection) -> Folder:

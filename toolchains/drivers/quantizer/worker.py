@@ -16,12 +16,12 @@ from toolchains.tflite import edges, file, graph, repair
 # The quantizer leaves in float every operator that it does not know, though runtimes and NPUs have integer
 # kernels for these. While it works, each passes for one that it knows and that has the same rule for scales.
 _PASSES_FOR = {
-    **dict.fromkeys(("ABS", "EXP", "LEAKY_RELU", "RELU6", "RELU_N1_TO_1"), "GELU"),
+    **dict.fromkeys(("ABS", "EXP", "LEAKY_RELU", "RELU6"), "GELU"),
     **dict.fromkeys(("EXPAND_DIMS", "REDUCE_MAX", "SPLIT_V", "SQUEEZE"), "RESHAPE"),
     "MINIMUM": "MAXIMUM",
 }
 _PASSES_FOR_AT_8_BITS = {
-    "ELU": "GELU",
+    **dict.fromkeys(("ELU", "RELU_N1_TO_1"), "GELU"),
     "PRELU": "MUL",
     **dict.fromkeys(("BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "SPACE_TO_BATCH_ND", "TILE"), "RESHAPE"),
 }
@@ -82,12 +82,11 @@ def _quantized(model: Any, recipe: Any, ranges: repair.Ranges, precision: str) -
     named = edges.edges_of(model)
     edges.set_edges(model, *named)  # the quantizer needs a signature, and goes by tensors' names
     main, inner = model.subgraphs[0], _set_inner_graphs_aside(model)
+    # Of rank 0: a range of its tensor's rank crashes the quantizer when a constant of lower rank shares it.
     statistics = {
-        main.tensors[index].name.decode(): {
-            key: np.full([1] * len(file.shape_of(main.tensors[index])), value, np.float32)
-            for key, value in zip(("min", "max"), bounds, strict=True)
-        }
-        for index, bounds in ranges.items()
+        main.tensors[index].name.decode(): {"min": np.array(low, np.float32), "max": np.array(high, np.float32)}
+        for index, (low, high) in ranges.items()
+        if file.values_of(model, main.tensors[index]) is None  # widened weights were computed when calibrated
     }
     real_names = [file.OP_NAMES.get(code.builtinCode, "") for code in model.operatorCodes]
     passes_for = (_PASSES_FOR | (_PASSES_FOR_AT_8_BITS if precision != "int16x8" else {})) if ranges else {}

@@ -1,0 +1,48 @@
+import os
+import shutil
+
+import pytest
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from tests.project import ROOT, Project
+
+# Tool environments are shared with real builds, since they take a minute to install. Caches never are.
+os.environ.setdefault("MODELMAKE_ENVS_DIR", str(user_cache_path("modelmake") / "envs"))
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty project with an empty cache."""
+    monkeypatch.setenv("MODELMAKE_CACHE_DIR", str(tmp_path / "store"))
+    return Project.create(tmp_path / "project", tmp_path / "store")
+
+
+@pytest.fixture(scope="session")
+def _built_once(tmp_path_factory, worker_id):
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "built-once"
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "done").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            project = Project.create(folder / "project", folder / "store")
+            project.add_digits()
+            project.doit()
+            (folder / "done").touch()
+    return folder
+
+
+@pytest.fixture
+def built(_built_once, tmp_path):
+    """A project in which the recipe "digits" has been built for imx93, with a cache of its own."""
+    shutil.copytree(_built_once, tmp_path, dirs_exist_ok=True)
+    return Project(tmp_path / "project", tmp_path / "store")
+
+
+@pytest.fixture
+def shared():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the public models in ../shared/data")
+    return folder

@@ -1,0 +1,60 @@
+"""A damaged, missing or unwritable cache costs only time."""
+
+import shutil
+
+import pytest
+
+from tests.project import wrapped
+
+DELIVERABLE = "build/digits/imx93-int8/digits.tflite"
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("folder", ["blobs", "entries"])
+def test_damage_to_every_stored_file_is_rebuilt(built, folder):
+    before = (built / DELIVERABLE).read_bytes()
+    for path in (built.store / folder).glob("*/*"):
+        flip_a_bit(path)
+    shutil.rmtree(built / "build")
+    assert "compile/compile" in built.ran()
+    assert (built / DELIVERABLE).read_bytes() == before
+    assert built.manifest()["passed"]
+
+
+def test_a_stage_whose_input_left_the_cache_makes_it_again(built):
+    shutil.rmtree(built.store)
+    built.append('[compiler]\noptimise = "Size"')
+    assert {"quantize/quantize", "compile/compile"} < set(built.ran())
+    assert built.manifest()["passed"]
+
+
+def test_damaged_state_runs_no_tool(built):
+    built.write(".modelmake/state.db", b"junk" * 1000)
+    assert built.ran() == []
+
+
+def test_editing_an_output_in_place_does_not_reach_the_cache(built):
+    before = (built / DELIVERABLE).read_bytes()
+    with (built / DELIVERABLE).open("r+b") as file:
+        file.write(b"junk")
+    assert built.ran() == []
+    assert (built / DELIVERABLE).read_bytes() == before
+
+
+def test_a_cache_that_cannot_be_written_gives_a_warning_and_a_build(project):
+    project.recipe(wrapped())
+    project.store.write_text("a file is in the way")
+    assert "cannot be written" in project.doit()
+    assert project.manifest("a/cpu-int8")["passed"]
+
+
+def test_a_build_folder_that_cannot_be_written_is_named(project):
+    project.recipe(wrapped())
+    project.write("build", "a file is in the way")
+    assert "build/" in project.doit(status=2)
+    assert (project / "build").read_text() == "a file is in the way"

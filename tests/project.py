@@ -1,0 +1,124 @@
+"""A project in a temporary folder, driven through the real commands."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+EXAMPLE = ROOT / "recipes" / "digits"
+
+DIGITS = """
+targets = ["imx93"]
+
+[source]
+path = "models/digits.onnx"
+
+[preprocess]
+std = 255
+
+[calibration]
+files = "data/calibration"
+
+[validate]
+files = "data/holdout.npz"
+min_top1_agreement = 0.95
+"""
+
+
+def wrapped(stage="compiler", script='cp "$1" "$2"', extra=""):
+    """A recipe that needs no installed tool: a text file goes through one shell script."""
+    idle = "\n".join(f'{table}.driver = "none"' for table in ("export", "converter") if table != stage)
+    run = json.dumps(["sh", "-c", script, "sh", "{input}", "{output}"])
+    head = f'targets = ["cpu"]\nsource.path = "model.txt"\n{idle}\n'
+    return f'{head}[{stage}]\ndriver = "command"\nrun = {run}\n{extra}'
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120  # only so that a broken test ends
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+
+
+@dataclass
+class Project:
+    root: Path
+    store: Path
+
+    @classmethod
+    def create(cls, root, store):
+        project = cls(root, store)
+        project.write("dodo.py", "from buildsys.dodo import *\n")
+        project.write("model.txt", "weights\n")
+        return project
+
+    def add_digits(self):
+        for name, target in (("digits.onnx", "models"), ("holdout.npz", "data")):
+            (self.root / target).mkdir(exist_ok=True)
+            shutil.copy(EXAMPLE / name, self.root / target)
+        (self.root / "data/calibration").mkdir()
+        for name, pixels in zip("abcdefghijkl", np.load(EXAMPLE / "calibration.npz")["image"], strict=False):
+            Image.fromarray(pixels).save(self.root / f"data/calibration/{name}.bmp")
+        self.recipe(DIGITS, "digits")
+
+    def __truediv__(self, path):
+        return self.root / path
+
+    def write(self, path, content):
+        (self / path).parent.mkdir(parents=True, exist_ok=True)
+        (self / path).write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
+
+    def recipe(self, text, name="a"):
+        self.write(f"recipes/{name}.toml", textwrap.dedent(text).lstrip("\n"))
+
+    def edit(self, old, new, path="recipes/digits.toml"):
+        text = (self / path).read_text()
+        assert old in text
+        (self / path).write_text(text.replace(old, new))
+
+    def append(self, text, path="recipes/digits.toml"):
+        (self / path).write_text(f"{(self / path).read_text()}\n{text}\n")
+
+    def start(self, *arguments, program="doit", env=(), **options):
+        variables = {**os.environ, "MODELMAKE_CACHE_DIR": str(self.store), "UV_PYTHON_DOWNLOADS": "never", **dict(env)}
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, **options}
+        return subprocess.Popen([BIN / program, *map(str, arguments)], cwd=self.root, env=variables, **options)
+
+    def doit(self, *arguments, status=0, **options):
+        """All that it printed."""
+        process = self.start(*arguments, **options)
+        printed = process.communicate()[0]
+        assert process.returncode == status, printed
+        assert "Traceback" not in printed, printed
+        return printed
+
+    def modelmake(self, *arguments, **options):
+        return self.doit(*arguments, program="modelmake", **options)
+
+    def actions(self):
+        return json.loads((self / "build/last-run.json").read_text())["actions"]
+
+    def ran(self, *arguments, **options):
+        """Builds, and gives each tool run as "stage/action"."""
+        self.doit(*arguments, **options)
+        ran = (each for each in self.actions() if each["outcome"] != "cached")
+        return [f"{each['task'].partition(':')[0]}/{each['name']}" for each in ran]
+
+    def reason(self, name):
+        return next(each["reason"] for each in self.actions() if each["name"] == name and each["outcome"] == "ran")
+
+    def manifest(self, folder="digits/imx93-int8"):
+        return json.loads((self / f"build/{folder}/manifest.json").read_text())
+
+    def files(self, folder):
+        return sorted(path.name for path in (self / "build" / folder).iterdir())
