@@ -33,6 +33,25 @@ def _parser() -> argparse.ArgumentParser:
     pin.add_argument("requirements", nargs="*", help="such as ethos-u-vela==5.1.0")
     pin.add_argument("--python", help="such as 3.11")
     pin.add_argument("--shipped", action="store_true", help="rewrite the driver's own list (for its authors)")
+    install = add("install", "make the tool environments that this project needs, ahead of a build")
+    install.add_argument("--all", dest="every", action="store_true", help="every driver's, needed or not")
+    lock = add("lock", "accept the SDKs installed here, in modelmake.lock")
+    lock.add_argument("names", nargs="*", metavar="SDK", help="only these")
+
+    verbs = add("cache", "look after the local cache and the remote").add_subparsers(dest="verb", required=True)
+    verbs.add_parser("push", help="upload this project's results to the remote").add_argument(
+        "--all", dest="every", action="store_true", help="all of the local cache, whichever project built it"
+    )
+    verbs.add_parser("explain", help="print the parts of a task's keys, to compare two machines").add_argument("task")
+    stats = verbs.add_parser("stats", help="count entries and bytes")
+    verify = verbs.add_parser("verify", help="read everything, and evict what is damaged")
+    gc = verbs.add_parser("gc", help="remove the least recently used entries")
+    gc.add_argument("--max-size", help="such as 5GB (default for the local cache: its max_size)")
+    gc.add_argument("--max-age", help="since last use, such as 30d")
+    for verb in (stats, verify, gc):
+        where = verb.add_mutually_exclusive_group()
+        where.add_argument("--remote", action="store_true", help="the remote, not the local cache")
+    where.add_argument("--envs", action="store_true", help="tool environments (default --max-age: 30d)")
     return parser
 
 

@@ -1,7 +1,9 @@
 """xxh3-128 digests of bytes, files and JSON values."""
 
 import json
+import math
 import os
+from collections.abc import Iterable
 from typing import Any, BinaryIO, NewType
 
 import xxhash
@@ -24,12 +26,19 @@ def digest_json(value: Any) -> Digest:
     return digest_bytes(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
 
 
-def digest_file(path: str | os.PathLike[str], copy_to: BinaryIO | None = None) -> Digest:
-    """With `copy_to`, the digest is of the very bytes copied, even if the file changes meanwhile."""
+def digest_chunks(chunks: Iterable[bytes], copy_to: BinaryIO | None = None, most: float = math.inf) -> Digest:
+    """With `copy_to`, the digest is of the very bytes copied. Stops once there are more than `most`."""
     state = xxhash.xxh3_128()
-    with open(path, "rb", buffering=0) as source:
-        while chunk := source.read(_CHUNK):
-            state.update(chunk)
-            if copy_to is not None:
-                copy_to.write(chunk)
+    for chunk in chunks:
+        state.update(chunk)
+        if copy_to is not None:
+            copy_to.write(chunk)
+        most -= len(chunk)
+        if most < 0:
+            break
     return Digest(state.hexdigest())
+
+
+def digest_file(path: str | os.PathLike[str], copy_to: BinaryIO | None = None) -> Digest:
+    with open(path, "rb", buffering=0) as source:
+        return digest_chunks(iter(lambda: source.read(_CHUNK), b""), copy_to)

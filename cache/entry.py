@@ -4,11 +4,14 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 from cache.digest import ActionKey, Digest, digest_json
 
 FORMAT = 1
+LARGEST = 16 << 20
+"""Bytes. Anything larger is junk."""
 
 _DIGEST = re.compile(r"[0-9a-f]{32}")
 _PLAIN_NAME = re.compile(r"(?!\.\.?\Z)[^/\\:\0]+")
@@ -20,6 +23,14 @@ class DamagedEntry(Exception):
 
 class NewerEntry(Exception):
     """Written by a later release."""
+
+
+class Miss(Enum):
+    """Why a store has no entry for a key."""
+
+    ABSENT = "absent"
+    DAMAGED = "damaged"
+    NEWER = "newer"
 
 
 @dataclass(frozen=True)
@@ -37,10 +48,34 @@ class Entry:
     log: Blob
     platform: str
     """Where the tool ran: recorded, not keyed."""
+    private: tuple[str, ...] = ()
+    """The outputs that hold users' data. Only their digests leave this machine."""
+    shareable: bool = True
+    """False if not even the entry may."""
 
     @property
     def blobs(self) -> list[Blob]:
         return [*self.outputs.values(), self.log]
+
+    @property
+    def private_blobs(self) -> list[Blob]:
+        return [blob for name, blob in sorted(self.outputs.items()) if name in self.private]
+
+    @property
+    def shared_blobs(self) -> list[Blob]:
+        return list(
+            dict.fromkeys([*(blob for name, blob in self.outputs.items() if name not in self.private), self.log])
+        )
+
+    def differences(self, other: "Entry") -> list[str]:
+        """The names of the outputs that differ, and "report" if the data does. Logs do not count."""
+        names = [
+            name for name in {**self.outputs, **other.outputs} if self.outputs.get(name) != other.outputs.get(name)
+        ]
+        return names + ["report"] * (self.data != other.data)
+
+    def encode(self) -> bytes:
+        return json.dumps(self.to_json()).encode()
 
     def to_json(self) -> dict[str, Any]:
         body = {
@@ -49,6 +84,8 @@ class Entry:
             "data": self.data,
             "log": vars(self.log),
             "platform": self.platform,
+            "private": list(self.private),
+            "shareable": self.shareable,
         }
         return {"format": FORMAT, "checksum": digest_json(body), "entry": body}
 
@@ -70,13 +107,17 @@ def from_json(stored: Any) -> Entry:
         if not isinstance(body["data"], dict) or not all(map(_PLAIN_NAME.fullmatch, body["outputs"])):
             raise ValueError("wrong contents")
         outputs = {name: _blob(blob) for name, blob in body["outputs"].items()}
-        return Entry(body["key"], outputs, body["data"], _blob(body["log"]), str(body["platform"]))
+        sharing = tuple(map(str, body["private"])), body["shareable"] is True
+        return Entry(body["key"], outputs, body["data"], _blob(body["log"]), str(body["platform"]), *sharing)
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise DamagedEntry(str(error)) from error
 
 
-def parse(raw: bytes) -> Entry:
+def parse(raw: bytes, key: ActionKey) -> Entry:
     try:
-        return from_json(json.loads(raw))
+        entry = from_json(json.loads(raw))
     except (ValueError, RecursionError) as error:
         raise DamagedEntry(str(error)) from error
+    if entry.key != key:
+        raise DamagedEntry("it is another key's")
+    return entry

@@ -1,28 +1,27 @@
-"""The local store: blobs by digest, entries by action key."""
+"""The local store: blobs by digest, entries by action key.
 
-import json
+An entry may be here without its blobs, which are fetched only when something needs them.
+"""
+
+import errno
 import os
 import shutil
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from cache import atomic
-from cache.digest import ActionKey, Digest, digest_file
-from cache.entry import Blob, DamagedEntry, Entry, NewerEntry, parse
+from cache import atomic, layout
+from cache.digest import ActionKey, digest_chunks, digest_file
+from cache.entry import Blob, DamagedEntry, Entry, Miss, NewerEntry, parse
+from cache.leases import Lease
 from cache.locks import locked
 
-_ABANDONED_SECONDS = 7 * 24 * 3600
+LOCKS = "locks"
 
 
-class LostBlob(Exception):
-    """The blob is missing, or was damaged and has been evicted."""
-
-    def __init__(self, digest: Digest) -> None:
-        super().__init__(digest)
-        self.digest = digest
+class WrongBytes(Exception):
+    """They do not match their digest, and have been thrown away."""
 
 
 def _evict(path: Path) -> None:
@@ -34,86 +33,112 @@ def _evict(path: Path) -> None:
 
 
 class Store:
+    """What it hands out or takes in is safe from clean-up until it is closed."""
+
     def __init__(self, root: Path) -> None:
         """Raises OSError if the folder cannot be written."""
         self.root = root
-        self._tmp = root / "tmp"
-        for name in ("blobs", "entries", "locks", "tmp"):
+        self.grew = False
+        for name in (layout.BLOBS, layout.ENTRIES, layout.SCRATCH, LOCKS):
             (root / name).mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=self._tmp).close()
-        for path in self._tmp.iterdir():  # left by runs that were killed
-            with suppress(OSError):
-                if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
-                    _evict(path)
+            tempfile.TemporaryFile(dir=root / name).close()
+        self._lease = Lease(root / layout.SCRATCH)
 
-    def lock(self, key: ActionKey, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
-        """Hold this from `get` to `put`, so that each action runs once however many ask for it."""
-        return locked(self._path("locks", key), on_wait)
+    def close(self) -> None:
+        self._lease.close()
 
-    def get(self, key: ActionKey) -> Entry | None:
-        """An entry whose blobs are all there. Their bytes are verified by `copy_out`."""
-        path = self._path("entries", key)
+    def lock(self, name: str, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
+        """Hold a key's lock from `get` to `put`, so that each action runs once however many ask for it."""
+        return locked(self.root / LOCKS / name, on_wait)
+
+    def get(self, key: ActionKey) -> Entry | Miss:
+        self._lease.hold([key])
+        path = self._path(layout.ENTRIES, key)
         try:
-            entry = parse(path.read_bytes())
-            if entry.key == key and all(map(self._has, entry.blobs)):
-                return entry
-        except (FileNotFoundError, NewerEntry):
-            return None
+            entry = parse(path.read_bytes(), key)
+        except FileNotFoundError:
+            return Miss.ABSENT
+        except NewerEntry:
+            return Miss.NEWER
         except (OSError, DamagedEntry):
-            pass
-        _evict(path)
-        return None
-
-    def put(self, entry: Entry) -> Entry:
-        """Returns the entry to use: the first one stored for a key wins.
-
-        Add the blobs before this: a reader that finds the entry must find every blob.
-        """
-        if first := self.get(entry.key):
-            return first
-        path = self._path("entries", entry.key)
-        if not path.exists():  # else it is a later release's
-            atomic.write(path, json.dumps(entry.to_json()).encode())
+            _evict(path)
+            return Miss.DAMAGED
+        with suppress(OSError):
+            os.utime(path)  # clean-up goes by this
         return entry
+
+    def put(self, entry: Entry) -> None:
+        """Takes the place of any entry of our own format. Add the blobs first, and hold the key's lock."""
+        if self.get(entry.key) is Miss.NEWER:
+            return
+        with self._scratch() as scratch:
+            scratch.write_bytes(entry.encode())
+            self._keep(scratch, self._path(layout.ENTRIES, entry.key))
 
     def add(self, source: Path) -> Blob:
         """Stores a copy, since `source` might be a link to a file that will change."""
-        scratch = atomic.scratch_name(self._tmp)
-        try:
+        with self._scratch() as scratch:
             with scratch.open("wb") as copy:
                 blob = Blob(digest_file(source, copy), copy.tell())
-            path = self._path("blobs", blob.digest)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if path.is_dir():
-                _evict(path)
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
+            self._keep(scratch, self.blob_path(blob))
         return blob
 
-    def copy_out(self, digest: Digest, destination: Path) -> None:
-        """`destination` gets exactly these bytes, or is left as it was."""
-        path = self._path("blobs", digest)
+    def receive(self, blob: Blob, chunks: Iterable[bytes]) -> None:
+        """Raises WrongBytes."""
+        with self._scratch() as scratch:
+            with scratch.open("wb") as copy:
+                if digest_chunks(chunks, copy, most=blob.size) != blob.digest:
+                    raise WrongBytes
+            self._keep(scratch, self.blob_path(blob))
+
+    def has(self, blob: Blob) -> bool:
+        return self.blob_path(blob).exists()
+
+    def copy_out(self, blob: Blob, destination: Path) -> bool:
+        """`destination` gets exactly these bytes, or is left as it was.
+
+        False if the blob is not here. Raises WrongBytes.
+        """
+        path = self.blob_path(blob)
+        if not path.exists():
+            return False
         with atomic.replacing(destination) as copy:
-            readable = path.is_file() and os.access(path, os.R_OK)
-            with suppress(FileNotFoundError):
-                if readable and digest_file(path, copy) == digest:
-                    return
+            try:
+                if digest_file(path, copy) == blob.digest:
+                    return True
+            except OSError as error:
+                if error.filename is None and error.errno != errno.EIO:  # writing failed, not reading
+                    raise
             _evict(path)
-            raise LostBlob(digest)
+            raise WrongBytes
+
+    def blob_path(self, blob: Blob) -> Path:
+        self._lease.hold([blob.digest])
+        return self._path(layout.BLOBS, blob.digest)
 
     @contextmanager
     def workspace(self) -> Iterator[Path]:
         """A private folder, on the disk that the user chose for large files."""
-        self._tmp.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="", dir=self._tmp, ignore_cleanup_errors=True) as folder:
+        with tempfile.TemporaryDirectory(prefix="", dir=self._lease.folder, ignore_cleanup_errors=True) as folder:
             yield Path(folder).resolve()
 
-    def _has(self, blob: Blob) -> bool:
+    @contextmanager
+    def _scratch(self) -> Iterator[Path]:
+        scratch = atomic.scratch_name(self._lease.folder)
         try:
-            return self._path("blobs", blob.digest).stat().st_size == blob.size
-        except OSError:
-            return False
+            yield scratch
+        except OSError as error:
+            error.filename = error.filename or self.root
+            raise
+        finally:
+            scratch.unlink(missing_ok=True)
+
+    def _keep(self, scratch: Path, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir():
+            _evict(path)
+        scratch.replace(path)
+        self.grew = True
 
     def _path(self, kind: str, name: str) -> Path:
-        return self.root / kind / name[:2] / name
+        return self.root / layout.path_of(kind, name)

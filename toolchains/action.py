@@ -56,8 +56,10 @@ class Program:
     """A tool that we do not install. Its worker runs under our Python, with the standard library alone."""
 
     name: str
-    files: File | Folder | None = None
-    """The tool's own files: keyed and checked, but used where they are."""
+    file: File | None = None
+    """Its own file: keyed and checked, but used where it is."""
+    sdk: str | None = None
+    """The SDK that it is part of. The worker finds its folder in MODELMAKE_SDK, and its programs on PATH."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class Action:
     """The recipe table that the options come from, if not the stage's own."""
     variables: Mapping[str, str] = field(default_factory=dict)
     """Environment variables of this host that the tool needs, such as a licence server. Not keyed."""
+    private: tuple[str, ...] = ()
+    """The outputs that hold users' samples, or could give them away. They are never pushed."""
     shareable: bool = True
     """False if the result must stay on this machine."""
 

@@ -73,7 +73,8 @@ class Variant:
     preprocess: Mapping[str, Any]
     calibration: Selection | None
     validation: Selection | None
-    sdks: Mapping[str, str]
+    sdks: Collection[str]
+    """The names of those that the project knows, installed here or not."""
 
 
 class Job(Protocol):
@@ -122,6 +123,8 @@ class Driver:
     """A source's `inputs`, `outputs` and `precision`, with None for each open dimension."""
     converts: Mapping[tuple[str, str], Callable[[Job, Model], Model]] = field(default_factory=dict)
     """By the suffixes before and after."""
+    needs: Callable[[Variant, Any], Iterable[Environment]] | None = None
+    """Which of `environments` a variant may use, given its options, if not all."""
     opaque: bool = False
     """Its tool may take models and samples of any kind, so a recipe that uses it is not held to ours."""
 

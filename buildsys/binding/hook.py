@@ -20,10 +20,12 @@ from doit.task import Task
 
 from buildsys.binding import selection, session
 from buildsys.binding.tasks import OurTask, Reporter, doit_tasks, explain
+from buildsys.console import reports
 from buildsys.console.terminal import Terminal
 from buildsys.console.text import printable
-from buildsys.engine.builder import Builder, tasks_of
-from buildsys.engine.events import LAST_RUN, write_last_run
+from buildsys.engine.builder import Builder
+from buildsys.engine.events import Failure, Status
+from buildsys.engine.stages import tasks_of
 from buildsys.project import plan
 from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems
@@ -56,9 +58,9 @@ def _running_command() -> tuple[Any, Any]:
 
 
 def _refusal(root: Path, command: Any, message: str) -> Exception:
-    if command and command.get_name() == "run" and (root / LAST_RUN).exists():
+    if command and command.get_name() == "run":
         with suppress(OSError):
-            write_last_run(root, [])
+            reports.write(root, reports.Run(Status.MISTAKE, {"": Failure(Status.MISTAKE, message)}))
     # doit starts with "ERROR: ", and editors look for file:line at the start of a line.
     error: Exception = InvalidDodoFile(printable(f"nothing was done\n{message}"))
     return error

@@ -11,17 +11,19 @@ from typing import Any
 from doit.task import Task
 
 from buildsys.binding.tasks import OurTask, Reporter
+from buildsys.console import reports
 from buildsys.console.summary import summary
 from buildsys.console.terminal import Terminal
 from buildsys.engine.builder import Builder
-from buildsys.engine.events import write_last_run
+from buildsys.project import lockfile
 from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems
+from buildsys.project.settings import in_ci
 from toolchains.envs import process
 from toolchains.errors import Interrupted
 
 _MOST_THREADS = 4  # a converter may take gigabytes
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 def run(
@@ -34,6 +36,7 @@ def run(
     """`execute` is doit's own run, and `options` are its arguments."""
     started = time.monotonic()
     ours = [task for task in needed if isinstance(task, OurTask)]
+    builder.force = options["always"]
     if options["reporter"] is not Reporter:
         terminal.leave_output_alone()
     if options["num_process"]:
@@ -52,23 +55,39 @@ def run(
         finally:
             builder.close()
             terminal.close()
-    events = [event for task in builder.events.values() for event in task]
-    try:
-        write_last_run(builder.plan.root, events)
-    except OSError as error:
-        terminal.warn(f"{error.filename} cannot be written: {error.strerror}")
     if received:
-        terminal.say("Stopped. What had finished is kept.", sys.stderr)
-        return 128 + received[0]
+        status = 128 + received[0]
+    elif builder.failures:  # doit counts a task that waited for a failed one as an error of its own
+        status = max(failure.status for failure in builder.failures.values())
 
     covered = {planned for task in ours if task.actions for each in task.covers for planned in each.variants}
     in_order = (planned for recipe in builder.plan.recipes.values() for planned in recipe.variants)
-    results = {each: builder.manifests[each] for each in in_order if each in covered and each in builder.manifests}
-    terminal.say_last(summary(results, events, time.monotonic() - started))
-    if builder.failures:
-        # doit counts a task that waited for a failed one as an error of its own.
-        return max(failure.status for failure in builder.failures.values())
-    return status
+    results = {each: builder.manifests.get(each) for each in in_order if each in covered}
+    events = [event for task in builder.events.values() for event in task]
+    report = reports.Run(status, builder.failures, results, events, time.monotonic() - started)
+    try:
+        _lock_new_sdks(builder, terminal)
+        reports.write(builder.plan.root, report)
+    except OSError as error:
+        terminal.warn(f"{error.filename or 'build/'} cannot be written: {error.strerror}")
+    if received:
+        terminal.say("Stopped. What had finished is kept.", sys.stderr)
+    else:
+        terminal.say_last(summary(report.reached, events, report.seconds))
+    return int(status)
+
+
+def _lock_new_sdks(builder: Builder, terminal: Terminal) -> None:
+    if not (new := builder.sdks.unlocked):
+        return
+    if in_ci():
+        terminal.warn(
+            f"{lockfile.FILE} lacks {', '.join(new)}, so a machine without that SDK cannot use these results.\n"
+            "Fix: run `modelmake lock` where it is installed, and commit the file"
+        )
+    else:
+        builder.sdks.record(new, replace=False)
+        terminal.say(f"added {', '.join(new)} to {lockfile.FILE}; commit it")
 
 
 def _preflight(builder: Builder, tasks: Sequence[OurTask]) -> None:
@@ -90,7 +109,7 @@ def _stopping_on_signals() -> Iterator[list[int]]:
 
     before = {number: signal.getsignal(number) for number in _SIGNALS}
     for number in _SIGNALS:
-        if number != signal.SIGHUP or before[number] is not signal.SIG_IGN:  # nohup's wish stands
+        if number.name != "SIGHUP" or before[number] is not signal.SIG_IGN:  # nohup's wish stands
             signal.signal(number, stop)
     try:
         with suppress(Interrupted):

@@ -1,7 +1,6 @@
 """The doit tasks of a plan: one per stage of each variant, a group per stage, and one per recipe."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,9 +8,11 @@ import doit.task
 from doit.exceptions import BaseFail, TaskError, TaskFailed
 from doit.reporter import ConsoleReporter
 
+from buildsys.console import reports
 from buildsys.engine import outputs
-from buildsys.engine.builder import Builder, Task
-from buildsys.engine.events import LAST_RUN, Status
+from buildsys.engine.builder import Builder
+from buildsys.engine.events import Status
+from buildsys.engine.stages import Task
 from buildsys.project.recipe import STAGES
 
 _DOCS = {
@@ -66,10 +67,8 @@ def _clean(builder: Builder, folder: str, /, dryrun: bool) -> None:
     print(f"{'would remove' if dryrun else 'removing'} {folder}")
     if not dryrun:
         outputs.remove(root / folder)
-        if [path.name for path in (root / "build").iterdir()] == [(root / LAST_RUN).name]:
-            with suppress(OSError):
-                (root / LAST_RUN).unlink()
-                (root / "build").rmdir()
+        if all(f"build/{path.name}" in reports.FILES for path in (root / "build").iterdir()):
+            outputs.remove(root / "build")
 
 
 def _task(builder: Builder, name: str, covers: Sequence[Task], manual: bool, **settings: Any) -> OurTask:

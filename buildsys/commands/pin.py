@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from buildsys.console.text import table
 from buildsys.project import pins, plan
-from buildsys.project.problems import Problems, suggest
+from buildsys.project.problems import suggest
 from cache import atomic
 from cache.locks import locked
 from toolchains.envs.install import resolve
@@ -14,9 +14,7 @@ from toolchains.errors import Mistake
 
 
 def run(name: str | None, requirements: Sequence[str], python: str | None, shipped: bool) -> str:
-    problems = Problems()
-    project = plan.load_without_recipes(plan.find_root(), problems)
-    problems.raise_any()
+    project = plan.open_here(recipes=False)
     known = pins.environments()
     if name is None:
         rows = [("environment", "Python", "from", "tools")]

@@ -1,11 +1,12 @@
 """The table that closes a run."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from buildsys.console.text import counted, indented, table
 from buildsys.engine.events import ActionEvent
+from buildsys.project.units import show_size
 from buildsys.project.variants import PlannedVariant
 
 Manifest = Mapping[str, Any]
@@ -13,30 +14,41 @@ _UNKNOWN = "not measured"
 _EQUAL_DB = 150
 
 
-def summary(results: Mapping[PlannedVariant, Manifest], events: Iterable[ActionEvent], seconds: float) -> str:
-    rows = [("variant", "result", "size", "accuracy", "on NPU", "file")]
+HEADINGS = ("variant", "result", "size", "accuracy", "on NPU", "file")
+
+
+def row(planned: PlannedVariant, manifest: Manifest) -> tuple[str, ...]:
+    result = "passed" if manifest["passed"] else "FAILED" if manifest["failures"] else "not validated"
+    size = "-" if manifest["size"] is None else show_size(manifest["size"])
+    file = f"{planned.folder}/{manifest['artifact'] or ''}"
+    return planned.name, result, size, _accuracy(manifest), _share(manifest), file
+
+
+def warnings(results: Mapping[PlannedVariant, Manifest]) -> Iterator[str]:
+    """Each once, however many variants have it."""
     warned: dict[str, list[str]] = {}
     for planned, manifest in results.items():
-        result = "passed" if manifest["passed"] else "FAILED" if manifest["failures"] else "not validated"
-        file = f"{planned.folder}/{manifest['artifact'] or ''}"
-        rows.append((planned.name, result, _size(manifest["size"]), _accuracy(manifest), _share(manifest), file))
         for warning in manifest["warnings"]:
             warned.setdefault(warning, []).append(planned.name)
-
-    lines = [table(rows)] if results else []
     for warning, names in warned.items():
         subject = ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"
-        lines.append(indented(f"warning: {subject}: {warning}"))
+        yield f"{subject}: {warning}"
+
+
+def totals(events: Sequence[ActionEvent], seconds: float) -> str:
     outcomes = Counter(event.outcome for event in events)
-    failed = f", {outcomes['failed']} failed" if outcomes["failed"] else ""
-    lines.append(f"{counted(outcomes['ran'], 'action')} ran, {outcomes['cached']} cached{failed}, in {seconds:.1f} s")
-    return "\n".join(lines)
+    rarer = "".join(f", {outcomes[name]} {name}" for name in ("fetched", "failed") if outcomes[name])
+    return f"{counted(outcomes['ran'], 'action')} ran, {outcomes['cached']} cached{rarer}, in {seconds:.1f} s"
 
 
-def _size(size: int | None) -> str:
-    if size is None:
-        return "-"
-    return f"{size} B" if size < 1000 else f"{size / 1e3:.1f} kB" if size < 1e6 else f"{size / 1e6:.2f} MB"
+def summary(results: Mapping[PlannedVariant, Manifest], events: Sequence[ActionEvent], seconds: float) -> str:
+    lines = [table([HEADINGS, *(row(*result) for result in results.items())])] if results else []
+    lines += [indented(f"warning: {warning}") for warning in warnings(results)]
+    if compared := [event for event in events if event.differed is not None]:
+        other = [event for event in compared if event.differed]
+        lines.append(f"forced: {len(other)} of {counted(len(compared), 'result')} differed from the stored ones")
+        lines += [f"  {event.task}  {event.name}: {', '.join(event.differed or ())}" for event in other]
+    return "\n".join([*lines, totals(events, seconds)])
 
 
 def _accuracy(manifest: Manifest) -> str:

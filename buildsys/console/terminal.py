@@ -2,17 +2,24 @@
 
 import os
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TextIO
 
 from buildsys.console.text import indented, printable
 from buildsys.engine.events import Failure
+from buildsys.project.settings import in_ci
+from buildsys.project.units import show_size
+
+_WORTH_A_LINE = 5_000_000
+"""Bytes. A smaller transfer is over before it could be read about."""
 
 
 class Terminal:
     def __init__(self, out: TextIO, errors: TextIO) -> None:
         self._out = out
         self._errors = errors
-        self._live = out.isatty() and os.environ.get("TERM") != "dumb" and not os.environ.get("CI")
+        self._live = out.isatty() and os.environ.get("TERM") != "dumb" and not in_ci()
         self._lock = threading.RLock()
         self._progress: Any = None
         self._spinners: dict[str, Any] = {}
@@ -53,8 +60,27 @@ class Terminal:
             if task in self._spinners:
                 self._progress.remove_task(self._spinners.pop(task))
 
-    def restored(self, task: str, reason: str) -> None:
-        self.say(f"-- {task}  no tool needed <- {reason}", style="dim")
+    @contextmanager
+    def transfer(self, task: str, verb: str, size: int) -> Iterator[Callable[[int], None]]:
+        moved = 0
+
+        def tick(chunk: int) -> None:
+            nonlocal moved
+            with self._lock:
+                if chunk and not moved and size >= _WORTH_A_LINE:
+                    self.working(task, f"{verb} {show_size(size)}")
+                moved += chunk
+                if task in self._spinners:
+                    shown = f"{task}  {verb} {show_size(moved)} of {show_size(size)}"
+                    self._progress.update(self._spinners[task], description=printable(shown, self._out.encoding))
+
+        try:
+            yield tick
+        finally:
+            self.idle(task)
+
+    def restored(self, task: str, how: str, reason: str) -> None:
+        self.say(f"-- {task}  {how} <- {reason}", style="dim")
 
     def failed(self, task: str, failure: Failure) -> None:
         with self._lock:

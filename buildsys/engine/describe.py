@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from buildsys.engine.builder import open_store
 from buildsys.engine.events import Listener
 from buildsys.engine.job import Done, StageJob, source_model
 from buildsys.engine.keys import Keys
-from buildsys.engine.runner import ActionFailed, InputChanged, Runner
+from buildsys.engine.runner import Runner
+from buildsys.engine.sdks import Sdks
+from buildsys.engine.workspace import ActionFailed, InputChanged
 from buildsys.project.plan import Plan
 from cache.ledger import Ledger
 from cache.memo import DigestMemo
@@ -21,23 +22,24 @@ def describe_source(plan: Plan, source: str, exporter: str, listener: Listener) 
     driver = load_driver(exporter)
     if not driver.describe:
         return {}
-    keys = Keys(plan, DigestMemo(Ledger(None)))
-    runner = Runner(plan, keys, open_store(plan, listener.warn))
+    memo = DigestMemo(Ledger(None))
+    sdks = Sdks(plan, memo)
+    keys = Keys(plan, memo, sdks.identity)
+    runner = Runner(plan, keys, sdks, listener)
 
     def perform(action: Action) -> Done:
-        facts = keys.facts(action)
-        entry, _ = runner.result(
-            action,
-            facts,
-            driver.options().timeout,
-            lambda delay: listener.working(source, delay or action.name),
-        )
-        return Done(action, facts, entry)
+        def announce(delay: str | None) -> None:
+            listener.working(source, delay or action.name)
 
-    variant = Variant(plan.root, source, "", "", {}, None, None, plan.settings.sdks)
+        facts = keys.facts(action)
+        return Done(action, facts, runner.result(source, action, facts, driver.options().timeout, announce).entry)
+
+    variant = Variant(plan.root, source, "", "", {}, None, None, plan.sdk_names)
     try:
         return driver.describe(StageJob(plan, variant, {}, perform), source_model(plan, source))
     except ActionFailed as failure:
         raise type(failure.cause)(failure.message) from None
     except InputChanged as path:
         raise Mistake(f"{path} changed while it was read.\nFix: try again") from None
+    finally:
+        runner.close()

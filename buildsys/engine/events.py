@@ -1,16 +1,10 @@
-"""What a run tells the outside, and `build/last-run.json`."""
+"""What a run tells the outside."""
 
-import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
 from typing import Protocol
-
-from cache import atomic
-
-LAST_RUN = "build/last-run.json"
-_FORMAT = 1
 
 
 class Status(IntEnum):
@@ -27,9 +21,11 @@ class ActionEvent:
     task: str
     name: str
     outcome: str
-    """ran, cached or failed."""
+    """ran, cached, fetched or failed."""
     reason: str
     seconds: float
+    differed: list[str] | None = None
+    """For a forced action that had a stored result: the outputs that came out otherwise."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +43,12 @@ class Listener(Protocol):
 
     def idle(self, task: str) -> None: ...
 
-    def restored(self, task: str, reason: str) -> None:
+    def transfer(self, task: str, verb: str, size: int) -> AbstractContextManager[Callable[[int], None]]:
+        """Lasts as long as a fetch or a push, and gives a function to call with each chunk's size."""
+
+    def restored(self, task: str, how: str, reason: str) -> None:
         """The task was stale, but needed no tool."""
 
     def failed(self, task: str, failure: Failure) -> None: ...
 
     def warn(self, message: str) -> None: ...
-
-
-def write_last_run(root: Path, events: Sequence[ActionEvent]) -> None:
-    report = {"format": _FORMAT, "actions": list(map(asdict, events))}
-    atomic.write(root / LAST_RUN, json.dumps(report, indent=2).encode() + b"\n")

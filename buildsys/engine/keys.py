@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -77,9 +77,10 @@ def user_files(name: str, given: File | Folder) -> list[tuple[str, str]]:
 class Keys:
     """A file is hashed once a run, so that all its stages agree on what the file holds."""
 
-    def __init__(self, plan: Plan, memo: DigestMemo) -> None:
+    def __init__(self, plan: Plan, memo: DigestMemo, sdk_identity: Callable[[str], str]) -> None:
         self._plan = plan
         self._memo = memo
+        self._sdk_identity = sdk_identity
         self._digests: dict[str, Digest] = {}
 
     def facts(self, action: Action) -> Facts:
@@ -93,8 +94,8 @@ class Keys:
             return by_path[given.path] if isinstance(given, File) else {a: by_path[b] for a, b in given.files}
 
         if isinstance(action.tool, Program):
-            own = action.tool.files
-            tool = {"program": action.tool.name, "files": digest_json(digests(own)) if own else None}
+            file, sdk = action.tool.file, action.tool.sdk
+            tool = {"program": action.tool.name, "file": file and digests(file), "sdk": sdk and self._sdk_identity(sdk)}
         else:
             tool = pins_identity(self._plan.pins(action.tool))
         inputs = {name: digests(given) for name, given in action.inputs.items()}

@@ -2,20 +2,21 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from buildsys.engine import manifest
 from buildsys.engine.job import Outcome
 from buildsys.engine.keys import Keys
+from buildsys.engine.workspace import blob_of
 from buildsys.project.variants import PlannedVariant
 from cache import atomic
-from cache.digest import Digest, digest_bytes
-from cache.store import Store
+from cache.digest import digest_bytes
+from cache.entry import Blob
 from toolchains.action import Product
 
-Files = dict[str, Digest | bytes]
+Files = dict[str, Blob | bytes]
 """By name: a blob in the store, or the bytes themselves."""
 
 
@@ -24,7 +25,7 @@ def log_name(stage: str, action: str) -> str:
 
 
 def _logs(stage: str, outcome: Outcome) -> Files:
-    return {log_name(stage, done.action.name): done.entry.log.digest for done in outcome.actions}
+    return {log_name(stage, done.action.name): done.entry.log for done in outcome.actions}
 
 
 def export_files(exports: Sequence[tuple[PlannedVariant, Outcome]]) -> Files:
@@ -32,10 +33,10 @@ def export_files(exports: Sequence[tuple[PlannedVariant, Outcome]]) -> Files:
     for planned, outcome in exports:
         files |= _logs("export", outcome)
         model = outcome.model
-        if isinstance(model.file, Product) and model.file.digest not in files.values():
+        if isinstance(model.file, Product) and blob_of(model.file) not in files.values():
             first = f"exported{model.suffix}"
             name = f"exported-{Path(planned.folder).name}{model.suffix}" if first in files else first
-            files[name] = Digest(model.file.digest)
+            files[name] = blob_of(model.file)
     return files
 
 
@@ -48,16 +49,13 @@ def variant_files(planned: PlannedVariant, outcomes: Mapping[str, Outcome]) -> t
             files |= _logs(stage, outcome)
         model = outcome.model
         if stage == "quantize" and isinstance(model.file, Product):
-            files[f"quantized{model.suffix}"] = Digest(model.file.digest)
+            files[f"quantized{model.suffix}"] = blob_of(model.file)
         if stage == "compile" and isinstance(model.file, Product):
             name = model.name or f"{planned.recipe}{model.suffix}"
-            if (
-                name == manifest.FILE
-                or name.endswith(".log")
-                or files.get(name, model.file.digest) != model.file.digest
-            ):
+            taken = files.get(name) not in (None, blob_of(model.file))
+            if taken or name == manifest.FILE or name.endswith(".log"):
                 name = f"compiled-{name}"
-            files[name] = Digest(model.file.digest)
+            files[name] = blob_of(model.file)
             artifact = {"artifact": name, "digest": model.file.digest, "size": model.file.size}
     return files, artifact
 
@@ -66,7 +64,7 @@ def wrong_files(folder: str, files: Files, keys: Keys) -> Iterator[tuple[str, st
     """The name of each file that is not as it should be, and how."""
     for name, content in files.items():
         found = keys.current(f"{folder}/{name}")
-        if found != (digest_bytes(content) if isinstance(content, bytes) else content):
+        if found != (digest_bytes(content) if isinstance(content, bytes) else content.digest):
             yield name, "differs" if found else "is missing"
 
 
@@ -83,13 +81,14 @@ def keep_only(folder: Path, names: Files, with_folders: bool) -> None:
             remove(path)
 
 
-def publish(root: Path, folder: str, files: Files, keys: Keys, store: Store) -> None:
-    """In order, so that a manifest is written only after everything that it speaks of."""
-    for name, _ in list(wrong_files(folder, files, keys)):
-        path, content = root / folder / name, files[name]
-        if path.is_dir():
-            remove(path)
+def publish(
+    root: Path, folder: str, files: Files, keys: Keys, copy_out: Callable[[Iterable[tuple[Blob, Path]]], None]
+) -> None:
+    """Blobs first, so that a manifest is written only after everything that it speaks of."""
+    wrong = [(files[name], root / folder / name) for name, _ in wrong_files(folder, files, keys)]
+    for _, path in wrong:
+        remove(path)
+    copy_out((content, path) for content, path in wrong if isinstance(content, Blob))
+    for content, path in wrong:
         if isinstance(content, bytes):
             atomic.write(path, content)
-        else:
-            store.copy_out(content, path)

@@ -45,6 +45,8 @@ def _tool(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
             yield f"tool: {_some(changes) or 'its pinned list changed'}"
     elif before.get("program") != now.get("program"):
         yield f"tool: {before.get('program', 'a built-in one')} -> {now.get('program', 'a built-in one')}"
+    elif before.get("sdk") != now.get("sdk"):
+        yield f"tool: the SDK {str(before.get('sdk'))[:8]} -> {str(now.get('sdk'))[:8]}"
 
 
 def _show(value: Any) -> str:

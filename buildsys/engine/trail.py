@@ -13,8 +13,9 @@ from buildsys.engine import reasons
 from buildsys.engine.events import ActionEvent, Listener
 from buildsys.engine.job import Done
 from buildsys.engine.keys import Facts, Keys
-from buildsys.engine.runner import ActionFailed, Runner
+from buildsys.engine.runner import Runner
 from buildsys.engine.state import Records
+from buildsys.engine.workspace import ActionFailed
 from buildsys.project.recipe import STAGE_TABLES
 from cache.entry import Entry
 from toolchains.action import Action
@@ -87,7 +88,7 @@ class Live(Trail):
     def _run(self, action: Action, facts: Facts, timeout: float) -> Entry:
         self.current = action.name
         reason = "; ".join(self.why(action, facts))
-        needed = reason or "its result is not in the cache"
+        needed = "forced" if self._runner.force else reason or "its result is not in the cache"
         started = time.monotonic()
 
         def announce(delay: str | None) -> None:
@@ -95,16 +96,16 @@ class Live(Trail):
             started = time.monotonic()
             self._listener.working(self.task, delay or f"{action.name} <- {needed}")
 
-        def note(outcome: str, reason: str) -> None:
+        def note(outcome: str, reason: str, differed: list[str] | None = None) -> None:
             seconds = round(time.monotonic() - started, 3)
-            self.events.append(ActionEvent(self.task, action.name, outcome, reason, seconds))
+            self.events.append(ActionEvent(self.task, action.name, outcome, reason, seconds, differed))
 
         try:
-            entry, ran = self._runner.result(action, facts, timeout, announce)
+            got = self._runner.result(self.task, action, facts, timeout, announce)
         except ActionFailed:
             note("failed", needed)
             raise
         finally:
             self._listener.idle(self.task)
-        note("ran" if ran else "cached", needed if ran else reason or "unchanged")
-        return entry
+        note(got.outcome, needed if got.outcome == "ran" else reason or "unchanged", got.differed)
+        return got.entry

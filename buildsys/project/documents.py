@@ -17,6 +17,8 @@ _ABSENT: Any = object()
 
 # What a word processor, a web page or Windows does to a line, and the cure.
 _HINTS = (
+    (r"^(<<<<<<<|=======|>>>>>>>)", "finish the merge: keep one side, and remove the conflict markers"),
+    (r"^```", "remove the Markdown fence"),
     (r"[“”‘’]", "use straight quotes"),  # noqa: RUF001
     (r"[\u00a0\u200b\u3000\ufeff]", "the line holds a non-breaking or invisible space; type it again"),
     (r'"[^"]*\\', "write paths with /, or between single quotes"),
@@ -78,9 +80,10 @@ def load(path: Path, name: str, problems: Problems) -> Document | None:
     except tomli.TOMLDecodeError as error:
         line = text.split("\n")[error.lineno - 1]
         hint = next((f"\nFix: {fix}" for pattern, fix in _HINTS if re.search(pattern, line)), "")
+        shown = re.sub(r"(?<=://)\S*@", "***@", line.strip())[:200]
         twice = error.msg.startswith(("Cannot overwrite", "Cannot declare"))
         cause = "this is set twice" if twice else error.msg[0].lower() + error.msg[1:]
-        problems.add(Place(name, error.lineno), f"not valid TOML: {cause}\n{line.strip()[:200]}{hint}")
+        problems.add(Place(name, error.lineno), f"not valid TOML: {cause}\n{shown}{hint}")
         return None
 
 

@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from buildsys.project import documents, pins, settings
+from buildsys.project import documents, lockfile, pins, settings
 from buildsys.project.documents import Document, Layers
 from buildsys.project.problems import Place, Problems, closest
 from buildsys.project.recipe import STAGES, Recipe
@@ -18,7 +18,7 @@ from toolchains.errors import Mistake
 from toolchains.samples.select import Selection, select
 
 _DOIT_COMMANDS = "auto clean dumpdb forget help ignore info list reset-dep run strace tabcompletion"
-RESERVED = (*STAGES, *_DOIT_COMMANDS.split(), "report", "package", "last-run.json")
+RESERVED = (*STAGES, *_DOIT_COMMANDS.split(), "report", "package", "last-run.json", "junit.xml", "summary.md")
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,13 @@ class Plan:
     root: Path
     settings: settings.Settings
     own_pins: Mapping[str, Pins]
+    lock: lockfile.Lock
     recipes: Mapping[str, PlannedRecipe]
     _selected: dict[object, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def sdk_names(self) -> list[str]:
+        return sorted({*self.settings.sdks, *self.lock.get("sdk", ())})
 
     def pins(self, environment: Environment) -> Pins:
         return self.own_pins.get(environment.name) or pins.shipped(environment)
@@ -50,7 +55,9 @@ class Plan:
 
 
 def load_without_recipes(root: Path, problems: Problems) -> Plan:
-    return Plan(root, settings.load(root, problems), pins.load_overrides(root, problems), {})
+    return Plan(
+        root, settings.load(root, problems), pins.load_overrides(root, problems), lockfile.load(root, problems), {}
+    )
 
 
 def load(root: Path, problems: Problems) -> Plan:
@@ -83,11 +90,11 @@ def load(root: Path, problems: Problems) -> Plan:
         layers = documents.extended(own, base_of, problems) if own else None
         recipe = validate(Recipe, layers, problems, advice=misplaced) if layers else None
         if layers and recipe and not name.startswith("_"):
-            expansion = Expansion(name, recipe, layers, root, base.settings.sdks, problems)
+            expansion = Expansion(name, recipe, layers, root, base.sdk_names, problems)
             recipes[name] = PlannedRecipe(name, file, layers, recipe, tuple(expansion.variants(targets)))
     if all(Path(file).name.startswith("_") for file in files):
         problems.add(Place("recipes/"), "there is no recipe (a .toml file).\nFix: modelmake init MODEL")
-    return Plan(root, base.settings, base.own_pins, recipes)
+    return replace(base, recipes=recipes)
 
 
 def _recipe_files(root: Path) -> list[str]:
@@ -123,3 +130,11 @@ def find_root() -> Path:
     if (here / "recipes").is_dir():
         return here
     return next((folder for folder in (here, *here.parents) if (folder / "dodo.py").is_file()), here)
+
+
+def open_here(recipes: bool = True) -> Plan:
+    """The project that we are in. Any mistake in it is raised."""
+    problems = Problems()
+    loaded = (load if recipes else load_without_recipes)(find_root(), problems)
+    problems.raise_any()
+    return loaded

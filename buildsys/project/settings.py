@@ -1,28 +1,73 @@
 """`modelmake.toml`, and the environment variables that win over it."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, TypeVar
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from buildsys.project import documents
 from buildsys.project.documents import Layer, Layers
-from buildsys.project.problems import Problems
+from buildsys.project.problems import Place, Problems
+from buildsys.project.units import parse_size
 from buildsys.project.validation import validate
-from toolchains.options import ProjectPath, Table
+from cache.backends.address import SCHEMES, Address
+from toolchains.options import Paths, ProjectPath, Table
 
 FILE = "modelmake.toml"
+T = TypeVar("T")
+_SDK_VARIABLE = "MODELMAKE_SDK_"
+
+
+def _location(text: str) -> str:
+    """Never quotes it, since it may hold a password."""
+    scheme, is_url, rest = text.strip().partition("://")
+    if not is_url:
+        return text.strip()
+    if scheme.lower() == "file":
+        from urllib.request import url2pathname
+
+        return url2pathname(urlsplit(text.strip()).path)
+    if scheme.lower() not in SCHEMES or not rest.strip("/"):
+        raise ValueError(f"is not a folder, or a URL that starts with {', '.join(f'{each}://' for each in SCHEMES)}")
+    return f"{scheme.lower()}://{rest}"
+
+
+def _public_location(text: str) -> str:
+    if re.search(r"://.*[@?]", text):
+        raise ValueError("seems to hold a secret, and this file is shared.\nFix: set MODELMAKE_REMOTE instead")
+    return _location(text)
+
+
+def _size_text(text: str) -> str:
+    parse_size(text)
+    return text
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError(f'cannot be "{text}": expected 1 or 0')
+    return text.lower() in ("1", "true", "yes", "on")
 
 
 class CacheTable(Table):
     dir: ProjectPath | None = Field(None, description="For results. MODELMAKE_CACHE_DIR wins.")
     envs_dir: ProjectPath | None = Field(None, description="For tools. MODELMAKE_ENVS_DIR wins.")
+    max_size: Annotated[str, AfterValidator(_size_text)] = Field("20 GB", description="Of the local cache.")
+    remote: Annotated[str, AfterValidator(_public_location)] = Field(
+        "", description="A folder, or an s3, gs, az, http or https URL. MODELMAKE_REMOTE wins."
+    )
+    remote_timeout: float = Field(7, ge=1, description="The seconds that a run may lose to the remote.")
+    machine_role: bool = Field(False, description="Without other credentials, ask the cloud machine for some.")
 
 
 class SdkTable(Table):
-    path: ProjectPath = Field(description="The folder that it is installed in.")
+    path: ProjectPath | None = Field(None, description="Where it is installed. MODELMAKE_SDK_NAME wins.")
+    ignore: Paths | None = Field(None, description="Patterns of its files that differ between installs.")
 
 
 class SettingsFile(Table):
@@ -34,7 +79,23 @@ class SettingsFile(Table):
 class Settings:
     cache_dir: Path
     envs_dir: Path
-    sdks: Mapping[str, str]
+    max_size: int
+    remote: Address | None
+    push: bool
+    sdks: Mapping[str, SdkTable]
+
+    def sdk_path(self, name: str) -> str | None:
+        stated = self.sdks[name].path if name in self.sdks else None
+        path = os.environ.get(sdk_variable(name)) or stated
+        return os.path.expanduser(path) if path else None
+
+
+def sdk_variable(name: str) -> str:
+    return _SDK_VARIABLE + re.sub(r"\W", "_", name).upper()
+
+
+def in_ci() -> bool:
+    return os.environ.get("CI", "").lower() not in ("", "0", "false")
 
 
 def _folder(root: Path, variable: str, stated: str | None, name: str) -> Path:
@@ -49,8 +110,23 @@ def load(root: Path, problems: Problems) -> Settings:
     stated = SettingsFile.model_construct()
     if os.path.lexists(root / FILE) and (document := documents.load(root / FILE, FILE, problems)):
         stated = validate(SettingsFile, Layers((Layer(document),)), problems) or stated
+    cache = stated.cache
+
+    def variable(name: str, read: Callable[[str], T], default: T) -> T:
+        try:
+            return read(text) if (text := os.environ.get(name, "").strip()) else default
+        except ValueError as error:
+            problems.add(Place(name), str(error))
+            return default
+
+    location = variable("MODELMAKE_REMOTE", _location, cache.remote)
+    if location and location != "off" and "://" not in location:
+        location = str(root / os.path.expanduser(location))
     return Settings(
-        _folder(root, "MODELMAKE_CACHE_DIR", stated.cache.dir, "cache"),
-        _folder(root, "MODELMAKE_ENVS_DIR", stated.cache.envs_dir, "envs"),
-        {name: os.path.expanduser(sdk.path) for name, sdk in stated.sdk.items()},
+        _folder(root, "MODELMAKE_CACHE_DIR", cache.dir, "cache"),
+        _folder(root, "MODELMAKE_ENVS_DIR", cache.envs_dir, "envs"),
+        variable("MODELMAKE_CACHE_MAX_SIZE", parse_size, parse_size(cache.max_size)),
+        None if location in ("", "off") else Address(location, cache.remote_timeout, cache.machine_role),
+        variable("MODELMAKE_REMOTE_PUSH", _switch, False),
+        stated.sdk,
     )

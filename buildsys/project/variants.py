@@ -1,7 +1,7 @@
 """Expands one recipe into variants, each with a driver and its options for every stage."""
 
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,7 +76,7 @@ class Expansion:
     recipe: Recipe
     layers: Layers
     root: Path
-    sdks: Mapping[str, str]
+    sdks: Collection[str]
     problems: Problems
 
     def variants(self, targets: Targets) -> Iterator[PlannedVariant]:

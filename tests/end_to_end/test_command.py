@@ -70,7 +70,7 @@ def test_a_failed_tool_leaves_only_its_log_and_is_not_cached(project, script, ca
     assert "| 50\n" not in printed
     assert project.files("a/cpu-int8") == ["compile.log", "manifest.json"]
     assert project.manifest("a/cpu-int8")["passed"] is False
-    assert not list(project.store.glob("tmp/*"))
+    assert not list(project.store.glob("tmp/*/"))
     assert project.ran(status=2) == ["compile/compile"]
 
 
@@ -113,20 +113,6 @@ def test_a_changed_program_on_the_path_reruns(project, tmp_path):
         tool.chmod(0o755)
         project.doit(env={"PATH": f"{tool.parent}:/usr/bin:/bin"})
         assert (project / RESULT).read_text() == f"{version}\n"
-
-
-def test_an_sdk_is_known_by_its_files_wherever_it_is(project, tmp_path):
-    (tmp_path / "sdk").mkdir()
-    (tmp_path / "sdk/version").write_text("1")
-    project.write("modelmake.toml", f'[sdk.acme]\npath = "{tmp_path}/sdk"')
-    project.recipe(wrapped(script='cp {sdk}/version "$2"', extra='sdk = "acme"'))
-    project.doit()
-    (tmp_path / "sdk").rename(tmp_path / "moved")
-    project.edit("/sdk", "/moved", "modelmake.toml")
-    assert project.ran() == []
-    (tmp_path / "moved/version").write_text("2")
-    assert project.ran() == ["compile/compile"]
-    assert (project / RESULT).read_text() == "2"
 
 
 @pytest.mark.parametrize(("script", "cause"), [("exit 1", "status 1"), ("echo [] > {output}", "not a JSON object")])

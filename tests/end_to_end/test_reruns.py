@@ -220,12 +220,12 @@ def test_an_input_edited_between_its_hash_and_its_copy_is_hashed_again(project):
         """
         from pathlib import Path
         from buildsys.dodo import *
-        from buildsys.engine.runner import Runner
-        stage = Runner._stage
+        from buildsys.engine.workspace import Workspace
+        stage = Workspace.stage
         def edit_first(*arguments):
             Path("later.txt").write_text("new\\n")
             stage(*arguments)
-        Runner._stage = edit_first
+        Workspace.stage = edit_first
         """,
     )
     project.doit()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import posixpath
+import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from toolchains.errors import Mistake
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
 SAMPLE_SUFFIXES = (*IMAGE_SUFFIXES, ".npy", ".npz")
-_LITTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__"}
+_LITTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", ".ds_store", ".git"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Selection:
     patterns: tuple[str, ...]
     """Folders, globs or files."""
     limit: int | None = None
+    hidden: bool = False
+    """Whether files whose names start with a dot count. Litter never does."""
 
 
 def spread(count: int, limit: int | None) -> list[int]:
@@ -36,33 +39,33 @@ def suffix_of(path: str) -> str:
     return posixpath.splitext(path)[1].lower()
 
 
-def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _LITTER
+def _is_litter(name: str, hidden: bool) -> bool:
+    return name.startswith("._" if hidden else ".") or name.lower() in _LITTER
 
 
-def _walk(root: Path, folder: str, parents: frozenset[str] = frozenset()) -> Iterator[str]:
+def _walk(root: Path, folder: str, hidden: bool, parents: frozenset[str] = frozenset()) -> Iterator[str]:
     real = os.path.realpath(root / folder)
     if real in parents:  # a link to a folder above it
         return
     with os.scandir(real) as entries:
         for entry in entries:
-            if _is_litter(entry.name):
+            if _is_litter(entry.name, hidden):
                 continue
             path = entry.name if folder == "." else f"{folder}/{entry.name}"
             if entry.is_dir():
-                yield from _walk(root, path, parents | {real})
+                yield from _walk(root, path, hidden, parents | {real})
             else:
                 yield path
 
 
-def _expand(root: Path, pattern: str) -> Iterator[str]:
+def _expand(root: Path, pattern: str, hidden: bool) -> Iterator[str]:
     if (root / pattern).exists():  # a real name may hold [ and ]
         matches = [pattern]
     else:
-        found = glob.glob(pattern, root_dir=root, recursive=True)
-        matches = [posixpath.normpath(path) for path in found if not _is_litter(posixpath.basename(path))]
+        found = [path.replace(os.sep, "/") for path in glob.glob(pattern, root_dir=root, recursive=True)]
+        matches = [posixpath.normpath(path) for path in found if not _is_litter(posixpath.basename(path), hidden)]
     for match in matches:
-        yield from _walk(root, match) if (root / match).is_dir() else [match]
+        yield from _walk(root, match, hidden) if (root / match).is_dir() else [match]
 
 
 def select(root: Path, selection: Selection, suffixes: Collection[str] | None = None) -> tuple[str, ...]:
@@ -71,7 +74,7 @@ def select(root: Path, selection: Selection, suffixes: Collection[str] | None = 
     for pattern in selection.patterns:
         where = f'{selection.label}: "{pattern}"'
         try:
-            found = list(_expand(root, pattern))
+            found = list(_expand(root, pattern, selection.hidden))
         except OSError as error:
             raise Mistake(f"{where} cannot be read: {error.strerror}.\nFix: check its permissions") from None
         if not found and (root / pattern).is_dir():
@@ -85,5 +88,5 @@ def select(root: Path, selection: Selection, suffixes: Collection[str] | None = 
                 f"Fix: use {', '.join(suffixes or ())} files"
             )
         paths.update(usable)
-    ordered = sorted(paths)
+    ordered = sorted(paths, key=lambda path: (unicodedata.normalize("NFC", path), path))  # macOS may decompose
     return tuple(ordered[index] for index in spread(len(ordered), selection.limit))

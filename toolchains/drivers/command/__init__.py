@@ -59,7 +59,7 @@ def _check_inputs(variant: Variant, options: CommandOptions) -> Iterator[tuple[s
     for path in filter(_outside, options.inputs or ()):
         yield "inputs", f'"{path}" is outside the project.\nFix: copy or link it into the project, or use sdk'
     try:
-        given = select(variant.root, Selection("inputs", tuple(options.inputs or ())))
+        given = select(variant.root, Selection("inputs", tuple(options.inputs or ()), hidden=True))
     except Mistake as mistake:
         yield "inputs", str(mistake)
         return
@@ -77,14 +77,9 @@ def _samples(job: Job, selection: Selection) -> Folder:
     return Folder(tuple((posixpath.relpath(job.variant.root / path, top), path) for path in paths), selection.label)
 
 
-def _program(job: Job, options: CommandOptions) -> Program:
-    if options.sdk:
-        top = job.variant.sdks[options.sdk]
-        paths = job.files(Selection(f"sdk {options.sdk}", (top,)))
-        files = tuple((posixpath.relpath(path, top), path) for path in paths)
-        return Program(options.tool or options.sdk, Folder(files, "sdk"))
-    if options.tool:
-        return Program(options.tool)
+def _program(options: CommandOptions) -> Program:
+    if name := options.tool or options.sdk:
+        return Program(name, sdk=options.sdk)
     # With no name to go by, the program's own bytes are the best that we know.
     name = options.run[0]
     found = shutil.which(name) if posixpath.isabs(name) or "/" not in name else None
@@ -96,7 +91,7 @@ def _run(stage: str, job: Job, model: Model, options: CommandOptions, output: st
     staged = f"_input/model{model.suffix.rstrip('/')}"
     inputs: dict[str, Input] = {staged: model.file}
     if options.inputs:
-        paths = job.files(Selection("inputs", tuple(options.inputs)))
+        paths = job.files(Selection("inputs", tuple(options.inputs), hidden=True))
         inputs["."] = Folder(tuple((path, path) for path in paths), "inputs")
     selections = {"calibration": variant.calibration, "validation": variant.validation or variant.calibration}
     for name, selection in selections.items():
@@ -107,13 +102,10 @@ def _run(stage: str, job: Job, model: Model, options: CommandOptions, output: st
     values |= {name: f"_{name}" for name in selections}
     run = [_PLACEHOLDER.sub(lambda found: values.get(found[1]) or found[0], word) for word in options.run]
     variables = {name: os.environ[name] for name in ("PATH", *options.env) if name in os.environ}
-    if options.sdk:
-        sdk = variables["MODELMAKE_SDK"] = str(variant.root / variant.sdks[options.sdk])
-        variables["PATH"] = os.pathsep.join([f"{sdk}/bin", sdk, variables.get("PATH", os.defpath)])
     return job.run(
         Action(
             stage,
-            _program(job, options),
+            _program(options),
             Worker(f"{__name__}.worker", "measure" if stage == "validate" else "transform"),
             inputs,
             outputs=() if stage == "validate" else ("_output",),

@@ -83,4 +83,9 @@ def _classes(source: Model, options: CompareOptions) -> str | None:
     return options.top1_output
 
 
-DRIVER = Driver(CompareOptions, (samples.ENVIRONMENT,), {"validate": validate})
+DRIVER = Driver(
+    CompareOptions,
+    (samples.ENVIRONMENT,),
+    {"validate": validate},
+    needs=lambda variant, options: [samples.ENVIRONMENT] if variant.validation or variant.calibration else [],
+)

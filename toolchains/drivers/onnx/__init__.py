@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from toolchains.action import Action, File, Folder, Input, Product, Worker
+from toolchains.action import Action, File, Folder, Input, Worker
 from toolchains.driver import Driver, Job, Model
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 from toolchains.options import ShapeOptions
+from toolchains.steps.inference import inference
 
 ENVIRONMENT = Environment("onnx", Path(__file__).with_name("pins.txt"))
 _NEEDS = (
@@ -51,11 +52,6 @@ def export(job: Job, source: Model, options: ShapeOptions) -> Model:
         Action("export", ENVIRONMENT, _worker("export"), inputs, ("result.onnx",), {"shapes": options.shapes})
     )
     file, data = result.outputs["result.onnx"], result.data
-
-    def infer(job: Job, name: str, samples: Product) -> Product:
-        inputs = {"model.onnx": file, "samples.bin": samples}
-        return job.run(Action(name, ENVIRONMENT, _worker("infer"), inputs, ("outputs.bin",))).outputs["outputs.bin"]
-
     return Model(
         file,
         ".onnx",
@@ -64,7 +60,7 @@ def export(job: Job, source: Model, options: ShapeOptions) -> Model:
         inputs=tuple({**tensor, "axes": None} for tensor in data["inputs"]),
         outputs=tuple({**tensor, "axes": None} for tensor in data["outputs"]),
         operators=data["operators"],
-        infer=infer,
+        infer=inference(ENVIRONMENT, _worker("infer"), {"model.onnx": file}),
         rewrites=source.rewrites,
     )
 

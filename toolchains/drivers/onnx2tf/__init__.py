@@ -28,4 +28,4 @@ def convert(job: Job, model: Model) -> Model:
     return litert.model_from(job.run(action), model)
 
 
-DRIVER = Driver(environments=(ENVIRONMENT,), converts={(".onnx", ".tflite"): convert})
+DRIVER = Driver(environments=(ENVIRONMENT, litert.ENVIRONMENT), converts={(".onnx", ".tflite"): convert})

@@ -7,12 +7,13 @@ from typing import Any
 
 from pydantic import Field
 
-from toolchains.action import Action, Folder, Input, Product, Worker
+from toolchains.action import Action, Folder, Input, Worker
 from toolchains.driver import Driver, Job, Model
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 from toolchains.options import ShapeOptions
 from toolchains.steps import litert
+from toolchains.steps.inference import inference
 
 ENVIRONMENT = Environment("tensorflow", Path(__file__).with_name("pins.txt"))
 _NEEDS = (
@@ -27,8 +28,8 @@ class TensorFlowOptions(ShapeOptions):
     signature: str = Field("serving_default", description="The signature of a SavedModel to export.")
 
 
-def _action(function: str, name: str, inputs: Mapping[str, Input], *outputs: str, **options: Any) -> Action:
-    return Action(name, ENVIRONMENT, Worker(f"{__name__}.worker", function, _NEEDS), inputs, outputs, options)
+def _worker(function: str) -> Worker:
+    return Worker(f"{__name__}.worker", function, _NEEDS)
 
 
 def _staged(job: Job, source: Model) -> dict[str, Input]:
@@ -41,27 +42,21 @@ def _staged(job: Job, source: Model) -> dict[str, Input]:
 
 
 def describe(job: Job, source: Model) -> Mapping[str, Any]:
-    return job.run(_action("describe", "read", _staged(job, source), signature=TensorFlowOptions().signature)).data
+    options = {"signature": TensorFlowOptions().signature}
+    return job.run(Action("read", ENVIRONMENT, _worker("describe"), _staged(job, source), options=options)).data
 
 
 def export(job: Job, source: Model, options: TensorFlowOptions) -> Model:
-    staged = _staged(job, source)
-    result = job.run(
-        _action("export", "export", staged, "result.tflite", signature=options.signature, shapes=options.shapes)
-    )
-
+    staged, settings = _staged(job, source), {"signature": options.signature, "shapes": options.shapes}
+    result = job.run(Action("export", ENVIRONMENT, _worker("export"), staged, ("result.tflite",), settings))
     # The reference is the source itself, so that validation covers the converter too.
-    def infer(job: Job, name: str, samples: Product) -> Product:
-        inputs = {**staged, "samples.bin": samples}
-        action = _action("infer", name, inputs, "outputs.bin", signature=options.signature)
-        return job.run(action).outputs["outputs.bin"]
-
-    return replace(litert.model_from(result, source), reference=infer)
+    reference = inference(ENVIRONMENT, _worker("infer"), staged, signature=options.signature)
+    return replace(litert.model_from(result, source), reference=reference)
 
 
 DRIVER = Driver(
     TensorFlowOptions,
-    (ENVIRONMENT,),
+    (ENVIRONMENT, litert.ENVIRONMENT),
     {"export": export},
     suffixes=(".h5", ".hdf5", ".keras", "/"),
     describe=describe,

@@ -75,4 +75,10 @@ def compile_model(job: Job, model: Model, options: VelaOptions) -> Model:
     )
 
 
-DRIVER = Driver(VelaOptions, tuple(ENVIRONMENTS.values()), {"compile": compile_model}, check)
+DRIVER = Driver(
+    VelaOptions,
+    tuple(ENVIRONMENTS.values()),
+    {"compile": compile_model},
+    check,
+    needs=lambda variant, options: [ENVIRONMENTS[options.version]],
+)

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from toolchains.action import Action, Product, Result, Worker
-from toolchains.driver import Job, Model, Tensor
+from toolchains.action import Result, Worker
+from toolchains.driver import Model, Tensor
 from toolchains.envs.pins import Environment
+from toolchains.steps.inference import inference
 
 ENVIRONMENT = Environment("litert", Path(__file__).with_name("pins.txt"))
 
@@ -30,18 +31,10 @@ def model_from(result: Result, before: Model) -> Model:
     """For an action that wrote `result.tflite`, and reported `Graph.describe()` and its `rewrites`."""
     file, data = result.outputs["result.tflite"], result.data
     inputs, outputs = with_axes(data["inputs"], before.inputs), with_axes(data["outputs"], before.outputs)
-
-    def infer(job: Job, name: str, samples: Product) -> Product:
-        action = Action(
-            name,
-            ENVIRONMENT,
-            Worker("toolchains.steps.litert.worker", "infer", (*modules("runtime"), "toolchains.samples.stream")),
-            inputs={"model.tflite": file, "samples.bin": samples},
-            outputs=("outputs.bin",),
-            options={"input_axes": axes_of(inputs), "output_axes": axes_of(outputs)},
-        )
-        return job.run(action).outputs["outputs.bin"]
-
+    worker = Worker("toolchains.steps.litert.worker", "infer", (*modules("runtime"), "toolchains.samples.stream"))
+    infer = inference(
+        ENVIRONMENT, worker, {"model.tflite": file}, input_axes=axes_of(inputs), output_axes=axes_of(outputs)
+    )
     return Model(
         file,
         ".tflite",

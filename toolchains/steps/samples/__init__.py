@@ -32,5 +32,6 @@ def prepare(job: Job, source: Model, selection: Selection) -> Result:
             outputs=("samples.bin", "labels.json"),
             options={"inputs": inputs, "limit": selection.limit, **preprocess},
             table="preprocess",
+            private=("samples.bin", "labels.json"),
         )
     )

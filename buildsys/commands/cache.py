@@ -1,0 +1,82 @@
+"""`modelmake cache`"""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from buildsys.commands import explain, push
+from buildsys.console.text import counted
+from buildsys.engine import environments
+from buildsys.project import plan
+from buildsys.project.settings import Settings
+from buildsys.project.units import parse_age, parse_size, show_size
+from cache import upkeep
+from cache.backends import BackendError
+from cache.upkeep import Shelf, Tally
+from toolchains.errors import Mistake, ToolFailure
+
+T = TypeVar("T")
+
+
+def run(verb: str, remote: bool = False, **arguments: Any) -> str:
+    if verb in ("explain", "push"):
+        return explain.run(**arguments) if verb == "explain" else push.run(**arguments)
+    settings = plan.open_here(recipes=False).settings
+    if arguments.pop("envs", False):
+        return _remove_environments(settings, **arguments)
+    address = push.remote_of(settings) if remote else None
+    where = f"the remote cache {address}" if address else f"the local cache {settings.cache_dir}"
+    try:
+        shelf = Shelf(address.open()) if address else Shelf.at(settings.cache_dir)
+        verbs: dict[str, Callable[..., str]] = {"stats": _stats, "verify": _verify, "gc": _collect}
+        return f"{where}: {verbs[verb](shelf, settings, **arguments)}"
+    except BackendError as error:
+        raise ToolFailure(f"{where} {error}") from None
+
+
+def _show(tally: Tally) -> str:
+    entries = f"{tally.entries} {'entry' if tally.entries == 1 else 'entries'}"
+    return f"{entries} and {counted(tally.blobs, 'blob')} ({show_size(tally.size)})"
+
+
+def _stats(shelf: Shelf, settings: Settings) -> str:
+    held = _show(upkeep.stats(shelf))
+    if not shelf.local:
+        return held
+    lines = [
+        f"{held}, of at most {show_size(settings.max_size)}",
+        f"tools in {settings.envs_dir}: {counted(len(environments.installed(settings.envs_dir)), 'environment')}",
+        f"remote: {settings.remote} ({'pushing' if settings.push else 'reading'})" if settings.remote else "no remote",
+    ]
+    return "\n".join(lines)
+
+
+def _verify(shelf: Shelf, settings: Settings) -> str:
+    checked, evicted = upkeep.verify(shelf)
+    verdict = f"evicted {_show(evicted)} as damaged or incomplete" if evicted.entries + evicted.blobs else "no damage"
+    return f"checked {_show(checked)}; {verdict}"
+
+
+def _flag(name: str, text: str | None, parse: Callable[[str], T]) -> T | None:
+    try:
+        return None if text is None else parse(text)
+    except ValueError as error:
+        raise Mistake(f"{name} {error}") from None
+
+
+def _collect(shelf: Shelf, settings: Settings, max_size: str | None, max_age: str | None) -> str:
+    size, age = _flag("--max-size", max_size, parse_size), _flag("--max-age", max_age, parse_age)
+    if size is None and shelf.local:
+        size = settings.max_size
+    if size is None and age is None:
+        raise Mistake("a remote has no limit of its own.\nFix: give --max-size or --max-age")
+    removed = upkeep.collect(shelf, size, age, time.time)
+    return f"removed {_show(removed)}; kept {_show(upkeep.stats(shelf))}"
+
+
+def _remove_environments(settings: Settings, max_size: str | None, max_age: str | None) -> str:
+    if max_size is not None:
+        raise Mistake("environments are removed by age.\nFix: give --max-age")
+    age = _flag("--max-age", max_age or "30d", parse_age) or 0
+    removed = environments.remove_unused(settings.envs_dir, time.time() - age)
+    return "\n".join([*removed, f"removed {counted(len(removed), 'environment')} from {settings.envs_dir}"])

@@ -1,0 +1,55 @@
+"""`modelmake cache explain`"""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+
+from buildsys.console.terminal import Terminal
+from buildsys.engine.caching import open_cache
+from buildsys.engine.keys import user_files, worker_code
+from buildsys.engine.lookup import Found, Lookup
+from buildsys.engine.stages import tasks_of
+from buildsys.project import plan
+from buildsys.project.problems import closest
+from cache.digest import digest_bytes
+from toolchains.action import Product
+from toolchains.errors import Mistake
+
+
+def run(task: str) -> str:
+    """A fact to a line, and none that belongs to this machine, so that `diff` shows the first that differs."""
+    project = plan.open_here()
+    tasks = tasks_of(project)
+    if task not in tasks:
+        close = closest(task, tasks) or closest(f"validate:{task}", tasks) or next(reversed(tasks))
+        raise Mistake(f'"{task}" is not a task with keys. Name one such as "{close}"')
+    reading = replace(project, settings=replace(project.settings, push=False))
+    cache = open_cache(reading, Terminal(sys.stderr, sys.stderr).warn)
+    with closing(cache.store):
+        return "\n\n".join("\n  ".join(_lines(found)) for found in Lookup(project, cache).follow(tasks[task]))
+
+
+def _lines(found: Found) -> Iterator[str]:
+    facts, worker = found.facts, found.action.worker
+    yield f"{found.task} {found.action.name}"
+    yield f"key {facts.key}"
+    for name, value in facts.tool.items():
+        yield from (f"tool {name} {each}" for each in (value if isinstance(value, list) else [value]) if each)
+    yield f"worker {worker.module}:{worker.function}"
+    yield from (f"worker {path} {digest_bytes(code)}" for path, code in sorted(worker_code(worker).items()) if code)
+    for name, value in sorted(facts.options.items()):
+        yield f"option {name} {json.dumps(value, sort_keys=True, ensure_ascii=False)}"
+    for name, given in sorted(found.action.inputs.items()):
+        if isinstance(given, Product):
+            yield f"input {name} {given.digest} from {given.action}"
+        else:
+            digests = facts.files[given.label]
+            yield from (f"input {staged} {digests[path]} from {path}" for staged, path in user_files(name, given))
+    if not found.action.shareable:
+        yield "not shared: the command has neither tool nor sdk"
+    if found.entry:
+        yield from (f"output {name} {blob.digest}" for name, blob in sorted(found.entry.outputs.items()))
+    else:
+        yield "no cache has its result, so the keys after it are not known"

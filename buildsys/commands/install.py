@@ -1,0 +1,21 @@
+"""`modelmake install`"""
+
+import sys
+from contextlib import closing
+from functools import partial
+
+from buildsys.console.terminal import Terminal
+from buildsys.console.text import counted
+from buildsys.engine.environments import Environments, needed_by
+from buildsys.project import pins, plan
+
+
+def run(every: bool) -> str:
+    project = plan.open_here(recipes=not every)
+    variants = [planned for recipe in project.recipes.values() for planned in recipe.variants]
+    needed = pins.environments() if every else {each.name: each for planned in variants for each in needed_by(planned)}
+    with closing(Terminal(sys.stdout, sys.stderr)) as terminal, closing(Environments(project)) as environments:
+        for name, environment in needed.items():
+            environments.python(environment, partial(terminal.working, name))
+            terminal.idle(name)
+    return f"{counted(len(needed), 'environment')} ready in {project.settings.envs_dir}: {', '.join(needed) or 'none'}"

@@ -1,0 +1,42 @@
+"""Opens a project's cache for one run, and keeps it within its size afterwards."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from buildsys.engine.state import FOLDER
+from buildsys.project.plan import Plan
+from cache import upkeep
+from cache.backends import BackendError
+from cache.backends.address import Address
+from cache.remote import Remote
+from cache.store import Store
+from cache.tiers import Cache
+from toolchains.envs.process import raise_if_stopping
+
+_TRIMMED_SHARE = 0.9
+"""Of the limit, so that the next few builds need not trim again."""
+
+
+def open_cache(plan: Plan, warn: Callable[[str], None]) -> Cache:
+    settings, remotes = plan.settings, []
+    try:
+        store = Store(settings.cache_dir)
+    except OSError as error:
+        store = Store(plan.root / FOLDER / "cache")
+        warn(f"the cache {settings.cache_dir} cannot be written ({error.strerror}); new results go to {FOLDER}/cache")
+        remotes.append(Remote(Address(str(settings.cache_dir)), False, lambda message: None, raise_if_stopping))
+    if settings.remote:
+        remotes.append(Remote(settings.remote, settings.push, warn, raise_if_stopping))
+    elif settings.push:
+        warn("MODELMAKE_REMOTE_PUSH is set, but there is no remote.\nFix: set MODELMAKE_REMOTE")
+    return Cache(store, remotes, warn, raise_if_stopping)
+
+
+def close_cache(plan: Plan, cache: Cache) -> None:
+    cache.store.close()
+    if cache.store.grew:
+        with suppress(OSError, BackendError):
+            shelf = upkeep.Shelf.at(cache.store.root)
+            if upkeep.stats(shelf).size > plan.settings.max_size:
+                upkeep.collect(shelf, int(plan.settings.max_size * _TRIMMED_SHARE), None, time.time)

@@ -1,0 +1,94 @@
+"""The folder of tool environments: installing, finding which a project needs, and removing unused ones."""
+
+import os
+import re
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from buildsys.engine.keys import pins_identity
+from buildsys.project.plan import Plan
+from buildsys.project.variants import PlannedVariant, source_suffix
+from cache.digest import digest_json
+from cache.leases import Lease, leased
+from cache.locks import locked
+from toolchains.driver import drivers
+from toolchains.envs import install, process
+from toolchains.envs.pins import Environment
+from toolchains.errors import ToolFailure
+from toolchains.samples.select import suffix_of
+
+_LEASES = ".leases"
+_OURS = re.compile(r"[^.].*-[0-9a-f]{16}")
+
+
+class Environments:
+    """Those that it hands out are safe from removal until it is closed."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._lease: Lease | None = None
+        self._leasing = threading.Lock()
+
+    def close(self) -> None:
+        if self._lease:
+            self._lease.close()
+
+    def folder(self, environment: Environment) -> Path:
+        identity = digest_json(pins_identity(self._plan.pins(environment)))
+        return self._plan.settings.envs_dir / f"{environment.name}-{identity[:16]}"
+
+    def python(self, environment: Environment, announce: Callable[[str], None]) -> Path:
+        """Installs it if need be."""
+        folder, pins = self.folder(environment), self._plan.pins(environment)
+        with self._leasing, suppress(OSError):  # a CI image's may be read-only, and are then safe anyway
+            self._lease = self._lease or Lease(folder.parent / _LEASES)
+            self._lease.hold([folder.name])
+            os.utime(folder)
+        if python := install.interpreter(folder):
+            return python
+        news = f"installing {environment.name}, once: {len(pins.packages)} packages for Python {pins.python}"
+        try:
+            lock = partial(locked, on_wait=process.raise_if_stopping)
+            return install.install(folder, pins, lock, on_start=lambda: announce(news))
+        except (ToolFailure, OSError) as error:
+            fix = "\nFix: set MODELMAKE_ENVS_DIR to a folder with room" if isinstance(error, OSError) else ""
+            raise ToolFailure(f"{environment.name} could not be installed: {error}{fix}") from None
+
+
+def needed_by(planned: PlannedVariant) -> Iterator[Environment]:
+    """All that a build of it may use. Only reading the model could tell that some will not be."""
+    variant = planned.variant
+    suffixes, read = {source_suffix(variant.root, variant.source)}, set()
+    for choice in planned.choices.values():
+        driver = choice.driver
+        own = list(driver.needs(variant, choice.options) if driver.needs else driver.environments)
+        yield from own
+        read |= suffixes if own else set()
+        if output := getattr(choice.options, "output", None):
+            suffixes = suffixes | {suffix_of(output)}
+    for _, driver in drivers():
+        if read & {*driver.suffixes, *(before for before, _ in driver.converts)}:
+            yield from driver.environments
+
+
+def installed(envs: Path) -> list[Path]:
+    return sorted(path for path in envs.glob("*") if _OURS.fullmatch(path.name) and (path / "pins.txt").is_file())
+
+
+def remove_unused(envs: Path, before: float) -> list[str]:
+    """Removes those last used before that time, unless a build is using them. Returns their names."""
+    if not installed(envs):
+        return []
+    removed = []
+    with leased(envs / _LEASES) as in_use:
+        for folder in installed(envs):
+            if folder.name not in in_use and folder.stat().st_mtime <= before:
+                folder.rename(envs / f".removed-{os.urandom(8).hex()}")  # at once, or a kill would leave half of it
+                removed.append(folder.name)
+    for folder in envs.glob(".removed-*"):
+        shutil.rmtree(folder, ignore_errors=True)
+    return removed

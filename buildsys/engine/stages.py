@@ -1,0 +1,76 @@
+"""The tasks of a plan, and what each hands to the next."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from buildsys.engine import manifest, outputs
+from buildsys.engine.job import Outcome, Perform, StageJob, source_model
+from buildsys.engine.outputs import Files
+from buildsys.project.plan import Plan
+from buildsys.project.recipe import STAGES
+from buildsys.project.variants import PlannedVariant
+from toolchains.action import Product
+from toolchains.errors import Mistake
+
+Outcomes = Mapping[PlannedVariant, Outcome]
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A stage of one variant, or the export of all a recipe's variants."""
+
+    name: str
+    stage: str
+    folder: str
+    variants: tuple[PlannedVariant, ...]
+    before: "Task | None"
+
+    @property
+    def chain(self) -> list["Task"]:
+        """From the export to this one."""
+        return [*(self.before.chain if self.before else ()), self]
+
+
+def tasks_of(plan: Plan) -> dict[str, Task]:
+    tasks = []
+    for recipe in plan.recipes.values():
+        export = Task(f"export:{recipe.name}", "export", f"build/{recipe.name}", recipe.variants, None)
+        tasks.append(export)
+        for planned in recipe.variants:
+            before = export
+            for stage in STAGES[1:]:
+                before = Task(planned.task(stage), stage, planned.folder, (planned,), before)
+                tasks.append(before)
+    return {task.name: task for task in tasks}
+
+
+class Stages:
+    def __init__(self, plan: Plan) -> None:
+        self.finished: dict[Task, Outcomes] = {}
+        self._plan = plan
+
+    def step(self, task: Task, planned: PlannedVariant, perform: Perform) -> Outcome:
+        """Calls the driver. The tasks before this one must have finished."""
+        earlier, choice = self._earlier(task, planned), planned.choices[task.stage]
+        given = earlier[task.before.stage].model if task.before else source_model(self._plan, planned.variant.source)
+        job = StageJob(self._plan, planned.variant, earlier, perform)
+        model = choice.driver.steps[task.stage](job, given, choice.options)
+        if task.stage == "compile" and not isinstance(model.file, Product):
+            raise Mistake('no stage makes a file to deliver.\nFix: give one of them a driver other than "none"')
+        return job.outcome(model)
+
+    def files(self, task: Task, outcomes: Outcomes, *failures: str) -> tuple[Files, dict[str, Any]]:
+        """The task's folder and its variant's manifest. Without `outcomes`, as the task before left them."""
+        if not task.before:
+            return outputs.export_files(list(outcomes.items())), {}
+        planned = task.variants[0]
+        stages = self._earlier(task, planned) | ({task.stage: outcomes[planned]} if outcomes else {})
+        files, artifact = outputs.variant_files(planned, stages)
+        described = manifest.describe(self._plan, planned, stages, artifact, failures)
+        if failures or "validate" in stages:
+            files[manifest.FILE] = manifest.encode(described)
+        return files, described
+
+    def _earlier(self, task: Task, planned: PlannedVariant) -> dict[str, Outcome]:
+        return {each.stage: self.finished[each][planned] for each in task.chain[:-1]}

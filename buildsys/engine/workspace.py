@@ -1,0 +1,136 @@
+"""One run of a worker, in a private folder."""
+
+import errno
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from buildsys.engine.keys import Facts, user_files, worker_code
+from cache.digest import Digest, digest_file
+from cache.entry import Blob
+from toolchains.action import Action, Product
+from toolchains.envs import process
+from toolchains.errors import Mistake, ToolFailure
+
+_NO_ROOM = 1 << 16
+_EVERY_WORKER = {
+    "LANG": "C.UTF-8",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+}
+
+
+class InputChanged(Exception):
+    """A file no longer holds what was keyed."""
+
+
+class ActionFailed(Exception):
+    def __init__(self, cause: Mistake | ToolFailure, log: str = "") -> None:
+        super().__init__(str(cause))
+        self.cause = cause
+        self.log = log
+
+    @property
+    def message(self) -> str:
+        """With a failed tool's last words between the cause and the fix."""
+        first, _, rest = str(self.cause).partition("\n")
+        ending = process.last_lines(self.log.partition("\n")[2]) if isinstance(self.cause, ToolFailure) else ""
+        return "\n".join(filter(None, (first, ending, rest)))
+
+
+class Workspace:
+    def __init__(self, folder: Path, action: Action) -> None:
+        self.work, self.log = folder / "work", folder / "log"
+        self._folder = folder
+        self._action = action
+        for name in ("work", "home", "tmp"):
+            (folder / name).mkdir()
+
+    def stage(self, root: Path, facts: Facts, copy_out: Callable[[Iterable[tuple[Blob, Path]]], None]) -> None:
+        """The tool reads copies, so an edit to the originals cannot reach a result keyed on the old bytes."""
+        inputs = self._action.inputs.items()
+        copy_out((blob_of(given), self.work / name) for name, given in inputs if isinstance(given, Product))
+        for name, given in inputs:
+            if isinstance(given, Product):
+                continue
+            for staged, path in user_files(name, given):
+                process.raise_if_stopping()
+                (self.work / staged).parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    with (self.work / staged).open("wb") as copy:
+                        digest = digest_file(root / path, copy)
+                except FileNotFoundError:
+                    digest = None
+                (self.work / staged).chmod(0o755)  # a mode is not keyed, so all get the same
+                if digest != facts.files[given.label][path]:
+                    raise InputChanged(path)
+
+    def execute(self, python: Sequence[str], variables: Mapping[str, str], timeout: float) -> dict[str, Any]:
+        """The worker's report. Its outputs are in `work`."""
+        folder, action, worker = self._folder, self._action, self._action.worker
+        for path, source in worker_code(worker).items():
+            (folder / "code" / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / "code" / path).write_bytes(source)
+        request = json.dumps({"module": worker.module, "function": worker.function, "options": action.options})
+        (folder / "request.json").write_text(request)
+        self.log.write_text(f"# {request}\n")
+
+        own = {"HOME": str(folder / "home"), "TMPDIR": str(folder / "tmp")}
+        env = {"PATH": os.pathsep.join([os.path.dirname(python[0]), os.defpath]), **_EVERY_WORKER, **own, **variables}
+        argv: list[str | Path] = [*python, "-s", "-B", folder / "code", folder / "request.json", folder / "reply.json"]
+        status = process.run(argv, cwd=self.work, env=env, log=self.log, timeout=timeout)
+        # A tool may exit with 0 after a write that failed, and half a model must not be stored.
+        if shutil.disk_usage(folder).free < _NO_ROOM:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder.parents[2]))
+
+        printed = self.log.read_text(errors="replace").replace(f"{self.work}/", "").replace(f"{folder}/", "")
+        self.log.write_text(printed := _without_values(printed, action.variables), encoding="utf-8")
+        data = _reply(action, folder / "reply.json", status, timeout, printed)
+        if lacking := [name for name in action.outputs if not (self.work / name).is_file()]:
+            raise ActionFailed(ToolFailure(f"{action.tool.name} wrote no {lacking[0]}"), printed)
+        return data
+
+
+def blob_of(product: Product) -> Blob:
+    return Blob(Digest(product.digest), product.size)
+
+
+def _without_values(log: str, variables: Mapping[str, str]) -> str:
+    """Logs are shared, and what a tool is handed may be a licence key. Short values would match by chance."""
+    for name, value in variables.items():
+        if name != "PATH" and len(value) >= 8:
+            log = log.replace(value, f"${name}")
+    return log
+
+
+def _reply(action: Action, path: Path, status: int | None, timeout: float, printed: str) -> dict[str, Any]:
+    if status != 0 or not path.is_file():
+        fix = "\nFix: if it needs longer, raise timeout in its table" if status is None else ""
+        name = action.tool.name
+        raise ActionFailed(ToolFailure(f"{name} {process.describe_exit(status, timeout)}{fix}"), printed)
+    reply = json.loads(path.read_bytes())
+    if "mistake" in reply:
+        raise ActionFailed(Mistake(_in_users_terms(reply["mistake"], action)), printed)
+    if "failure" in reply:
+        failure = reply["failure"] or f"{action.tool.name} stopped with an error"
+        raise ActionFailed(ToolFailure(_in_users_terms(failure, action)), printed)
+    return dict(reply["data"])
+
+
+def _in_users_terms(message: str, action: Action) -> str:
+    """Workers know files by their fixed names only."""
+    paths: dict[str, str] = {}
+    for name, given in action.inputs.items():
+        if not isinstance(given, Product):
+            paths |= dict(user_files(name, given))
+    names = sorted((name for name in paths if name in message), key=len, reverse=True)
+    if not names:
+        return message
+    return re.sub("|".join(map(re.escape, names)), lambda found: paths[found[0]], message)

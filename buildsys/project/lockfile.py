@@ -1,0 +1,70 @@
+"""`modelmake.lock`: the identity of what a project uses but does not hold, so that every machine keys alike."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from buildsys.project import documents
+from buildsys.project.documents import Layer, Layers
+from buildsys.project.problems import Problems
+from cache import atomic
+from cache.locks import locked
+from toolchains.shapes import toml_key
+
+FILE = "modelmake.lock"
+FORMAT = 1
+
+Pin = Mapping[str, str | int]
+Lock = Mapping[str, Mapping[str, Pin]]
+"""By kind and name."""
+
+_IDENTITY = {"sdk": "digest", "hub": "revision", "url": "digest"}
+_REPAIR = f"Fix: restore {FILE} from version control, or delete it and run `modelmake lock`"
+
+
+def load(root: Path, problems: Problems) -> Lock:
+    document = documents.load(root / FILE, FILE, problems) if os.path.lexists(root / FILE) else None
+    if not document:
+        return {}
+    place, lock = Layers((Layer(document),)).place, dict(document.data)
+    version = lock.pop("format", None)
+    if version != FORMAT:
+        later = type(version) is int and version > FORMAT
+        message = "a later modelmake wrote this.\nFix: upgrade" if later else f"it lacks format = {FORMAT}.\n{_REPAIR}"
+        problems.add(place("format"), message)
+        return {}
+    for kind, pins in lock.items():
+        for name, pin in pins.items() if isinstance(pins, dict) else [(kind, None)]:
+            if not _is_pin(kind, pin):
+                problems.add(place(kind, name), f'"{name}" is not a locked entry.\n{_REPAIR}')
+                return {}
+    return lock
+
+
+def _is_pin(kind: str, pin: object) -> bool:
+    if not isinstance(pin, dict) or not all(type(value) in (str, int) for value in pin.values()):
+        return False
+    return kind not in _IDENTITY or bool(pin.get(_IDENTITY[kind]))
+
+
+def encode(lock: Lock) -> bytes:
+    """Sorted, with a paragraph for each entry, so that changes to two entries merge."""
+    paragraphs = [f"# Written by modelmake. Commit it; `modelmake lock` updates it.\nformat = {FORMAT}"]
+    for kind, pins in sorted(lock.items()):
+        for name, pin in sorted(pins.items()):
+            lines = (f"{toml_key(key)} = {json.dumps(value, ensure_ascii=False)}" for key, value in sorted(pin.items()))
+            paragraphs.append("\n".join([f"[{toml_key(kind)}.{toml_key(name)}]", *lines]))
+    return "\n\n".join(paragraphs).encode() + b"\n"
+
+
+def update(root: Path, guard: Path, kind: str, pins: Mapping[str, Pin], replace: bool) -> None:
+    """Keeps every other entry, also one that another run has just added."""
+    with locked(guard):
+        problems = Problems()
+        lock = load(root, problems)
+        problems.raise_any()
+        old = lock.get(kind, {})
+        new = {**old, **pins} if replace else {**pins, **old}
+        if new != old:
+            atomic.write(root / FILE, encode({**lock, kind: new}))

@@ -1,0 +1,138 @@
+"""A store that a team shares. Whatever goes wrong with it costs a bounded time and one warning."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from enum import Enum
+from pathlib import Path
+from typing import TypeVar
+
+from cache import layout
+from cache.backends import CHUNK, Backend, BackendError, Refused
+from cache.backends.address import Address
+from cache.digest import ActionKey, digest_file
+from cache.entry import LARGEST, Blob, DamagedEntry, Entry, Miss, NewerEntry, parse
+from cache.patience import Patience
+from cache.store import Store, WrongBytes
+
+T = TypeVar("T")
+Tick = Callable[[int], None]
+"""Told of each chunk's size."""
+
+_REFRESH_SECONDS = 24 * 3600
+
+
+class Unavailable(Exception):
+    """The remote has failed, now or earlier in this run, and the user has been told."""
+
+
+class Fetch(Enum):
+    DONE = "done"
+    ABSENT = "absent"
+    DAMAGED = "damaged"
+
+
+def read_entry(backend: Backend, path: str) -> bytes:
+    raw = b""
+    for chunk in backend.read(path):
+        raw += chunk
+        if len(raw) > LARGEST:
+            break
+    return raw
+
+
+class Remote:
+    """Every method may raise Unavailable."""
+
+    def __init__(self, address: Address, push: bool, warn: Callable[[str], None], on_wait: Callable[[], None]) -> None:
+        self.address = address
+        self.pushes = push
+        """Turns false once a write has failed."""
+        self.trouble = ""
+        """What it did, once it has failed."""
+        self._warn = warn
+        self._patience = Patience(address.timeout, on_wait)
+        self._backend: Backend | None = None
+        self._lock = threading.Lock()
+
+    def get(self, key: ActionKey) -> Entry | Miss:
+        try:
+            return parse(self._call(lambda backend: read_entry(backend, layout.path_of(layout.ENTRIES, key))), key)
+        except FileNotFoundError:
+            return Miss.ABSENT
+        except NewerEntry:
+            return Miss.NEWER
+        except DamagedEntry:
+            return Miss.DAMAGED
+
+    def has(self, blob: Blob) -> bool:
+        stored = self._call(lambda backend: backend.stat(layout.path_of(layout.BLOBS, blob.digest)))
+        return stored is not None and stored.size == blob.size
+
+    def fetch(self, blob: Blob, store: Store, tick: Tick) -> Fetch:
+        path = layout.path_of(layout.BLOBS, blob.digest)
+        try:
+            self._call(lambda backend: store.receive(blob, self._counted(backend.read(path), tick)), transfer=True)
+        except FileNotFoundError:
+            return Fetch.ABSENT
+        except WrongBytes:
+            if self.pushes:
+                self._call(lambda backend: backend.delete(path), writing=True)
+            return Fetch.DAMAGED
+        return Fetch.DONE
+
+    def send(self, blob: Blob, source: Path, tick: Tick) -> bool:
+        """False if `source` does not hold the blob, since damage must not spread."""
+
+        def chunks() -> Iterator[bytes]:
+            with source.open("rb") as file:
+                yield from iter(lambda: file.read(CHUNK), b"")
+
+        try:
+            if digest_file(source) != blob.digest:
+                return False
+        except OSError:
+            return False
+        path, counted = layout.path_of(layout.BLOBS, blob.digest), self._counted(chunks(), tick)
+        return self._call(lambda backend: backend.write(path, counted, blob.size, True), writing=True, transfer=True)
+
+    def put(self, entry: Entry, overwrite: bool) -> bool:
+        """Send the blobs first. False if another has put this key meanwhile."""
+        path, raw = layout.path_of(layout.ENTRIES, entry.key), entry.encode()
+        return self._call(lambda backend: backend.write(path, [raw], len(raw), overwrite), writing=True)
+
+    def mark_used(self, entry: Entry) -> None:
+        """A bucket keeps no time of last use, so an entry in use is written again, daily."""
+        stored = self._call(lambda backend: backend.stat(layout.path_of(layout.ENTRIES, entry.key)))
+        if stored and time.time() - stored.modified > _REFRESH_SECONDS:
+            self.put(entry, overwrite=True)
+
+    def _counted(self, chunks: Iterator[bytes], tick: Tick) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._patience.moved()
+            tick(len(chunk))
+            yield chunk
+
+    def _call(self, function: Callable[[Backend], T], writing: bool = False, transfer: bool = False) -> T:
+        def opened() -> T:
+            self._backend = self._backend or self.address.open(create=self.pushes)
+            return function(self._backend)
+
+        if self._patience.spent or (writing and not self.pushes):
+            raise Unavailable
+        try:
+            return self._patience.call(opened, transfer)
+        except BackendError as error:
+            self._give_up(error, only_pushing=writing and isinstance(error, Refused))
+            raise Unavailable from None
+
+    def _give_up(self, error: BackendError, only_pushing: bool) -> None:
+        with self._lock:
+            if self._patience.spent or (only_pushing and not self.pushes):
+                return
+            self.trouble = str(error)
+            later = "; `modelmake cache push` uploads what it missed" if self.pushes else ""
+            self.pushes, self._patience.spent = False, not only_pushing
+        self._warn(
+            f"the remote cache {self.address} {error}. Going on without {'pushing' if only_pushing else 'it'}{later}"
+        )

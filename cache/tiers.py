@@ -1,0 +1,176 @@
+"""The local store with the remotes behind it, as one cache."""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from cache.digest import ActionKey, Digest
+from cache.entry import Blob, Entry, Miss
+from cache.remote import Fetch, Remote, Tick, Unavailable
+from cache.store import Store, WrongBytes
+
+T = TypeVar("T")
+Meter = Callable[[str, int], AbstractContextManager[Tick]]
+"""Shows a transfer, given "fetching" or "pushing" and its bytes."""
+
+_TRANSFERS_AT_ONCE = 4
+
+
+class LostBlob(Exception):
+    """No tier has it. From now on the entry that names it is a miss, so asking again makes it again."""
+
+    def __init__(self, digest: Digest) -> None:
+        super().__init__(digest)
+        self.digest = digest
+
+
+def no_meter(verb: str, size: int) -> AbstractContextManager[Tick]:
+    return nullcontext(lambda size: None)
+
+
+def _in_parallel(function: Callable[[Blob], T], blobs: Sequence[Blob]) -> list[T]:
+    with ThreadPoolExecutor(_TRANSFERS_AT_ONCE) as pool:
+        return list(pool.map(function, blobs))
+
+
+class Cache:
+    """For one run."""
+
+    def __init__(
+        self, store: Store, remotes: Sequence[Remote], warn: Callable[[str], None], on_wait: Callable[[], None]
+    ) -> None:
+        self.store = store
+        self._remotes = remotes
+        self._warn = warn
+        self._on_wait = on_wait
+        self._lost: set[Digest] = set()
+        self._promised: set[Digest] = set()
+        """Blobs that an entry has named, and that should therefore be somewhere."""
+        self._unstored: dict[ActionKey, Entry] = {}
+        """Results whose place in the store belongs to a later release."""
+        self._warned: set[str] = set()
+        self._warning = threading.Lock()
+
+    def get(self, key: ActionKey, shareable: bool) -> tuple[Entry, bool] | None:
+        """An entry, and whether it came from a remote. Its blobs stay where they are. Hold the key's lock."""
+        if entry := self._usable(self._unstored.get(key) or self.store.get(key), "the local cache"):
+            return entry, False
+        for remote in self._remotes if shareable else ():
+            with suppress(Unavailable):
+                if entry := self._usable(remote.get(key), str(remote.address)):
+                    self._keep(entry)
+                    if remote.pushes:
+                        with suppress(Unavailable):
+                            remote.mark_used(entry)
+                    return entry, True
+        return None
+
+    def put(self, entry: Entry, meter: Meter = no_meter, replace: bool = False) -> Entry:
+        """For a tool's fresh result. Returns the one to use: the remote's, if another got there first."""
+        self._lost -= {blob.digest for blob in entry.blobs}
+        self._keep(entry)
+        return self.share(entry, meter, fresh=True, replace=replace)
+
+    def share(self, entry: Entry, meter: Meter = no_meter, fresh: bool = False, replace: bool = False) -> Entry:
+        """Makes sure that a remote which we push to has a whole entry for this key, and returns the one to use."""
+        for remote in self._remotes if entry.shareable else ():
+            with suppress(Unavailable):
+                first = self.push(remote, entry, meter, fresh, replace) if remote.pushes else None
+                # What differs only in its log is not worth a fetch, and private files cannot be had.
+                if first and first.differences(entry) and first.private_blobs == entry.private_blobs:
+                    self._keep(first)
+                    return first
+        return entry
+
+    def push(self, remote: Remote, entry: Entry, meter: Meter, fresh: bool, replace: bool = False) -> Entry | None:
+        """The entry that the remote has afterwards, or None if it has none that we can use."""
+        theirs = remote.get(entry.key)
+        if theirs is Miss.NEWER:
+            return None
+        # A tool that had to run again suggests damage, which a blob's size would not show.
+        again = {blob.digest for blob in entry.shared_blobs} if fresh else set()
+        if isinstance(theirs, Entry) and not replace and self._send(remote, theirs.shared_blobs, again, meter):
+            remote.mark_used(theirs)
+            return theirs
+        if not self._send(remote, entry.shared_blobs, again, meter):
+            return None
+        if remote.put(entry, overwrite=theirs is not Miss.ABSENT):
+            return entry
+        winner = remote.get(entry.key)
+        return winner if isinstance(winner, Entry) else None
+
+    def copy_out(self, wanted: Iterable[tuple[Blob, Path]], meter: Meter = no_meter) -> None:
+        """Each path gets exactly its blob's bytes. Raises LostBlob."""
+        missing = [(blob, path) for blob, path in wanted if not self._copied(blob, path)]
+        blobs = list(dict.fromkeys(blob for blob, _ in missing))
+        if blobs and self._remotes:
+            with meter("fetching", sum(blob.size for blob in blobs)) as tick:
+                excused = _in_parallel(lambda blob: self._fetch(blob, tick), blobs)
+                self._promised -= {blob.digest for blob, excuse in zip(blobs, excused, strict=True) if excuse}
+        if lost := [blob.digest for blob, path in missing if not self._copied(blob, path)]:
+            self._lost.update(lost)
+            if self._promised.intersection(lost):
+                self._damage("a cached file is missing")
+            raise LostBlob(lost[0])
+
+    def _copied(self, blob: Blob, path: Path) -> bool:
+        try:
+            return self.store.copy_out(blob, path)
+        except WrongBytes:
+            self._damage("a file in the local cache was damaged")
+            return False
+
+    def _fetch(self, blob: Blob, tick: Tick) -> bool:
+        """True if a remote could not be asked, of which the user has been warned."""
+        unasked = False
+        with self.store.lock(blob.digest, self._on_wait):
+            for remote in self._remotes:
+                try:
+                    if not self.store.has(blob) and remote.fetch(blob, self.store, tick) is Fetch.DAMAGED:
+                        self._damage(f"a file in {remote.address} was damaged")
+                except Unavailable:
+                    unasked = True
+        return unasked
+
+    def _send(self, remote: Remote, blobs: Sequence[Blob], again: set[Digest], meter: Meter) -> bool:
+        """Whether the remote has them all afterwards."""
+
+        def lacks(blob: Blob) -> bool:
+            return blob.digest in again or blob.digest in self._lost or not remote.has(blob)
+
+        lacking = [blob for blob, needed in zip(blobs, _in_parallel(lacks, blobs), strict=True) if needed]
+        if not lacking or not all(map(self.store.has, lacking)):
+            return not lacking
+        with meter("pushing", sum(blob.size for blob in lacking)) as tick:
+            return all(_in_parallel(lambda blob: remote.send(blob, self.store.blob_path(blob), tick), lacking))
+
+    def _usable(self, found: Entry | Miss, where: str) -> Entry | None:
+        if found is Miss.DAMAGED:
+            self._damage(f"an entry in {where} was damaged")
+        elif found is Miss.NEWER:
+            self._once("newer", f"{where} has entries from a later modelmake, which this one cannot use")
+        if isinstance(found, Miss):
+            return None
+        if any(blob.digest in self._lost and not self.store.has(blob) for blob in found.blobs):
+            return None
+        self._promised.update(blob.digest for blob in found.shared_blobs)
+        return found
+
+    def _keep(self, entry: Entry) -> None:
+        self.store.put(entry)
+        if self.store.get(entry.key) is Miss.NEWER:
+            self._unstored[entry.key] = entry
+
+    def _damage(self, what: str) -> None:
+        self._once(
+            "damage", f"{what}. Whatever is lost is fetched or built again; `modelmake cache verify` looks for more"
+        )
+
+    def _once(self, kind: str, message: str) -> None:
+        with self._warning:
+            if kind not in self._warned:
+                self._warned.add(kind)
+                self._warn(message)

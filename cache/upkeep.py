@@ -1,0 +1,159 @@
+"""Counts, checks and trims a store, local or remote."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from cache import layout
+from cache.backends import Backend, Stored
+from cache.backends.folder import FolderBackend
+from cache.digest import ActionKey, digest_chunks
+from cache.entry import DamagedEntry, NewerEntry, parse
+from cache.leases import leased
+from cache.locks import remove_if_idle
+from cache.remote import read_entry
+from cache.store import LOCKS
+
+_DIGEST = re.compile(r"[0-9a-f]{32}")
+_READS_AT_ONCE = 8
+_PUSH_SECONDS = 3600
+"""A remote cannot know who is pushing, so a blob this young may still be waiting for its entry."""
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """A store, as clean-up sees it."""
+
+    backend: Backend
+    local: Path | None = None
+
+    @classmethod
+    def at(cls, root: Path) -> "Shelf":
+        return cls(FolderBackend(root, create=True), root)
+
+    def listing(self, kind: str) -> list[Stored]:
+        """Only what we could have put there."""
+        found = self.backend.list(kind)
+        return [each for each in found if _DIGEST.fullmatch(each.name) and each.path == layout.path_of(kind, each.name)]
+
+    def entries(self, listed: Iterable[Stored]) -> Iterator[tuple[Stored, bytes]]:
+        def read(stored: Stored) -> tuple[Stored, bytes] | None:
+            with suppress(FileNotFoundError):
+                return stored, read_entry(self.backend, stored.path)
+            return None
+
+        with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+            yield from filter(None, pool.map(read, listed))
+
+    def in_use(self) -> AbstractContextManager[set[str]]:
+        return leased(self.local / layout.SCRATCH) if self.local else nullcontext(set())
+
+
+@dataclass(frozen=True)
+class Tally:
+    entries: int
+    blobs: int
+    size: int
+
+    @classmethod
+    def of(cls, entries: list[Stored], blobs: list[Stored]) -> "Tally":
+        return cls(len(entries), len(blobs), sum(each.size for each in entries + blobs))
+
+
+def stats(shelf: Shelf) -> Tally:
+    return Tally.of(shelf.listing(layout.ENTRIES), shelf.listing(layout.BLOBS))
+
+
+def verify(shelf: Shelf) -> tuple[Tally, Tally]:
+    """Reads everything, and evicts what is damaged. Returns what was there, and what was evicted."""
+
+    def is_damaged(blob: Stored) -> bool:
+        with suppress(FileNotFoundError):
+            return digest_chunks(shelf.backend.read(blob.path)) != blob.name
+        return False
+
+    # Entries first: the blobs of any that we see are there by the time that we list blobs.
+    entries, blobs = shelf.listing(layout.ENTRIES), shelf.listing(layout.BLOBS)
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        bad_blobs = [blob for blob, damaged in zip(blobs, pool.map(is_damaged, blobs), strict=True) if damaged]
+    damaged_names = {blob.name for blob in bad_blobs}
+    sound_names = {blob.name for blob in blobs} - damaged_names
+
+    def is_sound(stored: Stored, raw: bytes) -> bool:
+        try:
+            entry = parse(raw, ActionKey(stored.name))
+        except (NewerEntry, DamagedEntry) as error:
+            return isinstance(error, NewerEntry)
+        if shelf.local:  # where an entry may lack the blobs that nobody has fetched
+            return not any(blob.digest in damaged_names for blob in entry.blobs)
+        return all(blob.digest in sound_names for blob in entry.shared_blobs)
+
+    bad_entries = [stored for stored, raw in shelf.entries(entries) if not is_sound(stored, raw)]
+    for stored in bad_entries + bad_blobs:
+        shelf.backend.delete(stored.path)
+    return Tally.of(entries, blobs), Tally.of(bad_entries, bad_blobs)
+
+
+def _names_in(raw: bytes) -> set[str]:
+    """Anything like a digest, so that an entry of a later format keeps its blobs too."""
+    return set(_DIGEST.findall(raw.decode("latin-1")))
+
+
+def collect(shelf: Shelf, max_size: int | None, max_age: float | None, clock: Callable[[], float]) -> Tally:
+    """Removes the least recently used entries until both limits hold, and blobs that no entry names.
+
+    Returns what was removed. What a running build uses is spared, whatever the limits.
+    """
+    now = clock()
+    # 1. a build leases a blob  2. stores it  3. stores its entry  4. ends its lease
+    # We look in the same order: a blob that we list is then in the leases that we read, or in the entries.
+    blobs = {blob.name: blob for blob in shelf.listing(layout.BLOBS)}
+    with shelf.in_use() as in_use:
+        spared = set(in_use)
+    entries = {stored: _names_in(raw) & blobs.keys() for stored, raw in shelf.entries(shelf.listing(layout.ENTRIES))}
+    users = Counter(name for names in entries.values() for name in names)
+    if not shelf.local:
+        spared |= {name for name, blob in blobs.items() if not users[name] and now - blob.modified < _PUSH_SECONDS}
+
+    size = sum(each.size for each in entries) + sum(blobs[name].size for name in blobs if users[name] or name in spared)
+    doomed = []
+    for stored in sorted(entries, key=lambda each: each.modified):
+        too_old = max_age is not None and now - stored.modified >= max_age
+        if stored.name not in spared and (too_old or (max_size is not None and size > max_size)):
+            doomed.append(stored)
+            users.subtract(entries[stored])
+            size -= stored.size + sum(blobs[name].size for name in entries[stored] - spared if not users[name])
+
+    # Entries before blobs, so that a kill leaves no entry without its blobs.
+    removed_entries = _remove(shelf, doomed)
+    kept = entries.keys() - set(removed_entries)
+    newer = [stored for stored in shelf.listing(layout.ENTRIES) if stored not in kept]
+    spared = spared.union(*(entries[stored] for stored in kept), *(_names_in(raw) for _, raw in shelf.entries(newer)))
+    removed_blobs = _remove(shelf, [blob for name, blob in blobs.items() if name not in spared])
+    _sweep(shelf, now)
+    return Tally.of(removed_entries, removed_blobs)
+
+
+def _remove(shelf: Shelf, doomed: list[Stored], batch: int = 200) -> list[Stored]:
+    removed = []
+    for start in range(0, len(doomed), batch):
+        with shelf.in_use() as in_use, ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+            idle = [stored for stored in doomed[start : start + batch] if stored.name not in in_use]
+            list(pool.map(shelf.backend.delete, [stored.path for stored in idle]))
+            removed += idle
+    return removed
+
+
+def _sweep(shelf: Shelf, now: float) -> None:
+    """What finished or killed runs left behind."""
+    if shelf.local:
+        for path in filter(Path.is_file, (shelf.local / LOCKS).glob("*")):
+            remove_if_idle(path)
+        return
+    for stored in shelf.backend.list(layout.SCRATCH):
+        if stored.name.startswith(".tmp-") and now - stored.modified > _PUSH_SECONDS:
+            shelf.backend.delete(stored.path)
