@@ -5,11 +5,17 @@ import pytest
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from tests.project import ROOT, Project
+from tests import servers
+from tests.project import ROOT, Project, system_program
 
 # Tool environments are shared with real builds, since they take a minute to install. Caches never are.
 os.environ.setdefault("MODELMAKE_ENVS_DIR", str(user_cache_path("modelmake") / "envs"))
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# No test may meet a developer's own remote or credentials.
+for name in list(os.environ):
+    if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "MODELMAKE_REMOTE", "MODELMAKE_SDK", "MODELMAKE_CACHE")):
+        del os.environ[name]
+os.environ |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull, "CI": ""}
 
 
 @pytest.fixture
@@ -46,3 +52,20 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the public models in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def _seaweed(tmp_path_factory):
+    with servers.seaweed(system_program("weed"), tmp_path_factory.mktemp("seaweed")) as port:
+        yield port
+
+
+@pytest.fixture
+def s3(_seaweed):
+    """An empty prefix in a real S3 server."""
+    return servers.Bucket(_seaweed, os.urandom(4).hex())
+
+
+@pytest.fixture(params=["folder", "s3"])
+def remote(request, tmp_path):
+    return request.getfixturevalue("s3") if request.param == "s3" else servers.Folder(tmp_path / "remote")

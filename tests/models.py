@@ -16,7 +16,10 @@ def noise(*shape, seed=0):
 def onnx_model(path, nodes, inputs, outputs, weights=(), **saving):
     """Each node is (operator, inputs, output) and perhaps its attributes. `inputs` maps names to shapes."""
     graph = helper.make_graph(
-        [helper.make_node(op, given, [result], **dict(*more)) for op, given, result, *more in nodes],
+        [
+            helper.make_node(op, given, [result] if isinstance(result, str) else result, **dict(*more))
+            for op, given, result, *more in nodes
+        ],
         "test",
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in inputs.items()],
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],

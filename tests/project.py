@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 ROOT = Path(__file__).parent.parent
@@ -43,6 +44,31 @@ def wrapped(stage="compiler", script='cp "$1" "$2"', extra=""):
     return f'{head}[{stage}]\ndriver = "command"\nrun = {run}\n{extra}'
 
 
+def chain(last='cat "$1"'):
+    """A recipe of three shareable steps that need no installed tool. Each adds a line to $LOG as it runs."""
+    text = 'targets = ["cpu"]\nsource.path = "model.txt"\n'
+    for table in ("export", "converter", "compiler"):
+        script = f'echo {table} >> "${{LOG:-/dev/null}}"; ({last if table == "compiler" else "cat $1"}; echo {table}) > "$2"'
+        run = json.dumps(["sh", "-c", script, "sh", "{input}", "{output}"])
+        text += f'[{table}]\ndriver = "command"\nrun = {run}\ntool = "sh 1"\nenv = ["LOG"]\n'
+    return text
+
+
+CHAIN_RESULT = "weights\nexport\nconverter\ncompiler\n"
+
+
+def system_program(name):
+    if found := shutil.which(name):
+        return found
+    missing = pytest.fail if os.environ.get("MODELMAKE_TESTS_NEED_PROGRAMS") else pytest.skip
+    missing(f"needs {name} on PATH; .ci/run shows how to install it")
+
+
+def warnings_in(printed):
+    """Those of the run, not those of a variant."""
+    return [line for line in printed.splitlines() if line.startswith("warning: ") and ":int8" not in line]
+
+
 def wait_for(condition):
     deadline = time.monotonic() + 120  # only so that a broken test ends
     while not condition():
@@ -70,6 +96,12 @@ class Project:
         for name, pixels in zip("abcdefghijkl", np.load(EXAMPLE / "calibration.npz")["image"], strict=False):
             Image.fromarray(pixels).save(self.root / f"data/calibration/{name}.bmp")
         self.recipe(DIGITS, "digits")
+
+    def clone(self, name):
+        """What version control would give a teammate, with an empty cache."""
+        folder = self.root.parent / name
+        shutil.copytree(self.root, folder / "project", ignore=shutil.ignore_patterns("build", ".modelmake"))
+        return Project(folder / "project", folder / "store")
 
     def __truediv__(self, path):
         return self.root / path
@@ -105,13 +137,19 @@ class Project:
     def modelmake(self, *arguments, **options):
         return self.doit(*arguments, program="modelmake", **options)
 
+    def last_run(self):
+        return json.loads((self / "build/last-run.json").read_text())
+
     def actions(self):
-        return json.loads((self / "build/last-run.json").read_text())["actions"]
+        return self.last_run()["actions"]
+
+    def result(self, name="a"):
+        return (self / f"build/{name}/cpu-int8/{name}.txt").read_text()
 
     def ran(self, *arguments, **options):
         """Builds, and gives each tool run as "stage/action"."""
         self.doit(*arguments, **options)
-        ran = (each for each in self.actions() if each["outcome"] != "cached")
+        ran = (each for each in self.actions() if each["outcome"] in ("ran", "failed"))
         return [f"{each['task'].partition(':')[0]}/{each['name']}" for each in ran]
 
     def reason(self, name):

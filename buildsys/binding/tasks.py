@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO
 
 import doit.task
 from doit.exceptions import BaseFail, TaskError, TaskFailed
 from doit.reporter import ConsoleReporter
 
 from buildsys.console import reports
+from buildsys.console.text import printable
 from buildsys.engine import outputs
 from buildsys.engine.builder import Builder
 from buildsys.engine.events import Status
@@ -27,6 +29,16 @@ class OurTask(doit.task.Task):
     manual = False
     covers: Sequence[Task] = ()
     """The tasks that it stands for."""
+    folder: Path | None = None
+
+    def clean(self, outstream: TextIO, dryrun: bool) -> None:
+        if not self.folder or not self.folder.exists():
+            return
+        outstream.write(f"{'would remove' if dryrun else 'removing'} {printable(str(self.folder))}\n")
+        if not dryrun:
+            outputs.remove(self.folder)
+            if all(path.as_posix() in reports.FILES for path in Path("build").iterdir()):
+                outputs.remove(Path("build"))
 
 
 class _Fresh:
@@ -60,20 +72,11 @@ def _build(builder: Builder, stage: Task, /) -> BaseFail | None:
     return (TaskFailed if failure.status == Status.MISSED_LIMIT else TaskError)(failure.message)
 
 
-def _clean(builder: Builder, folder: str, /, dryrun: bool) -> None:
-    root = builder.plan.root
-    if not (root / folder).exists():
-        return
-    print(f"{'would remove' if dryrun else 'removing'} {folder}")
-    if not dryrun:
-        outputs.remove(root / folder)
-        if all(f"build/{path.name}" in reports.FILES for path in (root / "build").iterdir()):
-            outputs.remove(root / "build")
-
-
-def _task(builder: Builder, name: str, covers: Sequence[Task], manual: bool, **settings: Any) -> OurTask:
+def _task(
+    builder: Builder, name: str, covers: Sequence[Task], manual: bool, folder: str | None = None, **settings: Any
+) -> OurTask:
     task = OurTask(name, settings.pop("actions", None), uptodate=[_Fresh(builder, covers)], **settings)
-    task.covers, task.manual = covers, manual
+    task.covers, task.manual, task.folder = covers, manual, Path(folder) if folder else None
     return task
 
 
@@ -96,7 +99,7 @@ def doit_tasks(builder: Builder, tasks: Sequence[Task]) -> Iterator[OurTask]:
                 manual(task),
                 actions=[partial(_build, builder, task)],
                 task_dep=[task.before.name] if task.before else [],
-                clean=[partial(_clean, builder, task.folder)],
+                folder=task.folder,
                 subtask_of=stage,
                 io={"capture": False},  # capturing swaps sys.stdout, which threads share
             )
@@ -109,7 +112,7 @@ def doit_tasks(builder: Builder, tasks: Sequence[Task]) -> Iterator[OurTask]:
             [by_name[name] for name in names],
             recipe.recipe.manual,
             task_dep=names,
-            clean=[partial(_clean, builder, f"build/{recipe.name}")],
+            folder=f"build/{recipe.name}",
             doc=f"Build and validate {recipe.file}{' (manual)' * recipe.recipe.manual}",
         )
 

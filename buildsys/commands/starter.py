@@ -67,6 +67,7 @@ def _validate(outputs: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     yield '# files = "data/holdout"  # without it, the calibration samples are used'
     shapes = [each["shape"] or () for each in outputs]
     if shapes and all(sum(size not in (1, None) for size in shape) == 1 and None not in shape[1:] for shape in shapes):
-        yield "min_top1_agreement = 0.95"
+        yield "min_top1_agreement = 0.95  # for a classifier; remove it if the outputs are not class scores"
+        yield "min_sqnr_db = 10"
     else:
         yield "min_sqnr_db = 15"

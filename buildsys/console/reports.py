@@ -102,6 +102,7 @@ def _markdown(run: Run) -> str:
             *(summary.row(*each) for each in run.reached.items()),
         ]
         parts.append("\n".join(f"| {' | '.join(map(_inert, row))} |" for row in rows))
+    parts += map(_inert, summary.footnotes(run.reached))
     for task, failure in run.failures.items():
         lines = printable(failure.message).split("\n")
         parts += [f"### {_inert(task or 'Nothing was done')}", "\n".join(f"    {line}" for line in lines)]

@@ -24,6 +24,11 @@ def row(planned: PlannedVariant, manifest: Manifest) -> tuple[str, ...]:
     return planned.name, result, size, _accuracy(manifest), _share(manifest), file
 
 
+def footnotes(results: Mapping[PlannedVariant, Manifest]) -> list[str]:
+    marked = any(manifest["measured_on"] == "quantized" for manifest in results.values())
+    return ["* measured on the quantized model that went into the compiler"] * marked
+
+
 def warnings(results: Mapping[PlannedVariant, Manifest]) -> Iterator[str]:
     """Each once, however many variants have it."""
     warned: dict[str, list[str]] = {}
@@ -43,6 +48,7 @@ def totals(events: Sequence[ActionEvent], seconds: float) -> str:
 
 def summary(results: Mapping[PlannedVariant, Manifest], events: Sequence[ActionEvent], seconds: float) -> str:
     lines = [table([HEADINGS, *(row(*result) for result in results.items())])] if results else []
+    lines += footnotes(results)
     lines += [indented(f"warning: {warning}") for warning in warnings(results)]
     if compared := [event for event in events if event.differed is not None]:
         other = [event for event in compared if event.differed]
@@ -63,9 +69,10 @@ def _accuracy(manifest: Manifest) -> str:
         parts.append("same outputs as the source")
     elif "sqnr_db" in metrics:
         parts.append(f"SQNR {metrics['sqnr_db']:.1f} dB")
-    if not parts and manifest["measured_on"]:
-        parts = [f"{name} {value:g}" for name, value in metrics.items() if not name.endswith(("_bytes", "_cycles"))][:2]
-    return ", ".join(parts) or _UNKNOWN
+    if not parts and manifest["measured_on"]:  # a wrapped validator's own
+        own = [name for name in metrics if not name.startswith("npu_") and not name.endswith("_bytes")]
+        parts = [f"{name} {metrics[name]:g}" for name in own[:2]]
+    return ", ".join(parts) + " *" * (manifest["measured_on"] == "quantized") if parts else _UNKNOWN
 
 
 def _share(manifest: Manifest) -> str:

@@ -8,15 +8,6 @@ from buildsys.project.variants import PlannedVariant
 from toolchains.driver import Model
 
 _PLACEMENT = ("cpu_ops", "partitions")
-_NEEDS = {
-    "top1_agreement": "samples, and an output that is a vector of class scores",
-    "top1_accuracy": 'an .npz file with a "labels" array in [validate] files, and an output of class scores',
-    "top1_drop": 'an .npz file with a "labels" array in [validate] files, and an output of class scores',
-    "cosine": "samples, and models that this host can run",
-    "sqnr_db": "samples, and models that this host can run",
-    "cpu_ops": "a compiler that tells where operators run",
-    "partitions": "a compiler that tells where operators run",
-}
 
 
 def stated(planned: PlannedVariant) -> dict[str, float]:
@@ -32,10 +23,29 @@ def failures(planned: PlannedVariant, model: Model) -> Iterator[str]:
         bound, metric = name.split("_", 1)
         value = model.metrics.get(metric, getattr(model.placement, metric, None))
         if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
-            yield f"{name} is set, but {metric} was not measured.\nFix: remove the limit, or give it {_NEEDS[metric]}"
+            yield f"{name} is set, but {metric} was not measured.\nFix: remove the limit, or {_lack(model, metric)}"
         elif value < limit if bound == "min" else value > limit:
             side = "below" if bound == "min" else "above"
             yield f"{metric} is {value:.6g}, {side} {name} = {limit:g}\n{_advice(planned, model, metric)}"
+
+
+def _lack(model: Model, metric: str) -> str:
+    if metric in _PLACEMENT:
+        return "use a compiler that tells where operators run"
+    if "top1_agreement" in model.metrics:
+        return 'give [validate] files an .npz file with a "labels" array'
+    if "outputs" in model.metrics:
+        return "name an output with a score for each of two or more classes, with top1_output"
+    return (
+        "have the validator report it" if model.measured_on else "give it samples, and a model that this host can run"
+    )
+
+
+def _uncompiled(planned: PlannedVariant, model: Model) -> bool:
+    return (
+        model.placement.accelerator_ops == 0
+        and planned.choices["compile"].name != planned.target.profile.compiler["driver"]
+    )
 
 
 def _advice(planned: PlannedVariant, model: Model, metric: str) -> str:
@@ -45,6 +55,8 @@ def _advice(planned: PlannedVariant, model: Model, metric: str) -> str:
             'samples are typical; then try calibration_method = "percentile" or precision = "int16x8"'
         )
     refusals = model.placement.refusals
+    if _uncompiled(planned, model):
+        return "Fix: remove driver from [compiler]"
     if not refusals:
         return f"Fix: if the limit is for another target than {planned.variant.target}, move it to [target.NAME]"
     causes = list(dict.fromkeys(f"{each['op']}: {each['reason']}" for each in refusals))
@@ -59,6 +71,8 @@ def warnings(planned: PlannedVariant, model: Model) -> Iterator[str]:
     if model.placement.refusals and "cpu_ops" not in limited:
         ops = ", ".join(dict.fromkeys(each["op"] for each in model.placement.refusals))
         yield f"{model.placement.cpu_ops} of its operators would run on the CPU ({ops}); manifest.json says why"
+    if _uncompiled(planned, model):
+        yield f'with the compiler "{planned.choices["compile"].name}", none of it runs on the NPU'
     asked = planned.variant.precision
     if model.precision not in (None, asked) and {model.precision, asked} != {"int8", "uint8"}:
         yield f"its tensors are {model.precision}, not {asked}"

@@ -173,7 +173,10 @@ class Expansion:
             owner = layers.owner(*path)
             rivals = [rival for rival, each in drivers() if stage in each.steps and path[0] in keys_of(each.options)]
             if not rivals or not owner:
-                return misplaced(path)
+                # Against every driver's keys, so that all the recipe's targets give one message.
+                able = (each for _, each in drivers() if stage in each.steps)
+                close = closest(str(path[-1]), [*others, *(key for each in able for key in keys_of(each.options))])
+                return misplaced(path) or (close and f'Did you mean "{close}"?')
             shared = owner.prefix == (table,) and len(self.recipe.targets or ()) > 1
             fix = f"move it to [target.NAME.{table}] of a target that takes it" if shared else "remove it"
             return f'It is an option of "{rivals[0]}", and {target} uses "{name}".\nFix: {fix}, or set driver'

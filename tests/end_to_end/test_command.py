@@ -125,6 +125,7 @@ def test_a_validator_that_fails_or_writes_no_object_fails_the_build(project, scr
 def test_a_wrapped_compiler_is_measured_on_the_quantized_model_and_places_nothing(built):
     built.append('[compiler]\ndriver = "command"\nrun = ["sh", "-c", "gzip < {input} > {output}"]\noutput = "m.gz"')
     assert built.ran() == ["compile/compile"]
+    assert "* measured on the quantized model" in built.doit()
     assert (built.manifest()["measured_on"], built.manifest()["precision"]) == ("quantized", "int8")
     built.edit("min_top1_agreement", "max_cpu_ops = 0\nmin_top1_agreement")
     assert "cpu_ops was not measured" in built.doit(status=1)

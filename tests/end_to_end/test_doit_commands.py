@@ -81,7 +81,7 @@ def test_a_stage_alone_leaves_no_manifest_of_an_older_result(three):
 def test_clean_removes_outputs_and_keeps_the_cache(three):
     three.doit()
     three.doit("clean", "--dry-run")
-    three.doit("clean", "cow")
+    assert three.doit("clean", "cow") == "removing build/cow\n"
     assert built_recipes(three) == ["cat"]
     three.doit("clean")
     assert not (three / "build").exists()

@@ -107,6 +107,13 @@ def test_an_unusable_array_is_explained(arrays, cause):
         prepared(tensor(NCHW))
 
 
+def test_labels_that_are_not_classes_and_a_preprocess_that_touched_nothing_are_warned_of():
+    np.savez("samples/0.npz", x=np.zeros((2, 3, 4, 6), np.int64), labels=[0.5, 1])
+    report = prepare([tensor(NCHW)], None, mean=[0], std=[255])
+    assert report["labelled"] == 0
+    assert [warning.partition(" not ")[0] for warning in report["warnings"]] == ["the labels are", "mean and std were"]
+
+
 def test_a_truncated_array_is_explained():
     np.save("samples/0.npy", np.zeros((3, *NCHW)))
     os.truncate("samples/0.npy", 500)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toolchains.errors import Mistake
+from toolchains.metrics.lost_scores import Extremes
 
 SQNR_BOUND_DB = 150.0
 """Stands for equal outputs, since JSON has no infinity. float32 cannot show a smaller error."""
@@ -58,6 +59,7 @@ def compare(
 ) -> dict[str, Any]:
     """Each pair is the source's outputs and the built model's. `classes` names the output to rank."""
     sums = {name: _Sums() for name in names}
+    extremes = {name: Extremes() for name in names}
     agreed = source_right = right = 0
     for (expected, actual), label in zip(pairs, labels, strict=True):
         for name, want, got in zip(names, expected, actual, strict=True):
@@ -67,6 +69,7 @@ def compare(
                     "model.\nFix: export the model without the steps whose size depends on the data, such as NMS"
                 )
             sums[name].add(want, got)
+            extremes[name].add(want, got)
             if name != classes:
                 continue
             if label is not None and label >= want.size:
@@ -93,4 +96,10 @@ def compare(
         "sqnr_db": min(output["sqnr_db"] for output in outputs.values()),
         "nonfinite_values": sum(output["nonfinite_values"] for output in outputs.values()),
         "outputs": outputs,
+        "warnings": [
+            f'{lost[0]} rows of the output "{name}" hold scores up to {lost[1]:.2f} in the source, and are constant '
+            "after quantizing: they share a scale with larger values.\nFix: export them as an output of their own"
+            for name, each in extremes.items()
+            if (lost := each.lost_rows())
+        ],
     }

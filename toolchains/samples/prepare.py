@@ -18,6 +18,7 @@ from toolchains.samples.select import IMAGE_SUFFIXES, spread
 from toolchains.samples.stream import Array
 
 Tensor = Mapping[str, Any]
+_NO_CLASS = -1
 
 
 def prepare(inputs: Sequence[Tensor], limit: int | None, **preprocess: Any) -> dict[str, Any]:
@@ -26,17 +27,26 @@ def prepare(inputs: Sequence[Tensor], limit: int | None, **preprocess: Any) -> d
     headers = [_header(tensor, preprocess) for tensor in inputs]
     picked = set(spread(sum(_count_file(path, inputs) for path in paths), limit))
     labels: list[int | None] = []
+    any_pixels = False
 
     def samples() -> Iterator[list[Array]]:
+        nonlocal any_pixels
         every = (sample for path in paths for sample in _read_file(path, inputs, preprocess))
         for index, (arrays, label) in enumerate(every):
             if index in picked:
                 labels.append(label)
+                any_pixels = any_pixels or any(array.dtype == np.uint8 for array in arrays)
                 yield arrays
 
     count = stream.write("samples.bin", samples(), headers)
+    warnings = []
+    if _NO_CLASS in labels:
+        warnings.append("the labels are not class numbers from 0, or one-hot rows, so they were left unused")
+        labels = [None] * count
     Path("labels.json").write_text(json.dumps(labels))
-    return {"count": count, "labelled": sum(label is not None for label in labels)}
+    if not any_pixels and (any(preprocess["mean"]) or set(preprocess["std"]) != {1}):
+        warnings.append("mean and std were not applied: no sample is an image or a uint8 array, so all count as ready")
+    return {"count": count, "labelled": sum(label is not None for label in labels), "warnings": warnings}
 
 
 def _value_type(tensor: Tensor) -> str:
@@ -184,16 +194,15 @@ def _ready(values: Array, tensor: Tensor, where: str) -> Array:
 
 def _labels(array: StoredArray, count: int) -> Sequence[int | None]:
     """Class numbers, from class numbers or from one-hot rows."""
-    size = math.prod(array.shape)
-    if array.dtype.kind in "biuf" and size and (count == 1 or array.shape[:1] == (count,)):
-        labels = [row[0] if row.size == 1 else _hot(row) for row in array.parts(count)]
-        if all(label >= 0 and float(label).is_integer() for label in labels):
-            return [int(label) for label in labels]
-    raise Mistake(
-        f"{array.where} ({array.dtype.name} {list(array.shape)}) is not one class for each of the {count} "
-        "samples.\nFix: give class numbers from 0, or one-hot rows"
-    )
+    if not math.prod(array.shape) or (count > 1 and array.shape[:1] != (count,)):
+        raise Mistake(
+            f"{array.where} has the shape {list(array.shape)}, not one class for each of the {count} samples.\n"
+            "Fix: give class numbers from 0, or one-hot rows"
+        )
+    return list(map(_class_of, array.parts(count))) if array.dtype.kind in "biuf" else [_NO_CLASS] * count
 
 
-def _hot(row: Array) -> int:
-    return int(row.argmax()) if np.count_nonzero(row) == 1 and row.max() == 1 else -1
+def _class_of(row: Array) -> int:
+    if row.size == 1:
+        return int(row[0]) if row[0] >= 0 and float(row[0]).is_integer() else _NO_CLASS
+    return int(row.argmax()) if np.count_nonzero(row) == 1 and row.max() == 1 else _NO_CLASS

@@ -88,7 +88,7 @@ def _cast_input(model: Any, index: int, dtype: str) -> int:
         index = readers[0].outputs[0]
     edge = _retyped(main, index, dtype)
     if edge != index:
-        main.operators.insert(0, _cast(model, "QUANTIZE", edge, index))
+        main.operators.insert(0, file.new_operator(model, "QUANTIZE", [edge], index))
     return edge
 
 
@@ -104,7 +104,9 @@ def _cast_output(model: Any, index: int, dtype: str) -> int:
             main.operators = [operator for operator in main.operators if operator is not writer]
     edge = _retyped(main, index, dtype)
     if edge != index:
-        main.operators.append(_cast(model, "DEQUANTIZE" if dtype == "float32" else "QUANTIZE", index, edge))
+        main.operators.append(
+            file.new_operator(model, "DEQUANTIZE" if dtype == "float32" else "QUANTIZE", [index], edge)
+        )
     return edge
 
 
@@ -127,7 +129,11 @@ def _retyped(main: Any, index: int, dtype: str) -> int:
     return len(main.tensors) - 1
 
 
-def _cast(model: Any, name: str, source: int, result: int) -> Any:
-    operator = schema.OperatorT()
-    operator.opcodeIndex, operator.inputs, operator.outputs = file.code_index(model, name), [source], [result]
-    return operator
+def copy_of(model: Any, index: int) -> int:
+    """A second tensor with the same values, since two outputs cannot be one tensor and keep two names."""
+    main = model.subgraphs[0]
+    sizes = file.shape_of(main.tensors[index])
+    result, shape = file.add_tensor(model, index), file.add_tensor(model, index, np.array(sizes, np.int32))
+    main.tensors[shape].shape, main.tensors[shape].shapeSignature = [len(sizes)], None
+    main.operators.append(file.new_operator(model, "RESHAPE", [index, shape], result))
+    return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -117,6 +118,23 @@ def set_values(model: Any, tensor: Any, values: NDArray[Any]) -> None:
     tensor.type = getattr(schema.TensorType, values.dtype.name.upper())
 
 
+def add_tensor(model: Any, like: int, values: NDArray[Any] | None = None) -> int:
+    """A copy of a tensor of the main graph: a constant with these values, or else one to be computed."""
+    main = model.subgraphs[0]
+    main.tensors.append(tensor := copy.copy(main.tensors[like]))
+    tensor.buffer = 0
+    if values is not None:
+        set_values(model, tensor, values)
+    return len(main.tensors) - 1
+
+
+def new_operator(model: Any, name: str, inputs: list[int], output: int) -> Any:
+    """For the caller to put in its place."""
+    operator = schema.OperatorT()
+    operator.opcodeIndex, operator.inputs, operator.outputs = code_index(model, name), inputs, [output]
+    return operator
+
+
 def drop_unused_tensors(model: Any) -> None:
     """Of the main graph, with their data. This renumbers the rest."""
     main = model.subgraphs[0]
@@ -125,7 +143,6 @@ def drop_unused_tensors(model: Any) -> None:
     used = {index for holder in holders for index in (*holder.inputs, *holder.outputs) if index >= 0}
     used |= {int(index) for operator in extra for index in operator.intermediates}
     renumbered = {old: new for new, old in enumerate(sorted(used))} | {-1: -1}
-    buffers = {tensor.buffer for tensor in main.tensors}
     main.tensors = [main.tensors[index] for index in sorted(used)]
     for holder in holders:
         holder.inputs = [renumbered[index] for index in holder.inputs]
@@ -134,7 +151,9 @@ def drop_unused_tensors(model: Any) -> None:
         operator.intermediates = [renumbered[int(index)] for index in operator.intermediates]
     for entry in signature_entries(model):
         entry.tensorIndex = renumbered[entry.tensorIndex]
-    for index in buffers - {tensor.buffer for subgraph in model.subgraphs for tensor in subgraph.tensors}:
+    needed = {tensor.buffer for subgraph in model.subgraphs for tensor in subgraph.tensors}
+    needed |= {each.buffer for each in model.metadata or ()} | set(_indices(model.metadataBuffer))
+    for index in set(range(len(model.buffers))) - needed:
         model.buffers[index].data = None
 
 

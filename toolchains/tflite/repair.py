@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
 from toolchains.tflite import file
 
-HUGE = 1e30
-"""Beyond this, a value stands for infinity."""
-
-Ranges = dict[int, tuple[float, float]]
-"""The least and greatest value of each float tensor of the main graph, by index."""
+_RECURRENT = ("LSTM", "RNN", "SVDF")
 
 
 def _tensors(model: Any) -> list[Any]:
@@ -39,38 +33,39 @@ def quantized_dimensions(model: Any) -> list[str]:
     return [f"set quantized_dimension to 0 on {len(wrong)} vectors"] if wrong else []
 
 
-def widen_fp16(model: Any) -> list[str]:
-    """Turns fp16 weights back into float32 constants, which is how the quantizer needs them."""
+def stateful(model: Any) -> list[Any]:
+    """The operators of the main graph that read or write a variable."""
+    main = model.subgraphs[0]
+    return [
+        each for each in main.operators if any(main.tensors[index].isVariable for index in each.inputs if index >= 0)
+    ]
+
+
+def drop_dead_operators(model: Any) -> None:
+    """The quantizer leaves a result that nothing reads in float, behind an integer operator."""
     main, kept = model.subgraphs[0], []
-    for operator in main.operators:
-        source = main.tensors[operator.inputs[0]] if file.op_name(model, operator) == "DEQUANTIZE" else None
-        values = file.values_of(model, source) if source else None
-        if values is not None and values.dtype == np.float16:
-            file.set_values(model, main.tensors[operator.outputs[0]], values.astype(np.float32))
-        else:
+    needed, with_effects = set(main.outputs), stateful(model)
+    for operator in reversed(main.operators):
+        if not operator.outputs or needed & set(operator.outputs) or any(operator is each for each in with_effects):
             kept.append(operator)
-    widened, main.operators = len(main.operators) - len(kept), kept
-    return [f"widened {widened} fp16 constants to float32"] if widened else []
+            needed.update(operator.inputs)
+    main.operators = kept[::-1]
 
 
-def infinite_padding(model: Any, ranges: Ranges) -> list[str]:
-    """Max-pools are padded with -3.4e38, which no scale can hold. The least value seen does the same job."""
-    main, count = model.subgraphs[0], 0
-    for operator in main.operators:
-        if file.op_name(model, operator) != "PADV2" or operator.inputs[0] not in ranges:
-            continue
-        constant = main.tensors[operator.inputs[2]]
-        value = file.values_of(model, constant)
-        if value is None or value[0] > -HUGE:
-            continue
-        count += 1
-        least, _ = ranges[operator.outputs[0]] = ranges[operator.inputs[0]]
-        if least >= 0:  # PAD pads with zero, and more NPUs have it
-            operator.opcodeIndex, operator.inputs = file.code_index(model, "PAD"), operator.inputs[:2]
-            operator.builtinOptionsType = schema.BuiltinOptions.PadOptions
-            operator.builtinOptions = schema.PadOptionsT()
-        else:
-            main.tensors.append(copy.copy(constant))
-            file.set_values(model, main.tensors[-1], np.array([least], np.float32))
-            operator.inputs[2] = len(main.tensors) - 1
-    return [f"padded {count} tensors with their least calibrated value instead of -infinity"] if count else []
+def settle_state(model: Any) -> list[str]:
+    """For a model made from a stateless source. Returns a warning if it keeps state all the same.
+
+    An unrolled loop's first state comes out as a variable that nothing writes, which no quantizer can measure.
+    """
+    main = model.subgraphs[0]
+    recurrent = (each for each in main.operators if file.op_name(model, each).endswith(_RECURRENT))
+    written = {index for each in recurrent for index in each.inputs}
+    written |= {index for each in main.operators for index in each.outputs}
+    for index, tensor in enumerate(main.tensors):
+        if tensor.isVariable and index not in written:
+            tensor.isVariable = False
+            if file.values_of(model, tensor) is None:
+                file.set_values(model, tensor, np.zeros(file.shape_of(tensor), file.TYPE_NAMES[tensor.type]))
+    if not any(tensor.isVariable for tensor in main.tensors):
+        return []
+    return ["its recurrent layers keep their state, unlike the source's: call reset_all_variables() before each run"]

@@ -10,6 +10,8 @@ from toolchains.errors import Mistake
 from toolchains.options import Options
 from toolchains.steps import samples
 
+_NEEDS = ("toolchains.metrics.compare", "toolchains.metrics.lost_scores", "toolchains.samples.stream")
+
 
 class CompareOptions(Options):
     top1_output: str | None = Field(
@@ -36,7 +38,7 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
     action = Action(
         "compare",
         samples.ENVIRONMENT,
-        Worker(f"{__name__}.worker", "measure", ("toolchains.metrics.compare", "toolchains.samples.stream")),
+        Worker(f"{__name__}.worker", "measure", _NEEDS),
         inputs={
             "expected.bin": run_source(job, "run-source", prepared["samples.bin"]),
             "actual.bin": built.infer(job, "run-model", prepared["samples.bin"]),
@@ -45,6 +47,7 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
         options={"names": [tensor["name"] for tensor in source.outputs], "top1_output": classes},
     )
     metrics = {**job.run(action).data, "samples_from": selection.label}
+    del metrics["warnings"]
     if selection.label == "calibration":
         job.warn("measured on the calibration samples, which flatters the result; set files in [validate]")
     measured_on = "deliverable" if built.file == deliverable.file else "quantized"

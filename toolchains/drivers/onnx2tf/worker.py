@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -31,19 +32,23 @@ def convert() -> dict[str, Any]:
     unstable = bool(graph.operators(source) & _UNSTABLE)
     plain_inputs, plain_outputs = _rename_edges(source)
 
+    source = _simplified(source)
+    twins = _drop_twin_outputs(source)
     model = file.load(_run_onnx2tf(source))
     found_inputs, found_outputs = edges.signature_of(model)
     if lost := [name for name, plain in zip(names[0], plain_inputs, strict=True) if plain not in found_inputs]:
         raise Mistake(f'the model never reads its input "{lost[0]}".\nFix: export it without that input')
+    found_outputs |= {twin: edges.copy_of(model, found_outputs[first]) for twin, first in twins.items()}
     edges.set_edges(
         model,
         [(name, found_inputs[plain]) for name, plain in zip(names[0], plain_inputs, strict=True)],
         [(name, found_outputs[plain]) for name, plain in zip(names[1], plain_outputs, strict=True)],
     )
     repair.close_shapes(model)
+    warnings = repair.settle_state(model)
     versions.raise_versions(model)
     file.save(model, "result.tflite")
-    return _verified(file.view("result.tflite").describe(), unstable)
+    return _verified(file.view("result.tflite").describe(), unstable, warnings)
 
 
 def _rename_edges(model: onnx.ModelProto) -> list[list[str]]:
@@ -61,17 +66,43 @@ def _rename_edges(model: onnx.ModelProto) -> list[list[str]]:
     return [[value.name for value in values] for values in sides.values()]
 
 
-def _run_onnx2tf(model: onnx.ModelProto) -> str:
+def _simplified(model: onnx.ModelProto) -> onnx.ModelProto:
     try:
         model, _ = onnxsim.simplify(model)
     except Exception as error:  # it only helps; onnx2tf may manage without
         print(f"onnxsim failed, going on without it: {brief(error)}")
+    return model
+
+
+def _drop_twin_outputs(model: onnx.ModelProto) -> dict[str, str]:
+    """onnx2tf never fills an output that only repeats another. Returns each, with the one that it repeats."""
+    repeats = {node.output[0]: node.input[0] for node in model.graph.node if node.op_type == "Identity"}
+    firsts: dict[str, str] = {}
+    twins = {}
+    for value in sorted(model.graph.output, key=lambda each: each.name in repeats):
+        origin = value.name
+        while origin in repeats:
+            origin = repeats[origin]
+        if firsts.setdefault(origin, value.name) != value.name:
+            twins[value.name] = firsts[origin]
+            model.graph.output.remove(value)
+    read = {name for node in model.graph.node for name in node.input}
+    for node in [node for node in model.graph.node if node.output[0] in twins.keys() - read]:
+        model.graph.node.remove(node)
+    return twins
+
+
+def _run_onnx2tf(model: onnx.ModelProto) -> str:
+    for index, node in enumerate(model.graph.node):
+        if node.op_type in ("GRU", "LSTM", "RNN"):  # it skips an omitted output, and takes the next one for it
+            node.output[:] = [name or f"omitted_{index}_{place}" for place, name in enumerate(node.output)]
     onnx.save(model, "plain.onnx")  # a copy, because onnx2tf overwrites its input
     onnx2tf.convert(
         input_onnx_file_path="plain.onnx",
         output_folder_path="converted",
         tflite_backend="flatbuffer_direct",
         not_use_onnxsim=True,
+        enable_rnn_unroll=True,  # the fused layers keep state between runs, and have no integer form here
         verbosity="warn",
     )
     path = Path("converted/plain_float32.tflite")
@@ -80,7 +111,7 @@ def _run_onnx2tf(model: onnx.ModelProto) -> str:
     return str(path)
 
 
-def _verified(data: dict[str, Any], unstable: bool) -> dict[str, Any]:
+def _verified(data: dict[str, Any], unstable: bool, warnings: list[str]) -> dict[str, Any]:
     """Adds `axes`, `rewrites` and `warnings`, once the result has given the source's numbers."""
     reference = OnnxRuntime("model.onnx")
     sample = reference.probe()
@@ -98,7 +129,8 @@ def _verified(data: dict[str, Any], unstable: bool) -> dict[str, Any]:
         raise ToolFailure("onnx2tf changed the size of an input")
 
     wrong = [
-        f'onnx2tf changed the output "{tensor["name"]}": on a random sample it is {error:.0%} off the source'
+        f'onnx2tf changed the output "{tensor["name"]}": '
+        + ("it has another size" if math.isinf(error) else f"on a random sample it is {error:.0%} off the source")
         for tensor, error in zip(data["outputs"], match.errors, strict=True)
         if error > _TOLERANCE
     ]
@@ -110,4 +142,4 @@ def _verified(data: dict[str, Any], unstable: bool) -> dict[str, Any]:
             tensor["axes"] = order
             if order:
                 rewrites.append(f'moved the axes of "{tensor["name"]}" to the order {list(order)}')
-    return data | {"rewrites": rewrites, "warnings": wrong}
+    return data | {"rewrites": rewrites, "warnings": warnings + wrong}

@@ -83,7 +83,11 @@ def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
         inputs["ranges.json"] = _calibrate(job, source, model, options)
         settings["input_type"] = options.input_type or _EDGE_TYPES[precision][0]
         settings["output_type"] = options.output_type or _EDGE_TYPES[precision][0]
-    worker = Worker(f"{__name__}.worker", "quantize", (f"{__name__}.cast", *_EDITING, *litert.modules("repair")))
+    worker = Worker(
+        f"{__name__}.worker",
+        "quantize",
+        (f"{__name__}.cast", *_EDITING, *litert.modules("conditioning", "halves", "repair")),
+    )
     action = Action("quantize", ENVIRONMENT, worker, inputs, ("result.tflite",), settings)
     return litert.model_from(job.run(action), model)
 
@@ -98,6 +102,8 @@ def _calibrate(job: Job, source: Model, model: Model, options: QuantizerOptions)
     }
     if options.calibration_method == "percentile":
         settings["percentile"] = options.percentile
+    elif options.percentile != QuantizerOptions().percentile:
+        job.warn('percentile has no effect without calibration_method = "percentile"')
     action = Action(
         "calibrate",
         litert.ENVIRONMENT,

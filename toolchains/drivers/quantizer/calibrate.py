@@ -29,8 +29,12 @@ def calibrate(input_axes: Axes, calibration_method: str, percentile: float = 100
             ranges |= _clipped(runtime, input_axes, ranges, percentile)
     except (RuntimeError, ValueError) as error:
         raise ToolFailure(f"LiteRT cannot run the float model: {brief(error)}") from None
-    if all(ranges.get(tensor["index"]) == (0, 0) for tensor in runtime.inputs):
-        raise Mistake("every calibration sample is all zeros after [preprocess].\nFix: give typical inputs")
+    for tensor in runtime.inputs:
+        if ranges.get(tensor["index"]) == (0, 0):
+            raise Mistake(
+                f'the input "{tensor["name"]}" is zero in every calibration sample, so any other value would be '
+                "clipped.\nFix: give it typical values, also if it is a state that starts at zero"
+            )
     Path("ranges.json").write_text(json.dumps(ranges))
     return {"tensors": len(ranges)}
 

@@ -2,16 +2,17 @@ from __future__ import annotations
 
 import copy
 import json
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ai_edge_quantizer import algorithm_manager, model_modifier, params_generator, qtyping, recipe_manager
+from ai_edge_quantizer import model_modifier, params_generator, qtyping, recipe_manager
 
 from toolchains.drivers.quantizer.cast import finish
-from toolchains.errors import ToolFailure
-from toolchains.tflite import edges, file, graph, repair
+from toolchains.errors import Mistake, ToolFailure
+from toolchains.tflite import conditioning, edges, file, graph, halves, repair
 
 # The quantizer leaves in float every operator that it does not know, though runtimes and NPUs have integer
 # kernels for these. While it works, each passes for one that it knows and that has the same rule for scales.
@@ -21,7 +22,7 @@ _PASSES_FOR = {
     "MINIMUM": "MAXIMUM",
 }
 _PASSES_FOR_AT_8_BITS = {
-    **dict.fromkeys(("ELU", "RELU_N1_TO_1"), "GELU"),
+    **dict.fromkeys(("ELU", "RELU_0_TO_1", "RELU_N1_TO_1"), "GELU"),
     "PRELU": "MUL",
     **dict.fromkeys(("BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "SPACE_TO_BATCH_ND", "TILE"), "RESHAPE"),
 }
@@ -36,15 +37,38 @@ def quantize(
     output_type: str | None = None,
 ) -> dict[str, Any]:
     model = file.load("model.tflite")
-    rewrites = repair.widen_fp16(model)
+    rewrites = halves.widen(model)
     repair.close_shapes(model)
-    ranges: repair.Ranges = {}
-    if precision in _ACTIVATION_BITS:
+    repair.drop_dead_operators(model)
+    by_channel = dict.fromkeys(graph.WEIGHTED, per_channel) | {
+        "FULLY_CONNECTED": per_channel_dense,
+        "BATCH_MATMUL": False,
+    }
+    ranges: conditioning.Ranges = {}
+    bounds: dict[int, Any] = {}
+    if bits := _ACTIVATION_BITS.get(precision):
         stored = json.loads(Path("ranges.json").read_text())
         ranges = {int(index): (low, high) for index, (low, high) in stored.items()}
-        rewrites += repair.infinite_padding(model, ranges)
-    if precision != "fp32":
-        model = _quantized(model, _recipe(precision, per_channel, per_channel_dense), ranges, precision)
+        rewrites += conditioning.condition(model, ranges, bits)
+        if reader := next(conditioning.infinite_constants(model), None):
+            raise Mistake(
+                f"{reader} reads a constant that is infinite, or nearly, and no scale can hold that.\n"
+                "Fix: use a value near the others in the source model, or choose fp16 or dynamic-int8"
+            )
+        # Widened weights were computed when they were calibrated, and are constants now.
+        bounds = {
+            index: each
+            for index, each in ranges.items()
+            if file.values_of(model, model.subgraphs[0].tensors[index]) is None
+        }
+        if roomier := conditioning.weight_bounds(model, ranges, bits, by_channel):
+            bounds |= {index: (-each, each) for index, each in roomier.items()}
+            rewrites.append(f"raised the weight scales of {len(roomier)} layers, so that their biases fit")
+    if precision == "fp16":
+        halves.narrow(model)
+    elif precision != "fp32":
+        model = _quantized(model, _recipe(bits, by_channel), bounds, bits)
+        conditioning.rank_integers(model)
 
     data = finish(model, input_type, output_type)
     if data["precision"] != precision and {data["precision"], precision} != {"int8", "uint8"}:
@@ -59,37 +83,31 @@ def quantize(
     return data | {"rewrites": rewrites, "warnings": warnings}
 
 
-def _recipe(precision: str, per_channel: bool, per_channel_dense: bool) -> Any:
-    recipe, ops = recipe_manager.RecipeManager(), qtyping.TFLOperationName
-    if precision == "fp16":
-        casting = algorithm_manager.AlgorithmName.FLOAT_CASTING
-        recipe.add_weight_only_config(".*", ops.ALL_SUPPORTED, 16, algorithm_key=casting)
-        return recipe
-    for op, by_channel in (
-        (ops.ALL_SUPPORTED, per_channel),
-        (ops.FULLY_CONNECTED, per_channel_dense),
-        (ops.BATCH_MATMUL, False),
-    ):
-        granularity = qtyping.QuantGranularity["CHANNELWISE" if by_channel else "TENSORWISE"]
-        if precision == "dynamic-int8":
-            recipe.add_dynamic_config(".*", op, 8, granularity)
+def _recipe(bits: int | None, by_channel: dict[str, bool]) -> Any:
+    recipe = recipe_manager.RecipeManager()
+    for op, like in (("ALL_SUPPORTED", "CONV_2D"), *((name, name) for name in ("FULLY_CONNECTED", "BATCH_MATMUL"))):
+        granularity = qtyping.QuantGranularity["CHANNELWISE" if by_channel[like] else "TENSORWISE"]
+        if bits:
+            recipe.add_static_config(".*", qtyping.TFLOperationName[op], bits, 8, granularity)
         else:
-            recipe.add_static_config(".*", op, _ACTIVATION_BITS[precision], 8, granularity)
+            recipe.add_dynamic_config(".*", qtyping.TFLOperationName[op], 8, granularity)
     return recipe
 
 
-def _quantized(model: Any, recipe: Any, ranges: repair.Ranges, precision: str) -> Any:
+def _quantized(model: Any, recipe: Any, bounds: dict[int, Any], bits: int | None) -> Any:
     named = edges.edges_of(model)
     edges.set_edges(model, *named)  # the quantizer needs a signature, and goes by tensors' names
     main, inner = model.subgraphs[0], _set_inner_graphs_aside(model)
-    # Of rank 0: a range of its tensor's rank crashes the quantizer when a constant of lower rank shares it.
+    # Activations' are of rank 0: any other crashes the quantizer when a constant of lower rank shares the scale.
     statistics = {
         main.tensors[index].name.decode(): {"min": np.array(low, np.float32), "max": np.array(high, np.float32)}
-        for index, (low, high) in ranges.items()
-        if file.values_of(model, main.tensors[index]) is None  # widened weights were computed when calibrated
+        for index, (low, high) in bounds.items()
     }
+    for operator in repair.stateful(model):  # a variable cannot be calibrated
+        scope = f"^{re.escape(main.tensors[operator.outputs[0]].name.decode())};"
+        recipe.add_quantization_config(scope, qtyping.TFLOperationName.ALL_SUPPORTED, algorithm_key="no_quantize")
     real_names = [file.OP_NAMES.get(code.builtinCode, "") for code in model.operatorCodes]
-    passes_for = (_PASSES_FOR | (_PASSES_FOR_AT_8_BITS if precision != "int16x8" else {})) if ranges else {}
+    passes_for = (_PASSES_FOR | (_PASSES_FOR_AT_8_BITS if bits == 8 else {})) if bits else {}
     disguised = {index: name for index, name in enumerate(real_names) if name in passes_for}
     for index, name in disguised.items():
         file.set_code(model.operatorCodes[index], passes_for[name])

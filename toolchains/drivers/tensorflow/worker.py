@@ -50,13 +50,14 @@ def export(signature: str, shapes: Mapping[str, Sequence[int]]) -> dict[str, Any
         list(zip(source.outputs, model.subgraphs[0].outputs, strict=True)),
     )
     repair.close_shapes(model)
+    warnings = repair.settle_state(model)
     file.save(model, "result.tflite")
     rewrites = [
         f'fixed the batch of "{name}" at 1'
         for name, shape in declared.items()
         if name not in shapes and shape != fixed[name]
     ]
-    return file.view("result.tflite").describe() | {"rewrites": rewrites}
+    return file.view("result.tflite").describe() | {"rewrites": rewrites, "warnings": warnings}
 
 
 def infer(signature: str) -> None:

@@ -13,7 +13,7 @@ _REFUSALS = (
 )
 _FIXES = (
     (r"permutation|_perm\b", "use a newer Vela, or end the source's convolutions with a global pool, not a flatten"),
-    (r"float|quantization param", "quantize this operator, or move it out of the model"),
+    (r"float|quantization param", "use an operator that has an integer form, or move this one out of the model"),
     (r"dynamic|defined shape", "set shapes in [export]"),
     (r"batch", "use a batch of 1: set shapes in [export]"),
     (r"stride|kernel|filter|dilat", "use a smaller stride or kernel in the source model"),

@@ -60,7 +60,7 @@ def _close_shapes(data: bytearray) -> list[str]:
 def _run_vela(flags: dict[str, Any]) -> str:
     config = Path("config.ini").resolve() if Path("config.ini").exists() else "Arm/vela.ini"
     arguments = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items() if value is not None]
-    arguments += [f"--config={config}", "--output-dir=output", "--show-cpu-operations", "model.tflite"]
+    arguments += [f"--config={config}", "--output-dir=output", "model.tflite"]
     print("vela", *arguments)
     vela = subprocess.run(
         [sys.executable, "-m", "ethosu.vela", *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -68,7 +68,9 @@ def _run_vela(flags: dict[str, Any]) -> str:
     printed = vela.stdout.decode(errors="replace")
     print(printed)
     if vela.returncode:
-        raise ToolFailure(f"Vela exited with status {vela.returncode}")
+        fix = "\nFix: Vela has met a layer that it cannot handle. Try another version, or smaller strides"
+        crashed = vela.returncode < 0 or "RuntimeError" in printed or "AssertionError" in printed
+        raise ToolFailure(f"Vela exited with status {vela.returncode}{fix * crashed}")
     return printed
 
 
