@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from buildsys.dodo import *  # noqa: F403
+from toolchains.envs.uv import variables
 
 _BIN = Path(sys.executable).parent
+_BENCHMARKS = ("nothing_to_do", "sample_memory", "large_model", "dead_remote")
 
 
 def _run(*commands: Sequence[str]) -> bool:
     """Each in this environment, once it has the development tools."""
     install = ["uv", "pip", "install", "--quiet", "--python", sys.executable, "--group", "dev"]
-    from toolchains.envs.uv import variables
-
     return subprocess.call([_BIN / install[0], *install[1:]], env=variables()) == 0 and all(
         subprocess.call([_BIN / program, *arguments]) == 0 for program, *arguments in commands
     )
@@ -35,11 +35,7 @@ def task_repository() -> Iterator[dict[str, Any]]:
             ["mypy"],
             ["lint-imports"],
         ),
-        "bench": (
-            "Measure speed and memory",
-            ["python", "benchmarks/nothing_to_do.py"],
-            ["python", "benchmarks/sample_memory.py"],
-        ),
+        "bench": ("Measure speed and memory", *(["python", "-m", f"benchmarks.{name}"] for name in _BENCHMARKS)),
     }
     for name, (doc, *commands) in tasks.items():
         yield {"basename": name, "doc": doc, "actions": [(_run, commands)], "io": {"capture": False}}

@@ -1,14 +1,13 @@
 """Shows that a build's peak memory does not grow with the number of samples."""
 
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+
+from benchmarks.measure import build, write_project
 
 SHAPE = (1, 3, 128, 128)
 RECIPE = """
@@ -41,29 +40,17 @@ def write_samples(path: Path, count: int) -> None:
             file.write(random.random(SHAPE, np.float32).tobytes())
 
 
-def peak_megabytes(project: Path) -> float:
-    """Of the largest process in one build."""
-    variables = os.environ | {"MODELMAKE_CACHE_DIR": str(project / "cache-dir")}
-    build = subprocess.Popen([sys.executable, "-m", "doit"], cwd=project, env=variables, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(build.pid, 0)
-    if status:
-        raise SystemExit("the build failed")
-    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-
-
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         project = Path(name)
-        (project / "recipes").mkdir()
-        (project / "recipes/model.toml").write_text(RECIPE)
-        (project / "dodo.py").write_text("from buildsys.dodo import *")
+        write_project(project, model=RECIPE)
         write_model(project / "model.onnx")
         write_samples(project / "samples.npy", 2)
-        peak_megabytes(project)  # installs and converts, which would hide the rest
+        build(project)  # installs and converts, which would hide the rest
         for count in (50, 5000):
             write_samples(project / "samples.npy", count)
             size = (project / "samples.npy").stat().st_size / 1e6
-            print(f"{count} samples ({size:.0f} MB): peak memory {peak_megabytes(project):.0f} MB")
+            print(f"{count} samples ({size:.0f} MB): peak memory {build(project).megabytes:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,10 @@ from cache.locks import locked
 LOCKS = "locks"
 
 
+class Lost(Exception):
+    """Something that the cache held has gone. Starting again makes it again."""
+
+
 class WrongBytes(Exception):
     """They do not match their digest, and have been thrown away."""
 
@@ -119,8 +123,14 @@ class Store:
     @contextmanager
     def workspace(self) -> Iterator[Path]:
         """A private folder, on the disk that the user chose for large files."""
+        self._lease.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="", dir=self._lease.folder, ignore_cleanup_errors=True) as folder:
-            yield Path(folder).resolve()
+            try:
+                yield Path(folder).resolve()
+            except FileNotFoundError:
+                if os.path.exists(folder):
+                    raise
+                raise Lost("a private folder") from None  # the cache was deleted meanwhile
 
     @contextmanager
     def _scratch(self) -> Iterator[Path]:

@@ -10,21 +10,13 @@ from typing import TypeVar
 from cache.digest import ActionKey, Digest
 from cache.entry import Blob, Entry, Miss
 from cache.remote import Fetch, Remote, Tick, Unavailable
-from cache.store import Store, WrongBytes
+from cache.store import Lost, Store, WrongBytes
 
 T = TypeVar("T")
 Meter = Callable[[str, int], AbstractContextManager[Tick]]
 """Shows a transfer, given "fetching" or "pushing" and its bytes."""
 
 _TRANSFERS_AT_ONCE = 4
-
-
-class LostBlob(Exception):
-    """No tier has it. From now on the entry that names it is a miss, so asking again makes it again."""
-
-    def __init__(self, digest: Digest) -> None:
-        super().__init__(digest)
-        self.digest = digest
 
 
 def no_meter(verb: str, size: int) -> AbstractContextManager[Tick]:
@@ -103,7 +95,7 @@ class Cache:
         return winner if isinstance(winner, Entry) else None
 
     def copy_out(self, wanted: Iterable[tuple[Blob, Path]], meter: Meter = no_meter) -> None:
-        """Each path gets exactly its blob's bytes. Raises LostBlob."""
+        """Each path gets exactly its blob's bytes. Raises Lost, after which the entry that named it is a miss."""
         missing = [(blob, path) for blob, path in wanted if not self._copied(blob, path)]
         blobs = list(dict.fromkeys(blob for blob, _ in missing))
         if blobs and self._remotes:
@@ -114,7 +106,7 @@ class Cache:
             self._lost.update(lost)
             if self._promised.intersection(lost):
                 self._damage("a cached file is missing")
-            raise LostBlob(lost[0])
+            raise Lost(lost[0])
 
     def _copied(self, blob: Blob, path: Path) -> bool:
         try:

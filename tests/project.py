@@ -48,7 +48,9 @@ def chain(last='cat "$1"'):
     """A recipe of three shareable steps that need no installed tool. Each adds a line to $LOG as it runs."""
     text = 'targets = ["cpu"]\nsource.path = "model.txt"\n'
     for table in ("export", "converter", "compiler"):
-        script = f'echo {table} >> "${{LOG:-/dev/null}}"; ({last if table == "compiler" else "cat $1"}; echo {table}) > "$2"'
+        script = (
+            f'echo {table} >> "${{LOG:-/dev/null}}"; ({last if table == "compiler" else "cat $1"}; echo {table}) > "$2"'
+        )
         run = json.dumps(["sh", "-c", script, "sh", "{input}", "{output}"])
         text += f'[{table}]\ndriver = "command"\nrun = {run}\ntool = "sh 1"\nenv = ["LOG"]\n'
     return text

@@ -22,7 +22,7 @@ from buildsys.project.variants import PlannedVariant
 from cache.digest import digest_bytes
 from cache.locks import locked
 from cache.memo import DigestMemo
-from cache.tiers import LostBlob
+from cache.store import Lost
 from toolchains.envs import process
 from toolchains.errors import Mistake, ToolFailure
 
@@ -118,7 +118,7 @@ class Builder:
                     if failure := self._build(current, again=bool(losses)):
                         return failure
                 return None
-            except (LostBlob, InputChanged) as error:
+            except (Lost, InputChanged) as error:
                 losses[str(error)] += 1
                 if losses[str(error)] < _ATTEMPTS:
                     continue
@@ -189,7 +189,7 @@ class Builder:
                 outputs.remove(self.plan.root / planned.folder / manifest.FILE)
                 try:
                     self._publish(task, planned.folder, logs | files | verdict)
-                except LostBlob:  # not worth running a tool for
+                except Lost:  # not worth running a tool for
                     self._publish(task, planned.folder, logs | verdict)
         if not task.before:
             with suppress(OSError):

@@ -37,7 +37,7 @@ def _translated() -> Iterator[None]:
             raise BackendError(f"answered with HTTP status {status[1]}") from None
         if re.search("certificate", str(error), re.I):
             raise BackendError("has a certificate that this machine does not trust") from None
-        if re.search("timed? ?out", str(error).partition("Debug source")[2], re.I):
+        if re.search("timed ?out", str(error), re.I):
             raise BackendError("did not answer in time") from None
         raise BackendError("cannot be reached, or broke off") from None
 

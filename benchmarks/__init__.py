@@ -1,0 +1,1 @@
+"""Speed and memory. `./doit bench` runs them all."""
