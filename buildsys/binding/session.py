@@ -43,7 +43,7 @@ def run(
         options["par_type"] = "thread"  # tools are processes already, and our tasks share one builder
     if len(ours) == len(needed):  # else a user's task may make the files, and may not suit threads
         _preflight(builder, ours)
-        if options["num_process"] is None:
+        if options["num_process"] is None and any(builder.stale(each) for task in ours for each in task.covers):
             options |= {"num_process": min(_MOST_THREADS, os.cpu_count() or 1), "par_type": "thread"}
     options["num_process"] = options["num_process"] or 0
 

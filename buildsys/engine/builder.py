@@ -5,13 +5,12 @@ import threading
 from collections import Counter
 from contextlib import AbstractContextManager, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from buildsys.engine import manifest, outputs
 from buildsys.engine.events import ActionEvent, Failure, Listener, Status
 from buildsys.engine.keys import Keys
 from buildsys.engine.outputs import Files
-from buildsys.engine.runner import Runner
 from buildsys.engine.sdks import Sdks
 from buildsys.engine.stages import Outcomes, Stages, Task
 from buildsys.engine.state import FOLDER, Records, open_ledger
@@ -25,6 +24,9 @@ from cache.memo import DigestMemo
 from cache.store import Lost
 from toolchains.envs import process
 from toolchains.errors import Mistake, ToolFailure
+
+if TYPE_CHECKING:
+    from buildsys.engine.runner import Runner
 
 _ATTEMPTS = 4
 """For each file that is lost or changes."""
@@ -204,7 +206,9 @@ class Builder:
         name = digest_bytes(folder.encode(errors="surrogateescape"))
         return locked(self.plan.root / FOLDER / "locks" / name, process.raise_if_stopping)
 
-    def _open(self) -> Runner:
+    def _open(self) -> "Runner":
+        from buildsys.engine.runner import Runner  # with the caches and installers, which fresh tasks never need
+
         with self._activity:
             self._runner = self._runner or Runner(self.plan, self._keys, self.sdks, self._listener, self.force)
             return self._runner

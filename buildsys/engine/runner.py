@@ -53,7 +53,8 @@ class Runner:
         key, meter = facts.key, partial(self._listener.transfer, task)
         with self.cache.store.lock(key, process.raise_if_stopping):
             stored, fetched = self.cache.get(key, action.shareable) or (None, False)
-            if stored and (key in self._settled or not self.force):
+            unfit = stored is not None and stored.outputs.keys() != set(action.outputs)
+            if stored and not unfit and (key in self._settled or not self.force):
                 if not fetched and key not in self._settled:
                     stored = self.cache.share(stored, meter)
                 self._settled.add(key)
@@ -70,8 +71,8 @@ class Runner:
                 failure = self._failed[key, timeout] = error if isinstance(error, ActionFailed) else ActionFailed(error)
                 raise failure from None
             self._settled.add(key)
-            differed = entry.differences(stored) if stored else None
-            return Got(self.cache.put(entry, meter, replace=self.force), "ran", differed)
+            differed = entry.differences(stored) if stored and self.force else None
+            return Got(self.cache.put(entry, meter, replace=self.force or unfit), "ran", differed)
 
     def _execute(
         self, action: Action, facts: Facts, timeout: float, announce: Callable[[str | None], None], meter: Meter

@@ -7,18 +7,20 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from buildsys.engine import reasons
 from buildsys.engine.events import ActionEvent, Listener
 from buildsys.engine.job import Done
 from buildsys.engine.keys import Facts, Keys
-from buildsys.engine.runner import Runner
 from buildsys.engine.state import Records
 from buildsys.engine.workspace import ActionFailed
 from buildsys.project.recipe import STAGE_TABLES
 from cache.entry import Entry
 from toolchains.action import Action
+
+if TYPE_CHECKING:
+    from buildsys.engine.runner import Runner
 
 
 class Unrecorded(Exception):
@@ -74,7 +76,7 @@ class Replay(Trail):
 
 
 class Live(Trail):
-    def __init__(self, task: str, keys: Keys, records: Records, runner: Runner, listener: Listener) -> None:
+    def __init__(self, task: str, keys: Keys, records: Records, runner: "Runner", listener: Listener) -> None:
         super().__init__(task, keys, records)
         self.events: list[ActionEvent] = []
         self.current = ""

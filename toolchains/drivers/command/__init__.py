@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from pydantic import Field
 
@@ -72,9 +73,10 @@ def _check_inputs(variant: Variant, options: CommandOptions) -> Iterator[tuple[s
 
 def _samples(job: Job, selection: Selection) -> Folder:
     paths = job.files(selection)
-    top = posixpath.commonpath([os.path.abspath(job.variant.root / path) for path in paths])
-    top = posixpath.dirname(top) if len(paths) == 1 else top
-    return Folder(tuple((posixpath.relpath(job.variant.root / path, top), path) for path in paths), selection.label)
+    places = [Path(os.path.abspath(job.variant.root / path)) for path in paths]
+    top = os.path.commonpath([place.parent for place in places])
+    names = (place.relative_to(top).as_posix() for place in places)
+    return Folder(tuple(zip(names, paths, strict=True)), selection.label)
 
 
 def _program(options: CommandOptions) -> Program:
