@@ -69,20 +69,19 @@ class Builder:
             return []
         if self.force:
             return ["forced"]
-        if task.before and (upstream := self.stale(task.before)):
-            return [each if each.startswith("after ") else f"after {task.before.stage}: {each}" for each in upstream]
-        replay = Replay(task.name, self._keys, self.records)
-        try:
-            outcomes = {planned: self._stages.step(task, planned, replay) for planned in task.variants}
-        except Unrecorded:
-            outcomes = {}
-        except (Mistake, ToolFailure) as error:
-            replay.reasons.append(str(error).partition("\n")[0])
-        except LookupError:  # the old result that the replay went on with does not suit today's driver
-            if not replay.reasons:
-                raise
-        if replay.reasons:
-            return list(dict.fromkeys(replay.reasons))
+        upstream = []
+        if task.before:
+            stage = task.before.stage
+            upstream = [
+                each if each.startswith("after ") else f"after {stage}: {each}" for each in self.stale(task.before)
+            ]
+            if task.before not in self._stages.assumed and upstream:
+                return upstream
+        outcomes, reasons = self._replay(task)
+        if outcomes:
+            self._stages.assumed[task] = outcomes
+        if upstream or reasons:
+            return upstream + reasons
 
         files, described = self._stages.files(task, outcomes)
         if described.get("failures"):
@@ -91,10 +90,24 @@ class Builder:
             name, how = next((each for each in wrong if not each[0].endswith(".log")), wrong[0])
             changed = (name, how) == (manifest.FILE, "differs")
             return ["the limits or the manifest changed" if changed else f"{task.folder}/{name} {how}"]
-        names = [done.action.name for done in replay.actions.values()]
+        names = dict.fromkeys(done.action.name for outcome in outcomes.values() for done in outcome.actions)
         self.events.setdefault(task.name, [ActionEvent(task.name, name, "cached", "up to date", 0) for name in names])
         self._finish(task, outcomes, described)
         return []
+
+    def _replay(self, task: Task) -> tuple[Outcomes, list[str]]:
+        """What the task gave last time, if the driver gets that far, and what has changed since."""
+        replay, outcomes = Replay(task.name, self._keys, self.records), {}
+        try:
+            outcomes = {planned: self._stages.step(task, planned, replay) for planned in task.variants}
+        except Unrecorded:
+            pass
+        except (Mistake, ToolFailure) as error:
+            replay.reasons.append(str(error).partition("\n")[0])
+        except LookupError:  # the old result that the replay went on with does not suit today's driver
+            if not replay.reasons:
+                raise
+        return outcomes, list(dict.fromkeys(replay.reasons))
 
     def build(self, task: Task) -> Failure | None:
         with self._activity:

@@ -48,10 +48,12 @@ def tasks_of(plan: Plan) -> dict[str, Task]:
 class Stages:
     def __init__(self, plan: Plan) -> None:
         self.finished: dict[Task, Outcomes] = {}
+        self.assumed: dict[Task, Outcomes] = {}
+        """What stale tasks gave last time. Going on with that finds the later tasks' own reasons."""
         self._plan = plan
 
     def step(self, task: Task, planned: PlannedVariant, perform: Perform) -> Outcome:
-        """Calls the driver. The tasks before this one must have finished."""
+        """Calls the driver. The tasks before this one must have finished, or be assumed."""
         earlier, choice = self._earlier(task, planned), planned.choices[task.stage]
         given = earlier[task.before.stage].model if task.before else source_model(self._plan, planned.variant.source)
         job = StageJob(self._plan, planned.variant, earlier, perform)
@@ -73,4 +75,4 @@ class Stages:
         return files, described
 
     def _earlier(self, task: Task, planned: PlannedVariant) -> dict[str, Outcome]:
-        return {each.stage: self.finished[each][planned] for each in task.chain[:-1]}
+        return {each.stage: (self.finished.get(each) or self.assumed[each])[planned] for each in task.chain[:-1]}

@@ -163,6 +163,16 @@ def test_a_compiler_option_set_changed_or_removed_reruns_compile_alone(built):
     assert built.reason("compile") == "compiler: cpu_tensor_alignment 64 -> 16"
 
 
+def test_info_gives_the_reasons_of_every_stage_on_the_way(built):
+    (built / "data/calibration/a.bmp").unlink()
+    built.append('[compiler]\noptimise = "Size"')
+    printed = built.doit("info", "validate:digits:imx93:int8", status=1)
+    assert [line for line in printed.splitlines() if line.startswith(" * ")] == [
+        " * after quantize: calibration: 1 file removed (a.bmp)",
+        " * after compile: compiler: optimise Performance -> Size",
+    ]
+
+
 def test_a_pinned_version_reruns_that_tool_onward(built):
     built.write("pins/vela.txt", "ethos-u-vela==5.1.0\n")
     assert built.ran() == ["compile/compile"]
