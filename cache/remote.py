@@ -1,5 +1,6 @@
 """A store that a team shares. Whatever goes wrong with it costs a bounded time and one warning."""
 
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -71,8 +72,14 @@ class Remote:
 
     def fetch(self, blob: Blob, store: Store, tick: Tick) -> Fetch:
         path = layout.path_of(layout.BLOBS, blob.digest)
+
+        def start(backend: Backend) -> Iterator[bytes]:
+            chunks = backend.read(path)
+            return itertools.chain([next(chunks, b"")], chunks)
+
         try:
-            self._call(lambda backend: store.receive(blob, self._counted(backend.read(path), tick)), transfer=True)
+            chunks = self._call(start)  # apart, since waiting for the first byte is time lost, not a transfer
+            self._call(lambda backend: store.receive(blob, self._counted(chunks, tick)), transfer=True)
         except FileNotFoundError:
             return Fetch.ABSENT
         except WrongBytes:

@@ -35,6 +35,8 @@ class Cache:
         self, store: Store, remotes: Sequence[Remote], warn: Callable[[str], None], on_wait: Callable[[], None]
     ) -> None:
         self.store = store
+        self.offered: set[ActionKey] = set()
+        """Keys for which a remote that we push to has all that we can give it."""
         self._remotes = remotes
         self._warn = warn
         self._on_wait = on_wait
@@ -57,6 +59,7 @@ class Cache:
                     if remote.pushes:
                         with suppress(Unavailable):
                             remote.mark_used(entry)
+                            self.offered.add(key)
                     return entry, True
         return None
 
@@ -68,9 +71,10 @@ class Cache:
 
     def share(self, entry: Entry, meter: Meter = no_meter, fresh: bool = False, replace: bool = False) -> Entry:
         """Makes sure that a remote which we push to has a whole entry for this key, and returns the one to use."""
-        for remote in self._remotes if entry.shareable else ():
+        for remote in (each for each in self._remotes if entry.shareable and each.pushes):
             with suppress(Unavailable):
-                first = self.push(remote, entry, meter, fresh, replace) if remote.pushes else None
+                first = self.push(remote, entry, meter, fresh, replace)
+                self.offered.add(entry.key)
                 # What differs only in its log is not worth a fetch, and private files cannot be had.
                 if first and first.differences(entry) and first.private_blobs == entry.private_blobs:
                     self._keep(first)
@@ -157,9 +161,7 @@ class Cache:
             self._unstored[entry.key] = entry
 
     def _damage(self, what: str) -> None:
-        self._once(
-            "damage", f"{what}. Whatever is lost is fetched or built again; `modelmake cache verify` looks for more"
-        )
+        self._once("damage", f"{what}. What is needed is fetched or built again")
 
     def _once(self, kind: str, message: str) -> None:
         with self._warning:

@@ -6,6 +6,7 @@ import socket
 import socketserver
 import subprocess
 import threading
+import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -146,7 +147,7 @@ def failing_proxy(port, after_bytes, hang):
     return _serving(Handler)
 
 
-def file_server(root, authorization=None):
+def file_server(root, authorization=None, blob_delay=0):
     """Serves a folder. With PUT it stands in for the little of GCS and Azure that small transfers use."""
 
     class Handler(http.server.SimpleHTTPRequestHandler):
@@ -161,6 +162,7 @@ def file_server(root, authorization=None):
             super().end_headers()
 
         def send_head(self):
+            time.sleep(blob_delay * ("/blobs/" in self.path))
             if authorization not in (None, self.headers["Authorization"]):
                 return self.send_error(401, explain=f"not {self.headers['Authorization']}")
             return super().send_head()

@@ -50,6 +50,8 @@ def run(
     with _stopping_on_signals() as received:
         try:
             status = execute(**options)
+            with suppress(OSError):  # the build has already told of a cache that cannot be opened
+                builder.push_fresh_tasks()
         except Interrupted:
             status = 0
         finally:
@@ -64,7 +66,7 @@ def run(
     in_order = (planned for recipe in builder.plan.recipes.values() for planned in recipe.variants)
     results = {each: builder.manifests.get(each) for each in in_order if each in covered}
     events = [event for task in builder.events.values() for event in task]
-    report = reports.Run(status, builder.failures, results, events, time.monotonic() - started)
+    report = reports.Run(status, builder.failures, results, events, time.monotonic() - started, terminal.warnings)
     try:
         _lock_new_sdks(builder, terminal)
         reports.write(builder.plan.root, report)

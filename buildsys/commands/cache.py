@@ -1,5 +1,6 @@
 """`modelmake cache`"""
 
+import signal
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -24,6 +25,8 @@ def run(verb: str, remote: bool = False, **arguments: Any) -> str:
     settings = plan.open_here(recipes=False).settings
     if arguments.pop("envs", False):
         return _remove_environments(settings, **arguments)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a kill does no harm here, and also ends a read that is stuck
+        signal.signal(number, signal.SIG_DFL)
     address = push.remote_of(settings) if remote else None
     where = f"the remote cache {address}" if address else f"the local cache {settings.cache_dir}"
     try:

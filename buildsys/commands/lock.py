@@ -6,6 +6,7 @@ from buildsys.engine.sdks import Sdks, show
 from buildsys.engine.state import open_ledger
 from buildsys.project import plan
 from buildsys.project.problems import suggest
+from buildsys.project.settings import sdk_variable
 from cache.memo import DigestMemo
 from toolchains.errors import Mistake
 
@@ -18,8 +19,11 @@ def run(names: Sequence[str]) -> str:
         if name not in project.sdk_names:
             raise Mistake(f'unknown SDK "{name}". {suggest(name, project.sdk_names)}')
         old, new = project.lock.get("sdk", {}).get(name), sdks.installed(name)
+        absent = f"not installed {f'in {path}' if (path := project.settings.sdk_path(name)) else 'here'}"
+        if not new and names:
+            raise Mistake(f'the SDK "{name}" is {absent}.\nFix: set {sdk_variable(name)} to its folder')
         if not new:
-            lines.append(f"{name}: not installed here; {f'kept {show(old)}' if old else 'still not locked'}")
+            lines.append(f"{name}: {absent}; {f'kept {show(old)}' if old else 'still not locked'}")
         else:
             pins[name] = new
             lines.append(

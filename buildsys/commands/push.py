@@ -15,7 +15,7 @@ from buildsys.project.settings import Settings
 from cache import layout
 from cache.backends.address import Address
 from cache.digest import ActionKey
-from cache.entry import Entry
+from cache.entry import Entry, Miss
 from cache.remote import Remote, Unavailable
 from cache.store import Store
 from cache.tiers import Cache
@@ -38,15 +38,17 @@ def run(every: bool) -> str:
     with closing(Terminal(sys.stdout, sys.stderr)) as terminal, closing(Store(project.settings.cache_dir)) as store:
         cache = Cache(store, [], terminal.warn, process.raise_if_stopping)
         found = _stored(store) if every else _built(project, cache, terminal.warn)
-        entries = list({entry.key: entry for entry in found}.values())
-        shareable = [entry for entry in entries if entry.shareable]
+        entries = {entry.key: (label, entry) for label, entry in found}
+        shareable = [entry for _, entry in entries.values() if entry.shareable]
 
         def push(entry: Entry) -> Entry | None:
-            return cache.push(remote, entry, partial(terminal.transfer, entry.key[:8]), fresh=False)
+            return cache.push(remote, entry, partial(terminal.transfer, entries[entry.key][0]), fresh=False)
 
         pool = ThreadPoolExecutor(_ENTRIES_AT_ONCE)
         try:
             results = list(zip(shareable, pool.map(push, shareable), strict=True))
+            left_out = [ours.key for ours, theirs in results if theirs is None]
+            lacking = [entries[key][0] for key in left_out if remote.get(key) is not Miss.NEWER]
         except Unavailable:
             raise ToolFailure(f"the remote cache {remote.address} {remote.trouble}") from None
         except (KeyboardInterrupt, SystemExit):
@@ -56,26 +58,33 @@ def run(every: bool) -> str:
             pool.shutdown(cancel_futures=True)
 
     sent = sum(theirs is ours for ours, theirs in results)
-    failed = sum(theirs is None for _, theirs in results)
-    lines = [f"pushed {counted(sent, 'result')} to {remote.address}; it had {len(results) - sent - failed} already"]
-    if failed:
-        lines.append(f"left out {failed}: their files are not in the local cache, or a later modelmake owns their keys")
+    lines = [
+        f"pushed {counted(sent, 'result')} to {remote.address}; it had {len(results) - sent - len(left_out)} already"
+    ]
+    if newer := len(left_out) - len(lacking):
+        lines.append(f"left out {newer} whose keys belong to a later modelmake")
     if local := len(entries) - len(shareable):
         lines.append(f"left out {local} of commands with neither tool nor sdk")
+    if lacking:
+        lines += [
+            f"left out {len(lacking)} whose files are not in the local cache:",
+            *(f"  {each}" for each in lacking),
+        ]
+        raise ToolFailure("\n".join([*lines, "Fix: push from the machine that built them, or run `doit -a` first"]))
     return "\n".join(lines)
 
 
-def _stored(store: Store) -> Iterator[Entry]:
+def _stored(store: Store) -> Iterator[tuple[str, Entry]]:
     for stored in Shelf.at(store.root).listing(layout.ENTRIES):
         if isinstance(entry := store.get(ActionKey(stored.name)), Entry):
-            yield entry
+            yield entry.key, entry
 
 
-def _built(project: plan.Plan, cache: Cache, warn: Callable[[str], None]) -> Iterator[Entry]:
+def _built(project: plan.Plan, cache: Cache, warn: Callable[[str], None]) -> Iterator[tuple[str, Entry]]:
     """What the recipes give as they stand. The local cache also holds other projects' models."""
     lookup = Lookup(project, cache)
     for task in tasks_of(project).values():
         try:
-            yield from (found.entry for found in lookup.follow(task) if found.entry)
+            yield from ((f"{each.task} {each.action.name}", each.entry) for each in lookup.follow(task) if each.entry)
         except Mistake as mistake:
             warn(f"{task.name} is left out: {mistake}")

@@ -29,6 +29,8 @@ class Run:
     """All that were asked for, each as far as it got."""
     events: Sequence[ActionEvent] = ()
     seconds: float = 0
+    warnings: Sequence[str] = ()
+    """The run's own, such as trouble with the remote."""
 
     @property
     def reached(self) -> dict[PlannedVariant, Manifest]:
@@ -51,7 +53,7 @@ def _last_run(run: Run) -> str:
         {"task": task or None, "kind": _KINDS[failure.status], "message": failure.message, "log": failure.log}
         for task, failure in run.failures.items()
     ]
-    head = {"format": _FORMAT, "result": run.result, "exit_status": run.status}
+    head = {"format": _FORMAT, "result": run.result, "exit_status": run.status, "warnings": list(run.warnings)}
     return json.dumps({**head, "failures": failures, "actions": list(map(asdict, run.events))}, indent=2)
 
 
@@ -106,6 +108,6 @@ def _markdown(run: Run) -> str:
     for task, failure in run.failures.items():
         lines = printable(failure.message).split("\n")
         parts += [f"### {_inert(task or 'Nothing was done')}", "\n".join(f"    {line}" for line in lines)]
-    if warnings := list(summary.warnings(run.reached)):
+    if warnings := [*run.warnings, *summary.warnings(run.reached)]:
         parts += ["### Warnings", "\n".join(f"- {_inert(warning)}" for warning in warnings)]
-    return "\n\n".join([*parts, summary.totals(run.events, run.seconds)])
+    return "\n\n".join([*parts, *map(_inert, summary.forced(run.events)), summary.totals(run.events, run.seconds)])

@@ -40,6 +40,14 @@ def warnings(results: Mapping[PlannedVariant, Manifest]) -> Iterator[str]:
         yield f"{subject}: {warning}"
 
 
+def forced(events: Sequence[ActionEvent]) -> Iterator[str]:
+    if compared := [event for event in events if event.differed is not None]:
+        other = [event for event in compared if event.differed]
+        yield f"forced: {len(other)} of {counted(len(compared), 'result')} differed from the stored ones"
+        for event in other:
+            yield f"  {event.task}  {event.name}: {', '.join(name.lstrip('_') for name in event.differed or ())}"
+
+
 def totals(events: Sequence[ActionEvent], seconds: float) -> str:
     outcomes = Counter(event.outcome for event in events)
     rarer = "".join(f", {outcomes[name]} {name}" for name in ("fetched", "failed") if outcomes[name])
@@ -50,11 +58,7 @@ def summary(results: Mapping[PlannedVariant, Manifest], events: Sequence[ActionE
     lines = [table([HEADINGS, *(row(*result) for result in results.items())])] if results else []
     lines += footnotes(results)
     lines += [indented(f"warning: {warning}") for warning in warnings(results)]
-    if compared := [event for event in events if event.differed is not None]:
-        other = [event for event in compared if event.differed]
-        lines.append(f"forced: {len(other)} of {counted(len(compared), 'result')} differed from the stored ones")
-        lines += [f"  {event.task}  {event.name}: {', '.join(event.differed or ())}" for event in other]
-    return "\n".join([*lines, totals(events, seconds)])
+    return "\n".join([*lines, *forced(events), totals(events, seconds)])
 
 
 def _accuracy(manifest: Manifest) -> str:

@@ -23,6 +23,7 @@ class Terminal:
         self._lock = threading.RLock()
         self._progress: Any = None
         self._spinners: dict[str, Any] = {}
+        self.warnings: list[str] = []
         self._spoke = False
         self._told: dict[str, str] = {}
 
@@ -90,6 +91,7 @@ class Terminal:
         self.say(indented(f"{task} failed: {message}{log}"), self._errors, "red")
 
     def warn(self, message: str) -> None:
+        self.warnings.append(message)
         self.say(indented(f"warning: {message}"), self._errors, "yellow")
 
     def close(self) -> None:

@@ -13,12 +13,13 @@ from buildsys.engine.keys import Keys
 from buildsys.engine.outputs import Files
 from buildsys.engine.sdks import Sdks
 from buildsys.engine.stages import Outcomes, Stages, Task
-from buildsys.engine.state import FOLDER, Records, open_ledger
+from buildsys.engine.state import FOLDER, Pushes, Records, open_ledger
 from buildsys.engine.trail import Live, Replay, Unrecorded
 from buildsys.engine.workspace import ActionFailed, InputChanged
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
 from cache.digest import digest_bytes
+from cache.entry import Blob
 from cache.locks import locked
 from cache.memo import DigestMemo
 from cache.store import Lost
@@ -63,6 +64,19 @@ class Builder:
             self._runner.close()
             self._runner = None
 
+    def push_fresh_tasks(self) -> None:
+        """A run that pushes also pushes what it found up to date: without that, nobody can reach what came after."""
+        settings = self.plan.settings
+        if not (settings.push and settings.remote):
+            return
+        pushes = Pushes(open_ledger(self.plan.root), str(settings.remote))
+        pushes.note(self._runner.cache.offered if self._runner else ())
+        for task, outcomes in self._stages.finished.items():
+            for entry in pushes.due(done.entry for outcome in outcomes.values() for done in outcome.actions):
+                cache = self._open().cache
+                cache.share(entry, partial(self._listener.transfer, task.name))
+                pushes.note(cache.offered & {entry.key})
+
     def stale(self, task: Task) -> list[str]:
         """Why the task must run; nothing if it need not. Starts no process and leaves `build/` alone."""
         if task in self._stages.finished:
@@ -86,8 +100,8 @@ class Builder:
         files, described = self._stages.files(task, outcomes)
         if described.get("failures"):
             return [failure.partition("\n")[0] for failure in described["failures"]]
-        if wrong := list(outputs.wrong_files(task.folder, files, self._keys)):
-            name, how = next((each for each in wrong if not each[0].endswith(".log")), wrong[0])
+        wrong = outputs.wrong_files(task.folder, files, self._keys)
+        for name, how in (each for each in wrong if not each[0].endswith(".log")):
             changed = (name, how) == (manifest.FILE, "differs")
             return ["the limits or the manifest changed" if changed else f"{task.folder}/{name} {how}"]
         names = dict.fromkeys(done.action.name for outcome in outcomes.values() for done in outcome.actions)
@@ -125,16 +139,17 @@ class Builder:
 
     def _build_with_retries(self, task: Task) -> Failure | None:
         losses: Counter[str] = Counter()
-        current = task
+        current, again = task, False
         while True:
             try:
                 # After a loss, earlier tasks are gone through again: one of them makes what was lost.
                 for current in task.chain:
-                    if failure := self._build(current, again=bool(losses)):
+                    if failure := self._build(current, again):
                         return failure
                 return None
             except (Lost, InputChanged) as error:
                 losses[str(error)] += 1
+                again = again or not self._salvage(task, str(error))
                 if losses[str(error)] < _ATTEMPTS:
                     continue
                 cause = f"{error} keeps changing" if isinstance(error, InputChanged) else "the cache keeps losing files"
@@ -143,6 +158,16 @@ class Builder:
                 message = _disk_trouble(error)
             self._leave_failure(current, message, {})
             return Failure(Status.TOOL_FAILED, message)
+
+    def _salvage(self, task: Task, digest: str) -> bool:
+        """A lost blob may still lie in `build/`. Running its tool again might give other bytes."""
+        for earlier in filter(self._stages.finished.__contains__, task.chain):
+            for name, content in self._stages.files(earlier, self._stages.finished[earlier])[0].items():
+                if isinstance(content, Blob) and content.digest == digest:
+                    with suppress(OSError):
+                        if self._open().cache.store.add(self.plan.root / earlier.folder / name) == content:
+                            return True
+        return False
 
     def _build(self, task: Task, again: bool) -> Failure | None:
         if task in self._stages.finished and not again:
@@ -212,8 +237,16 @@ class Builder:
 
     def _publish(self, task: Task, folder: str, files: Files) -> None:
         outputs.keep_only(self.plan.root / folder, files, with_folders=folder != task.chain[0].folder)
-        meter = partial(self._listener.transfer, task.name)
-        outputs.publish(self.plan.root, folder, files, self._keys, partial(self._open().cache.copy_out, meter=meter))
+        copy_out = partial(self._open().cache.copy_out, meter=partial(self._listener.transfer, task.name))
+        logs = {name: content for name, content in files.items() if name.endswith(".log")}
+        try:
+            outputs.publish(self.plan.root, folder, logs, self._keys, copy_out)
+        except Lost:
+            if self.plan.settings.push:  # only to repair the remote is a log worth running a tool for
+                raise
+        outputs.publish(
+            self.plan.root, folder, {name: files[name] for name in files.keys() - logs}, self._keys, copy_out
+        )
 
     def _lock(self, folder: str) -> AbstractContextManager[None]:
         name = digest_bytes(folder.encode(errors="surrogateescape"))

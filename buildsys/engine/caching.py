@@ -1,5 +1,6 @@
 """Opens a project's cache for one run, and keeps it within its size afterwards."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,6 +28,9 @@ def open_cache(plan: Plan, warn: Callable[[str], None]) -> Cache:
         warn(f"the cache {settings.cache_dir} cannot be written ({error.strerror}); new results go to {FOLDER}/cache")
         remotes.append(Remote(Address(str(settings.cache_dir)), False, lambda message: None, raise_if_stopping))
     if settings.remote:
+        location = settings.remote.location
+        if settings.push and "://" not in location and not os.path.exists(os.path.dirname(location)):
+            warn(f"the remote cache {location} and the folder above it do not exist, and will be made. Is it mounted?")
         remotes.append(Remote(settings.remote, settings.push, warn, raise_if_stopping))
     elif settings.push:
         warn("MODELMAKE_REMOTE_PUSH is set, but there is no remote.\nFix: set MODELMAKE_REMOTE")

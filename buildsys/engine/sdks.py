@@ -45,6 +45,10 @@ class Sdks:
                     digests[inner] = self._memo.digest(file)
                 except OSError as error:
                     raise Mistake(f"{file} cannot be read: {error.strerror}.\nFix: check its permissions") from None
+        if not digests:
+            raise Mistake(
+                f'ignore leaves no file of the SDK "{name}".\nFix: narrow it, in [sdk.{name}] of modelmake.toml'
+            )
         return {"digest": digest_json(digests), "files": len(digests)}
 
     def identity(self, name: str) -> str:
@@ -66,7 +70,7 @@ class Sdks:
     def location(self, name: str) -> Path:
         """For a tool that must run."""
         if not (folder := self._folder(name)):
-            raise self._missing(name, "no cache has this result", ", or have a machine that has it build and push")
+            raise self._missing(name, "its tool has to run", ", or have a machine that has it build and push")
         return folder
 
     def verify(self, name: str) -> None:

@@ -1,5 +1,6 @@
 """What a project remembers between runs, in `.modelmake/`. Losing it costs only time."""
 
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -11,6 +12,7 @@ from cache.entry import DamagedEntry, Entry, NewerEntry, from_json
 from cache.ledger import Ledger
 
 FOLDER = ".modelmake"
+_DAY = 24 * 3600
 
 
 @cache
@@ -50,3 +52,18 @@ class Records:
         tasks = list(tasks)
         self._ledger.remove("entries", tasks)
         self._ledger.remove("facts", tasks)
+
+
+class Pushes:
+    """When each key was last offered to one remote, so that a run with nothing to do need not ask it."""
+
+    def __init__(self, ledger: Ledger, remote: str) -> None:
+        self._ledger = ledger
+        self._kind = f"pushed to {remote}"
+
+    def due(self, entries: Iterable[Entry]) -> list[Entry]:
+        times = self._ledger.items(self._kind)
+        return [each for each in entries if each.shareable and time.time() - times.get(each.key, 0) > _DAY]
+
+    def note(self, keys: Iterable[str]) -> None:
+        self._ledger.put(self._kind, dict.fromkeys(keys, time.time()))

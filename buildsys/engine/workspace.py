@@ -104,9 +104,10 @@ def blob_of(product: Product) -> Blob:
 
 def _without_values(log: str, variables: Mapping[str, str]) -> str:
     """Logs are shared, and what a tool is handed may be a licence key. Short values would match by chance."""
-    for name, value in variables.items():
-        if name != "PATH" and len(value) >= 8:
-            log = log.replace(value, f"${name}")
+    values = {value.strip(): name for name, value in variables.items() if name != "PATH"}
+    for value in sorted(values, key=len, reverse=True):  # one may hold another
+        if len(value) >= 8:
+            log = log.replace(value.replace("\r\n", "\n"), f"${values[value]}")
     return log
 
 

@@ -26,8 +26,14 @@ _SDK_VARIABLE = "MODELMAKE_SDK_"
 def _location(text: str) -> str:
     """Never quotes it, since it may hold a password."""
     scheme, is_url, rest = text.strip().partition("://")
+    if not is_url and re.match(r"[A-Za-z]\w+:/", text.strip()):
+        raise ValueError("lacks a slash: a URL starts with SCHEME://")
     if not is_url:
         return text.strip()
+    try:
+        urlsplit(text.strip()).port  # noqa: B018
+    except ValueError:
+        raise ValueError("is not a valid URL.\nFix: percent-encode any / ? # [ or ] in its password") from None
     if scheme.lower() == "file":
         from urllib.request import url2pathname
 
@@ -120,13 +126,18 @@ def load(root: Path, problems: Problems) -> Settings:
             return default
 
     location = variable("MODELMAKE_REMOTE", _location, cache.remote)
-    if location and location != "off" and "://" not in location:
+    cache_dir = _folder(root, "MODELMAKE_CACHE_DIR", cache.dir, "cache")
+    location = "" if location.lower() == "off" else location
+    if location and "://" not in location:
         location = str(root / os.path.expanduser(location))
+        if cache_dir.resolve() == Path(location).resolve():
+            message = "the remote is the local cache, which holds your samples.\nFix: give each a folder of its own"
+            problems.add(Place("MODELMAKE_REMOTE" if os.environ.get("MODELMAKE_REMOTE") else FILE), message)
     return Settings(
-        _folder(root, "MODELMAKE_CACHE_DIR", cache.dir, "cache"),
+        cache_dir,
         _folder(root, "MODELMAKE_ENVS_DIR", cache.envs_dir, "envs"),
         variable("MODELMAKE_CACHE_MAX_SIZE", parse_size, parse_size(cache.max_size)),
-        None if location in ("", "off") else Address(location, cache.remote_timeout, cache.machine_role),
+        Address(location, cache.remote_timeout, cache.machine_role) if location else None,
         variable("MODELMAKE_REMOTE_PUSH", _switch, False),
         stated.sdk,
     )

@@ -40,6 +40,10 @@ def _translated() -> Iterator[None]:
         if re.search("timed ?out", str(error), re.I):
             raise BackendError("did not answer in time") from None
         raise BackendError("cannot be reached, or broke off") from None
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":  # Rust's, which cannot be imported
+            raise
+        raise BackendError("has an endpoint, a region or a credential that cannot be sent") from None
 
 
 class CloudBackend:

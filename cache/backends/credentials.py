@@ -48,8 +48,18 @@ def _aws_profile() -> dict[str, str]:
     return {key: found[name] for name, (key, wins) in _AWS_FILE_KEYS.items() if name in found and not _is_set(wins)}
 
 
+def _tidy_variables() -> None:
+    """obstore reads these by itself, and crashes on the newline that a pasted secret ends with."""
+    for name, value in os.environ.items():
+        if name.startswith(("AWS_", "AZURE_", "GOOGLE_")):
+            os.environ[name] = value.strip()
+            if name.startswith(("AWS_ENDPOINT", "AZURE_STORAGE_ENDPOINT")) and value.strip() and "://" not in value:
+                raise BackendError(f"needs http:// or https:// at the start of {name}")
+
+
 def settings_for(scheme: str, machine_role: bool) -> dict[str, Any]:
     """What obstore does not find in the environment by itself."""
+    _tidy_variables()
     settings: dict[str, Any] = {}
     if scheme == "s3":
         settings |= _aws_profile()

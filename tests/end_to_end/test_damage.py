@@ -26,10 +26,13 @@ def test_damage_to_every_stored_file_is_rebuilt(built, folder):
     assert built.manifest()["passed"]
 
 
-def test_a_stage_whose_input_left_the_cache_makes_it_again(built):
+def test_an_input_that_left_the_cache_is_taken_from_the_build_folder_or_else_made_again(built):
     shutil.rmtree(built.store)
     built.append('[compiler]\noptimise = "Size"')
-    assert {"quantize/quantize", "compile/compile"} < set(built.ran())
+    assert "quantize/quantize" not in built.ran()
+    shutil.rmtree(built.store)
+    built.append("[converter]\nper_channel = false")
+    assert {"quantize/convert", "compile/compile"} < set(built.ran())
     assert built.manifest()["passed"]
 
 

@@ -41,6 +41,7 @@ def builds_with_one_warning(project, words, arguments=(), **options):
     printed = project.doit(*arguments, **options)
     (warning,) = warnings_in(printed)
     assert words in warning
+    assert words in project.last_run()["warnings"][0]
     assert project.result().startswith(CHAIN_RESULT[:20])
     return printed
 
@@ -91,7 +92,7 @@ def test_local_damage_is_fetched_again_and_is_never_pushed(three_steps, remote):
     three_steps.doit()
     pristine = three_steps.clone("pristine")
     damage(servers.Folder(three_steps.store), "flipped")
-    assert "left out 3" in three_steps.modelmake("cache", "push", env=remote.env(push=True))
+    assert "left out 3" in three_steps.modelmake("cache", "push", env=remote.env(push=True), status=2)
     assert remote.files("blobs") == remote.files("entries") == {}
 
     pristine.doit(env=remote.env(push=True))
@@ -148,6 +149,39 @@ def test_credentials_that_may_only_read_go_on_reading(impatient, s3):
     assert {each["outcome"] for each in clone.actions() if ":d" in each["task"]} == {"fetched"}
 
 
+def test_a_secret_pasted_with_its_newline_works_and_a_bare_endpoint_is_explained(three_steps, s3):
+    env = s3.env(push=True)
+    pasted = {name: f"{value}\n" for name, value in env.items()}
+    assert warnings_in(three_steps.doit(env=pasted)) == []
+    assert len(s3.paths("entries")) == 3
+    bare = env | {"AWS_ENDPOINT_URL": f"{servers.HOST}:{s3.port}"}
+    builds_with_one_warning(three_steps.clone("bare"), "needs http://", env=bare)
+    builds_with_one_warning(three_steps.clone("odd"), "cannot be sent", env=env | {"AWS_ACCESS_KEY_ID": "two\nlines"})
+
+
+@pytest.mark.parametrize(
+    ("remote", "cause"),
+    [
+        ("http://ci:pa[hush]x@127.0.0.1:1/c", "percent-encode"),
+        ("s3:/team/hush", "lacks a slash"),
+        ("ftp://hush", "is not a folder, or a URL"),
+        ("../store", "the remote is the local cache"),
+    ],
+)
+def test_a_remote_that_cannot_be_meant_is_refused_without_being_quoted(three_steps, remote, cause):
+    printed = three_steps.doit(env={"MODELMAKE_REMOTE": remote}, status=3)
+    assert cause in printed
+    assert "hush" not in printed
+
+
+def test_a_remote_that_is_slow_each_time_uses_up_one_budget(three_steps, tmp_path):
+    three_steps.doit(env=servers.Folder(tmp_path / "www").env(push=True))
+    three_steps.write("modelmake.toml", "[cache]\nremote_timeout = 2")
+    with servers.file_server(tmp_path / "www", blob_delay=1.8) as server:
+        env = {"MODELMAKE_REMOTE": f"http://{servers.HOST}:{server.port}"}
+        builds_with_one_warning(three_steps.clone("clone"), "did not answer", env=env)
+
+
 def test_a_bucket_or_a_folder_that_does_not_exist(three_steps, s3):
     builds_with_one_warning(three_steps.clone("a"), "does not exist", env=s3.env() | {"MODELMAKE_REMOTE": "s3://none"})
     builds_with_one_warning(three_steps.clone("b"), "is not a folder", env={"MODELMAKE_REMOTE": "not/mounted"})
@@ -181,9 +215,9 @@ def test_a_folder_remote_that_hangs_as_a_dead_mount_does(three_steps, tmp_path):
 
 def test_a_licence_key_that_a_tool_prints_does_not_reach_the_shared_log(project, tmp_path):
     remote = servers.Folder(tmp_path / "remote")
-    project.recipe(chain(last='echo "using $KEY" >&2').replace('["LOG"]', '["KEY"]'))
-    printed = project.doit(env=remote.env(push=True) | {"KEY": "licence-1234-5678"})
-    assert_no_secret(printed, project, "licence-1234-5678")
+    project.recipe(chain(last='echo "using $KEY" >&2').replace('["LOG"]', '["PART", "KEY"]'))
+    printed = project.doit(env=remote.env(push=True) | {"PART": "a-server", "KEY": "licence-1234@a-server\r"})
+    assert_no_secret(printed, project, "licence-1234")
     assert any(b"using $KEY" in content for content in remote.files("blobs").values())
 
 

@@ -1,5 +1,9 @@
 """modelmake.lock"""
 
+import json
+import os
+import shutil
+
 import pytest
 import tomli
 
@@ -37,7 +41,7 @@ def test_a_teammate_with_no_sdk_gets_hits_and_a_miss_stops_only_its_variant(proj
     clone.write("model.txt", "new\n")
     clone.recipe(wrapped(), "b")
     printed = clone.doit(env=remote.env() | NO_SDK, status=3)
-    assert 'the SDK "acme" is not installed in /nowhere, and no cache has this result' in printed
+    assert 'the SDK "acme" is not installed in /nowhere, and its tool has to run' in printed
     assert clone.manifest("b/cpu-int8")["passed"]
 
 
@@ -106,3 +110,22 @@ def test_a_lock_that_cannot_be_used_is_explained_and_left_alone(project, sdk, te
     assert cause in project.doit(status=3)
     assert cause in project.modelmake("lock", status=3)
     assert (project / "modelmake.lock").read_text() == text
+
+
+def test_a_hosts_namesake_of_the_sdks_program_is_not_run_in_its_place(project, sdk, tmp_path):
+    (sdk / "bin").rename(sdk / "x86_64")
+    shutil.copytree(sdk / "x86_64", tmp_path / "host")
+    project.recipe(
+        wrapped(extra='sdk = "acme"').replace(json.dumps(["sh", "-c", 'cp "$1" "$2"', "sh"])[:-1], '["acme-cc"')
+    )
+    printed = project.doit(env={"PATH": f"{tmp_path}/host:{os.environ['PATH']}"}, status=3)
+    assert 'Fix: run "{sdk}/x86_64/acme-cc"' in printed
+
+
+def test_a_lost_log_does_not_cost_a_teammate_the_deliverable(project, sdk, tmp_path):
+    remote = servers.Folder(tmp_path / "remote")
+    project.doit(env=remote.env(push=True))
+    remote.write(next(path for path, content in remote.files("blobs").items() if content.startswith(b"# {")), None)
+    clone = project.clone("clone")
+    assert [len(warnings_in(clone.doit(env=remote.env() | NO_SDK))) for _ in range(2)] == [1, 0]
+    assert clone.result() == project.result()

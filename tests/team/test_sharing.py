@@ -2,7 +2,6 @@
 
 import base64
 import json
-import shutil
 
 import pytest
 import xxhash
@@ -46,13 +45,25 @@ def test_a_teammates_change_fetches_what_its_tool_needs_and_prepares_the_samples
     assert sorted(ran) == ["compare", "compile", "quantize", "run-model", "run-source", "samples"]
 
 
-def test_pushing_is_opt_in_and_covers_what_is_restored_from_the_local_cache(project, remote):
+def test_pushing_is_opt_in_and_covers_what_is_up_to_date_once(project, remote):
     project.recipe(chain())
     project.doit(env=remote.env())
     assert remote.files("entries") == {}
-    shutil.rmtree(project / "build")
     assert project.ran(env=remote.env(push=True)) == []
     assert project.clone("clone").ran(env=remote.env()) == []
+
+    for path in remote.files("entries"):
+        remote.write(path, None)
+    project.doit(env=remote.env(push=True))  # nothing to do, so it does not look
+    assert remote.files("entries") == {}
+
+
+def test_push_names_what_it_could_not_upload(built, tmp_path):
+    first, second = (servers.Folder(tmp_path / name).env() for name in ("first", "second"))
+    built.modelmake("cache", "push", env=first)
+    clone = built.clone("clone")
+    clone.doit(env=first)
+    assert "  quantize:digits:imx93:int8 convert\n" in clone.modelmake("cache", "push", env=second, status=2)
 
 
 def test_a_command_with_neither_tool_nor_sdk_stays_on_its_machine(project, tmp_path):
@@ -114,7 +125,7 @@ def test_a_run_with_nothing_to_do_does_not_ask_the_remote(project, tmp_path):
 )
 def test_a_web_server_is_a_read_only_remote(project, tmp_path, login, env, header):
     project.recipe(chain())
-    project.doit(env=servers.Folder(tmp_path / "www/cache").env(push=True))
+    assert "Is it mounted?" in project.doit(env=servers.Folder(tmp_path / "www/cache").env(push=True))
     for expected, authorization, ran in (("read-only", header, 1), ("refused the credentials", "other", 3)):
         clone = project.clone(expected)
         clone.edit("echo compiler)", "echo changed)", "recipes/a.toml")

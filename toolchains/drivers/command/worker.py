@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,6 +32,7 @@ def measure(run: Sequence[str], output: str | None, env: Sequence[str]) -> dict[
 
 def _execute(run: Sequence[str], output: str | None) -> None:
     argv = [word.replace("{sdk}", os.environ.get("MODELMAKE_SDK", "")) for word in run]
+    _refuse_namesake(argv[0])
     if output:
         if os.path.lexists(output):
             raise Mistake(f'the output "{output}" is also one of the inputs.\nFix: give it another name')
@@ -47,3 +49,17 @@ def _execute(run: Sequence[str], output: str | None) -> None:
     if output and not (os.path.isfile(output) and os.path.getsize(output)):
         found = "left {} empty" if os.path.isfile(output) else "wrote no file {}"
         raise ToolFailure(f"{run[0]} exited with status 0, but {found.format(output)}")
+
+
+def _refuse_namesake(program: str) -> None:
+    """The result is keyed on the SDK, so another copy of one of its programs must not make it."""
+    sdk, found = os.environ.get("MODELMAKE_SDK"), shutil.which(program)
+    if not sdk or "/" in program or (found or "").startswith(f"{sdk}/"):
+        return
+    for folder, _, names in os.walk(sdk):
+        own = os.path.join(folder, program)
+        if program in names and os.access(own, os.X_OK) and not (found and os.path.samefile(found, own)):
+            raise Mistake(
+                f'"{program}" would not be the SDK\'s own, which is not in its folder or its bin/.\n'
+                f'Fix: run "{{sdk}}/{os.path.relpath(own, sdk)}"'
+            )
