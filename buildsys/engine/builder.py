@@ -3,24 +3,20 @@
 import errno
 import threading
 from collections import Counter
-from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from buildsys.engine import manifest, outputs
+from buildsys.engine import outputs
 from buildsys.engine.events import ActionEvent, Failure, Listener, Status
+from buildsys.engine.folders import Folders
 from buildsys.engine.keys import Keys
-from buildsys.engine.outputs import Files
 from buildsys.engine.sdks import Sdks
 from buildsys.engine.stages import Outcomes, Stages, Task
-from buildsys.engine.state import FOLDER, Pushes, Records, open_ledger
+from buildsys.engine.state import Pushes, Records, open_ledger
 from buildsys.engine.trail import Live, Replay, Unrecorded
 from buildsys.engine.workspace import ActionFailed, InputChanged
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
-from cache.digest import digest_bytes
-from cache.entry import Blob
-from cache.locks import locked
 from cache.memo import DigestMemo
 from cache.store import Lost
 from toolchains.envs import process
@@ -51,6 +47,7 @@ class Builder:
         self.sdks = Sdks(plan, self._memo)
         self._keys = Keys(plan, self._memo, self.sdks.identity)
         self._stages = Stages(plan)
+        self._folders = Folders(plan, self._keys, self._stages, listener, lambda: self._open().cache)
         self._runner: Runner | None = None
         self._activity = threading.Condition()
         self._active = 0
@@ -100,10 +97,8 @@ class Builder:
         files, described = self._stages.files(task, outcomes)
         if described.get("failures"):
             return [failure.partition("\n")[0] for failure in described["failures"]]
-        wrong = outputs.wrong_files(task.folder, files, self._keys)
-        for name, how in (each for each in wrong if not each[0].endswith(".log")):
-            changed = (name, how) == (manifest.FILE, "differs")
-            return ["the limits or the manifest changed" if changed else f"{task.folder}/{name} {how}"]
+        if fault := self._folders.fault(task, files):
+            return [fault]
         names = dict.fromkeys(done.action.name for outcome in outcomes.values() for done in outcome.actions)
         self.events.setdefault(task.name, [ActionEvent(task.name, name, "cached", "up to date", 0) for name in names])
         self._finish(task, outcomes, described)
@@ -149,44 +144,33 @@ class Builder:
                 return None
             except (Lost, InputChanged) as error:
                 losses[str(error)] += 1
-                again = again or not self._salvage(task, str(error))
+                again = again or not self._folders.salvage(task, str(error))
                 if losses[str(error)] < _ATTEMPTS:
                     continue
                 cause = f"{error} keeps changing" if isinstance(error, InputChanged) else "the cache keeps losing files"
                 message = f"{cause}.\nFix: build again when nothing else writes to it"
             except OSError as error:
                 message = _disk_trouble(error)
-            self._leave_failure(current, message, {})
+            self.manifests |= self._folders.leave_failure(current, message, {})
             return Failure(Status.TOOL_FAILED, message)
-
-    def _salvage(self, task: Task, digest: str) -> bool:
-        """A lost blob may still lie in `build/`. Running its tool again might give other bytes."""
-        for earlier in filter(self._stages.finished.__contains__, task.chain):
-            for name, content in self._stages.files(earlier, self._stages.finished[earlier])[0].items():
-                if isinstance(content, Blob) and content.digest == digest:
-                    with suppress(OSError):
-                        if self._open().cache.store.add(self.plan.root / earlier.folder / name) == content:
-                            return True
-        return False
 
     def _build(self, task: Task, again: bool) -> Failure | None:
         if task in self._stages.finished and not again:
             return None
         trail = Live(task.name, self._keys, self.records, self._open(), self._listener)
-        with self._lock(task.folder):
+        with self._folders.lock(task):
             # Asked again under the lock, since another process may just have built it.
             why = ["a cached file was lost"] if again else self.stale(task)
             if not why:
                 return None
             try:
-                if task.before:
-                    outputs.keep_only(self.plan.root / task.folder, self._stages.files(task, {})[0], with_folders=True)
+                self._folders.clear_for(task)
                 outcomes = {
                     planned: self._stages.step(task, planned, trail.within(planned.choices[task.stage].options.timeout))
                     for planned in task.variants
                 }
                 files, described = self._stages.files(task, outcomes)
-                self._publish(task, task.folder, files)
+                self._folders.publish(task, task.folder, files)
             except (ActionFailed, Mistake, ToolFailure) as error:
                 return self._failure(task, trail, error if isinstance(error, ActionFailed) else ActionFailed(error))
             finally:
@@ -214,43 +198,12 @@ class Builder:
 
     def _failure(self, task: Task, trail: Live, failed: ActionFailed) -> Failure:
         log = outputs.log_name(task.stage, trail.current)
-        self._leave_failure(task, failed.message, {log: failed.log.encode()} if failed.log else {})
+        self.manifests |= self._folders.leave_failure(
+            task, failed.message, {log: failed.log.encode()} if failed.log else {}
+        )
         if isinstance(failed.cause, Mistake):
             return Failure(Status.MISTAKE, failed.message)
         return Failure(Status.TOOL_FAILED, failed.message, f"{task.folder}/{log}" if failed.log else None)
-
-    def _leave_failure(self, task: Task, message: str, logs: Files) -> None:
-        """Leaves only this run's files, so that no old deliverable can be taken for its result."""
-        files, described = self._stages.files(task, {}, message)
-        for planned in task.variants:
-            self.manifests[planned] = described or manifest.describe(self.plan, planned, {}, {}, [message])
-            verdict = {manifest.FILE: manifest.encode(self.manifests[planned])}
-            with suppress(OSError):  # the disk may be the very trouble
-                outputs.remove(self.plan.root / planned.folder / manifest.FILE)
-                try:
-                    self._publish(task, planned.folder, logs | files | verdict)
-                except Lost:  # not worth running a tool for
-                    self._publish(task, planned.folder, logs | verdict)
-        if not task.before:
-            with suppress(OSError):
-                self._publish(task, task.folder, logs)
-
-    def _publish(self, task: Task, folder: str, files: Files) -> None:
-        outputs.keep_only(self.plan.root / folder, files, with_folders=folder != task.chain[0].folder)
-        copy_out = partial(self._open().cache.copy_out, meter=partial(self._listener.transfer, task.name))
-        logs = {name: content for name, content in files.items() if name.endswith(".log")}
-        try:
-            outputs.publish(self.plan.root, folder, logs, self._keys, copy_out)
-        except Lost:
-            if self.plan.settings.push:  # only to repair the remote is a log worth running a tool for
-                raise
-        outputs.publish(
-            self.plan.root, folder, {name: files[name] for name in files.keys() - logs}, self._keys, copy_out
-        )
-
-    def _lock(self, folder: str) -> AbstractContextManager[None]:
-        name = digest_bytes(folder.encode(errors="surrogateescape"))
-        return locked(self.plan.root / FOLDER / "locks" / name, process.raise_if_stopping)
 
     def _open(self) -> "Runner":
         from buildsys.engine.runner import Runner  # with the caches and installers, which fresh tasks never need
