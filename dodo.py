@@ -15,10 +15,10 @@ _BENCHMARKS = ("nothing_to_do", "sample_memory", "large_model", "dead_remote")
 
 def _run(*commands: Sequence[str]) -> bool:
     """Each in this environment, once it has the development tools."""
-    install = ["uv", "pip", "install", "--quiet", "--python", sys.executable, "--group", "dev"]
-    return subprocess.call([_BIN / install[0], *install[1:]], env=variables()) == 0 and all(
-        subprocess.call([_BIN / program, *arguments]) == 0 for program, *arguments in commands
-    )
+    install = ["pip", "install", "--quiet", "--python", sys.executable, "--group", "dev"]
+    if subprocess.call([_BIN / "uv", *install], env=variables()) != 0:
+        return False
+    return all(subprocess.call([_BIN / program, *arguments]) == 0 for program, *arguments in commands)
 
 
 def task_repository() -> Iterator[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, NewType
 
 import xxhash
@@ -39,6 +39,11 @@ def digest_chunks(chunks: Iterable[bytes], copy_to: BinaryIO | None = None, most
     return Digest(state.hexdigest())
 
 
-def digest_file(path: str | os.PathLike[str], copy_to: BinaryIO | None = None) -> Digest:
+def read_chunks(path: str | os.PathLike[str]) -> Iterator[bytes]:
     with open(path, "rb", buffering=0) as source:
-        return digest_chunks(iter(lambda: source.read(_CHUNK), b""), copy_to)
+        while chunk := source.read(_CHUNK):
+            yield chunk
+
+
+def digest_file(path: str | os.PathLike[str], copy_to: BinaryIO | None = None) -> Digest:
+    return digest_chunks(read_chunks(path), copy_to)

@@ -4,14 +4,13 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator
-from enum import Enum
 from pathlib import Path
 from typing import TypeVar
 
 from cache import layout
-from cache.backends import CHUNK, Backend, BackendError, Refused
+from cache.backends import Backend, BackendError, Refused
 from cache.backends.address import Address
-from cache.digest import ActionKey, digest_file
+from cache.digest import ActionKey, digest_file, read_chunks
 from cache.entry import LARGEST, Blob, DamagedEntry, Entry, Miss, NewerEntry, parse
 from cache.patience import Patience
 from cache.store import Store, WrongBytes
@@ -25,12 +24,6 @@ _REFRESH_SECONDS = 24 * 3600
 
 class Unavailable(Exception):
     """The remote has failed, now or earlier in this run, and the user has been told."""
-
-
-class Fetch(Enum):
-    DONE = "done"
-    ABSENT = "absent"
-    DAMAGED = "damaged"
 
 
 def read_entry(backend: Backend, path: str) -> bytes:
@@ -70,7 +63,8 @@ class Remote:
         stored = self._call(lambda backend: backend.stat(layout.path_of(layout.BLOBS, blob.digest)))
         return stored is not None and stored.size == blob.size
 
-    def fetch(self, blob: Blob, store: Store, tick: Tick) -> Fetch:
+    def fetch(self, blob: Blob, store: Store, tick: Tick) -> None:
+        """Into `store`, if the remote has it. Raises WrongBytes."""
         path = layout.path_of(layout.BLOBS, blob.digest)
 
         def start(backend: Backend) -> Iterator[bytes]:
@@ -81,26 +75,20 @@ class Remote:
             chunks = self._call(start)  # apart, since waiting for the first byte is time lost, not a transfer
             self._call(lambda backend: store.receive(blob, self._counted(chunks, tick)), transfer=True)
         except FileNotFoundError:
-            return Fetch.ABSENT
+            pass
         except WrongBytes:
             if self.pushes:
                 self._call(lambda backend: backend.delete(path), writing=True)
-            return Fetch.DAMAGED
-        return Fetch.DONE
+            raise
 
     def send(self, blob: Blob, source: Path, tick: Tick) -> bool:
         """False if `source` does not hold the blob, since damage must not spread."""
-
-        def chunks() -> Iterator[bytes]:
-            with source.open("rb") as file:
-                yield from iter(lambda: file.read(CHUNK), b"")
-
         try:
             if digest_file(source) != blob.digest:
                 return False
         except OSError:
             return False
-        path, counted = layout.path_of(layout.BLOBS, blob.digest), self._counted(chunks(), tick)
+        path, counted = layout.path_of(layout.BLOBS, blob.digest), self._counted(read_chunks(source), tick)
         return self._call(lambda backend: backend.write(path, counted, blob.size, True), writing=True, transfer=True)
 
     def put(self, entry: Entry, overwrite: bool) -> bool:

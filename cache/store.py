@@ -71,13 +71,14 @@ class Store:
             os.utime(path)  # clean-up goes by this
         return entry
 
-    def put(self, entry: Entry) -> None:
-        """Takes the place of any entry of our own format. Add the blobs first, and hold the key's lock."""
+    def put(self, entry: Entry) -> bool:
+        """False if a later release's entry has its place. Add the blobs first, and hold the key's lock."""
         if self.get(entry.key) is Miss.NEWER:
-            return
+            return False
         with self._scratch() as scratch:
             scratch.write_bytes(entry.encode())
             self._keep(scratch, self._path(layout.ENTRIES, entry.key))
+        return True
 
     def add(self, source: Path) -> Blob:
         """Stores a copy, since `source` might be a link to a file that will change."""

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from cache.digest import ActionKey, Digest
 from cache.entry import Blob, Entry, Miss
-from cache.remote import Fetch, Remote, Tick, Unavailable
+from cache.remote import Remote, Tick, Unavailable
 from cache.store import Lost, Store, WrongBytes
 
 T = TypeVar("T")
@@ -125,8 +125,10 @@ class Cache:
         with self.store.lock(blob.digest, self._on_wait):
             for remote in self._remotes:
                 try:
-                    if not self.store.has(blob) and remote.fetch(blob, self.store, tick) is Fetch.DAMAGED:
-                        self._damage(f"a file in {remote.address} was damaged")
+                    if not self.store.has(blob):
+                        remote.fetch(blob, self.store, tick)
+                except WrongBytes:
+                    self._damage(f"a file in {remote.address} was damaged")
                 except Unavailable:
                     unasked = True
         return unasked
@@ -156,8 +158,7 @@ class Cache:
         return found
 
     def _keep(self, entry: Entry) -> None:
-        self.store.put(entry)
-        if self.store.get(entry.key) is Miss.NEWER:
+        if not self.store.put(entry):
             self._unstored[entry.key] = entry
 
     def _damage(self, what: str) -> None:

@@ -76,6 +76,11 @@ class Variant:
     sdks: Collection[str]
     """The names of those that the project knows, installed here or not."""
 
+    @property
+    def measuring(self) -> Selection | None:
+        """The samples to validate on."""
+        return self.validation or self.calibration
+
 
 class Job(Protocol):
     """What a step can ask of the build."""

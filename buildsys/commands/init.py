@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from buildsys.console.terminal import Terminal
 from buildsys.engine.describe import describe_source
 from buildsys.project import plan
 from buildsys.project.preflight import source_fault
-from buildsys.project.problems import Problems, suggest
+from buildsys.project.problems import Problems
 from buildsys.project.targets import Targets
 from buildsys.project.variants import source_suffix, unknown_kind
 from toolchains.driver import exporter_for
@@ -29,7 +30,7 @@ def run(model: str | None, target: Sequence[str] | None, samples: str | None) ->
     targets = Targets(root, problems)
     for name in target or ():
         if name not in targets.names:
-            raise Mistake(f'unknown target "{name}". {suggest(name, targets.names)}')
+            raise Mistake(targets.unknown(name))
     chosen = list(filter(None, map(targets.get, target or ("cpu", "imx93"))))
     problems.raise_any()
 
@@ -77,11 +78,8 @@ def _describe(project: plan.Plan, source: str) -> Mapping[str, Any]:
     exporter = exporter_for(source_suffix(project.root, source))
     if not exporter:
         raise Mistake(f"{source} {unknown_kind(project.root, source)}")
-    terminal = Terminal(sys.stderr, sys.stderr)
-    try:
+    with closing(Terminal(sys.stderr, sys.stderr)) as terminal:
         return describe_source(project, source, exporter, terminal)
-    finally:
-        terminal.close()
 
 
 def _write(root: Path, files: Mapping[str, str]) -> list[str]:

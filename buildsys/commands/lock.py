@@ -19,7 +19,7 @@ def run(names: Sequence[str]) -> str:
         if name not in project.sdk_names:
             raise Mistake(f'unknown SDK "{name}". {suggest(name, project.sdk_names)}')
         old, new = project.lock.get("sdk", {}).get(name), sdks.installed(name)
-        absent = f"not installed {f'in {path}' if (path := project.settings.sdk_path(name)) else 'here'}"
+        absent = sdks.absence(name)
         if not new and names:
             raise Mistake(f'the SDK "{name}" is {absent}.\nFix: set {sdk_variable(name)} to its folder')
         if not new:

@@ -9,7 +9,7 @@ from buildsys.project.problems import suggest
 from cache import atomic
 from cache.locks import locked
 from toolchains.envs.install import resolve
-from toolchains.envs.pins import package_name
+from toolchains.envs.pins import package_name, version_changes
 from toolchains.errors import Mistake
 
 
@@ -38,10 +38,6 @@ def run(name: str | None, requirements: Sequence[str], python: str | None, shipp
         new = resolve(python or old.python, wants, project.settings.envs_dir, locked)
         path = environment.shipped if shipped else pins.own_file(project.root, environment.name)
         atomic.write(path, new.text().encode())
-        changes = [
-            f"{package} {old.versions.get(package, 'absent')} -> {new.versions.get(package, 'absent')}"
-            for package in sorted({*old.versions, *new.versions})
-            if old.versions.get(package) != new.versions.get(package)
-        ]
+        changes = sorted(version_changes(old.versions, new.versions))
         lines.append(f"{path if shipped else path.relative_to(project.root)}: {', '.join(changes) or 'no change'}")
     return "\n".join(lines)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from buildsys.project.recipe import Limits
 from buildsys.project.variants import PlannedVariant
 from toolchains.driver import Model
+from toolchains.precisions import satisfies
 
 _PLACEMENT = ("cpu_ops", "partitions")
 
@@ -74,5 +75,5 @@ def warnings(planned: PlannedVariant, model: Model) -> Iterator[str]:
     if _uncompiled(planned, model):
         yield f'with the compiler "{planned.choices["compile"].name}", none of it runs on the NPU'
     asked = planned.variant.precision
-    if model.precision not in (None, asked) and {model.precision, asked} != {"int8", "uint8"}:
+    if model.precision is not None and not satisfies(model.precision, asked):
         yield f"its tensors are {model.precision}, not {asked}"

@@ -6,16 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from buildsys.engine.keys import Facts
-from toolchains.envs.pins import Pins
+from toolchains.envs.pins import Pins, version_changes
 
 FIRST_BUILD = "first build"
 _NAMED = 3
 
 
-def differences(before: Mapping[str, Any] | None, now: Facts, table: str) -> list[str]:
+def differences(before: Mapping[str, Any], now: Facts, table: str) -> list[str]:
     """`before` is an earlier `Facts.to_json()`. Results of earlier actions are left to `new_inputs`."""
-    if before is None:
-        return []
     found = [*_tool(before["tool"], now.tool), *_options(before["options"], now.options, table)]
     for label in dict.fromkeys([*before["files"], *now.files]):
         found += _files(label, before["files"].get(label, {}), now.files.get(label, {}))
@@ -24,9 +22,7 @@ def differences(before: Mapping[str, Any] | None, now: Facts, table: str) -> lis
     return found
 
 
-def new_inputs(before: Mapping[str, Any] | None, now: Facts) -> list[str]:
-    if before is None:
-        return [FIRST_BUILD]
+def new_inputs(before: Mapping[str, Any], now: Facts) -> list[str]:
     makers = [maker for name, maker in now.products.items() if before["inputs"].get(name) != now.inputs[name]]
     return [f"new result from {' and '.join(dict.fromkeys(makers))}"] if makers else []
 
@@ -39,10 +35,8 @@ def _some(names: Sequence[str]) -> str:
 def _tool(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
     if "packages" in before and "packages" in now:
         old, new = ({"Python": each["python"], **Pins("", each["packages"]).versions} for each in (before, now))
-        names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
-        changes = [f"{name} {old.get(name, 'absent')} -> {new.get(name, 'absent')}" for name in names]
         if before != now:
-            yield f"tool: {_some(changes) or 'its pinned list changed'}"
+            yield f"tool: {_some(version_changes(old, new)) or 'its pinned list changed'}"
     elif before.get("program") != now.get("program"):
         yield f"tool: {before.get('program', 'a built-in one')} -> {now.get('program', 'a built-in one')}"
     elif before.get("sdk") != now.get("sdk"):

@@ -81,6 +81,10 @@ class Sdks:
                 f"writes into its own folder, list those files under ignore in [sdk.{name}] of modelmake.toml"
             )
 
+    def absence(self, name: str) -> str:
+        stated = self._plan.settings.sdk_path(name)
+        return f"not installed in {stated}" if stated else "not installed here"
+
     def record(self, pins: dict[str, Pin], replace: bool) -> None:
         lockfile.update(self._plan.root, self._plan.root / FOLDER / "locks" / "lockfile", "sdk", pins, replace)
 
@@ -91,8 +95,7 @@ class Sdks:
         return path if path and os.path.exists(path) and (path.is_file() or any(path.glob("*"))) else None
 
     def _missing(self, name: str, and_also: str, other_fix: str = "") -> Mistake:
-        stated = self._plan.settings.sdk_path(name)
         return Mistake(
-            f'the SDK "{name}" is not installed {f"in {stated}" if stated else "here"}, and {and_also}.\n'
+            f'the SDK "{name}" is {self.absence(name)}, and {and_also}.\n'
             f"Fix: install it and set {sdk_variable(name)} to its folder{other_fix}"
         )

@@ -60,10 +60,12 @@ class Pushes:
     def __init__(self, ledger: Ledger, remote: str) -> None:
         self._ledger = ledger
         self._kind = f"pushed to {remote}"
+        self._times = ledger.items(self._kind)
 
     def due(self, entries: Iterable[Entry]) -> list[Entry]:
-        times = self._ledger.items(self._kind)
-        return [each for each in entries if each.shareable and time.time() - times.get(each.key, 0) > _DAY]
+        return [each for each in entries if each.shareable and time.time() - self._times.get(each.key, 0) > _DAY]
 
     def note(self, keys: Iterable[str]) -> None:
-        self._ledger.put(self._kind, dict.fromkeys(keys, time.time()))
+        now = dict.fromkeys(keys, time.time())
+        self._times |= now
+        self._ledger.put(self._kind, now)

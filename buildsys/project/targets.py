@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from buildsys.project import documents
@@ -27,7 +28,7 @@ class Targets:
         self._files = profile_files(root)
         self._loaded: dict[str, LoadedTarget | None] = {}
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """In the order of a person's list: 32 before 128."""
         visible = (name for name in self._files if not name.startswith("_"))
@@ -36,6 +37,10 @@ class Targets:
     @property
     def own_names(self) -> list[str]:
         return [name for name in self.names if self._files[name].parent != PROFILES]
+
+    def unknown(self, name: str) -> str:
+        """The message for a name that is not in `names`."""
+        return f'unknown target "{name}". {suggest(name, self.names)}'
 
     def get(self, name: str) -> LoadedTarget | None:
         if name not in self._loaded:

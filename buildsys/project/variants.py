@@ -85,15 +85,13 @@ class Expansion:
         for name in self.recipe.target:
             own = self.layers.owner("target", name) is self.layers.layers[-1]
             if name not in targets.names:
-                message = f'unknown target "{name}". {suggest(name, targets.names)}'
-                self.problems.add(self.layers.place("target", name), message)
+                self.problems.add(self.layers.place("target", name), targets.unknown(name))
             elif own and wanted and name not in wanted:
                 message = f'[target.{name}] has no effect.\nFix: add "{name}" to targets, or remove the table'
                 self.problems.add(self.layers.place("target", name), message)
         for name in wanted:
             if name not in targets.names:
-                message = f'unknown target "{name}". {suggest(name, targets.names)}'
-                self.problems.add(self.layers.place("targets"), message)
+                self.problems.add(self.layers.place("targets"), targets.unknown(name))
             elif target := targets.get(name):
                 yield from self._for_target(target)
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
-CHUNK = 1 << 20
-
 
 class BackendError(Exception):
     """The message says what the place did, such as "cannot be reached". It never holds a secret."""

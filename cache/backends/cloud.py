@@ -12,11 +12,12 @@ from urllib.parse import unquote, urlsplit
 from obstore import exceptions
 from obstore.store import from_url
 
-from cache.backends import CHUNK, BackendError, Refused, Stored
+from cache.backends import BackendError, Refused, Stored
 from cache.backends.credentials import settings_for
 
 _PART = 5 << 20  # the least that S3 takes
 _PARTS_AT_ONCE = 2
+_LEAST_CHUNK = 64 << 10
 
 
 @contextmanager
@@ -73,7 +74,7 @@ class CloudBackend:
 
     def read(self, path: str) -> Iterator[bytes]:
         with _translated():
-            yield from map(bytes, self._store.get(path).stream(min_chunk_size=CHUNK // 16))
+            yield from map(bytes, self._store.get(path).stream(min_chunk_size=_LEAST_CHUNK))
 
     def write(self, path: str, chunks: Iterable[bytes], size: int, overwrite: bool) -> bool:
         self._may_write()

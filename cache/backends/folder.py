@@ -11,7 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cache import atomic, layout
-from cache.backends import CHUNK, BackendError, Refused, Stored
+from cache.backends import BackendError, Refused, Stored
+from cache.digest import read_chunks
 
 
 @contextmanager
@@ -42,9 +43,8 @@ class FolderBackend:
         return None
 
     def read(self, path: str) -> Iterator[bytes]:
-        with _translated(), (self._root / path).open("rb") as file:
-            while chunk := file.read(CHUNK):
-                yield chunk
+        with _translated():
+            yield from read_chunks(self._root / path)
 
     def write(self, path: str, chunks: Iterable[bytes], size: int, overwrite: bool) -> bool:
         final = self._root / path

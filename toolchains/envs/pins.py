@@ -5,6 +5,7 @@ says what to resolve when the list is refreshed.
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +49,11 @@ class Pins:
     def text(self) -> str:
         header = [f"# python: {self.python}", *(f"# wants: {line}" for line in self.wants)]
         return "\n".join([*header, *self.packages, ""])
+
+
+def version_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    names = (name for name in {**old, **new} if old.get(name) != new.get(name))
+    return [f"{name} {old.get(name, 'absent')} -> {new.get(name, 'absent')}" for name in names]
 
 
 def package_name(requirement: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -86,7 +85,7 @@ def _cast_input(model: Any, index: int, dtype: str) -> int:
     if len(readers) == 1 and file.op_name(model, readers[0]) == "QUANTIZE" and index not in main.outputs:
         main.operators = [operator for operator in main.operators if operator is not readers[0]]
         index = readers[0].outputs[0]
-    edge = _retyped(main, index, dtype)
+    edge = _retyped(model, index, dtype)
     if edge != index:
         main.operators.insert(0, file.new_operator(model, "QUANTIZE", [edge], index))
     return edge
@@ -102,7 +101,7 @@ def _cast_output(model: Any, index: int, dtype: str) -> int:
         index = writer.inputs[0]
         if not read_again:
             main.operators = [operator for operator in main.operators if operator is not writer]
-    edge = _retyped(main, index, dtype)
+    edge = _retyped(model, index, dtype)
     if edge != index:
         main.operators.append(
             file.new_operator(model, "DEQUANTIZE" if dtype == "float32" else "QUANTIZE", [index], edge)
@@ -110,14 +109,16 @@ def _cast_output(model: Any, index: int, dtype: str) -> int:
     return edge
 
 
-def _retyped(main: Any, index: int, dtype: str) -> int:
+def _retyped(model: Any, index: int, dtype: str) -> int:
     """A new tensor of `dtype` with the same range, or `index` if there is nothing to cast."""
+    main = model.subgraphs[0]
     inner = main.tensors[index]
     inner_type = file.TYPE_NAMES[inner.type]
     if inner_type == dtype or "int" not in inner_type or not file.scales_of(inner):
         return index
-    edge = copy.copy(inner)
-    edge.type, edge.buffer, edge.quantization = getattr(schema.TensorType, dtype.upper()), 0, None
+    added = file.add_tensor(model, index)
+    edge = main.tensors[added]
+    edge.type, edge.quantization = getattr(schema.TensorType, dtype.upper()), None
     if dtype != "float32":
         old, new = np.iinfo(inner_type), np.iinfo(dtype)
         stretch = 2.0 ** (old.bits - new.bits)
@@ -125,8 +126,7 @@ def _retyped(main: Any, index: int, dtype: str) -> int:
         edge.quantization = schema.QuantizationParametersT()
         edge.quantization.scale = [file.scales_of(inner)[0] * stretch]
         edge.quantization.zeroPoint = [zero_point]
-    main.tensors.append(edge)
-    return len(main.tensors) - 1
+    return added
 
 
 def copy_of(model: Any, index: int) -> int:

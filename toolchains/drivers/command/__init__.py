@@ -45,7 +45,7 @@ def check(stage: str, variant: Variant, options: CommandOptions) -> Iterator[tup
             yield "run", f"unknown placeholder {{{name}}}. Did you mean {{{close[0]}}}?"
     if "calibration" in options.placeholders and not variant.calibration:
         yield "run", "{calibration} has no files.\nFix: set files in [calibration]"
-    if "validation" in options.placeholders and not (variant.validation or variant.calibration):
+    if "validation" in options.placeholders and not variant.measuring:
         yield "run", "{validation} has no files.\nFix: set files in [validate]"
     if "sdk" in options.placeholders and not options.sdk:
         yield "run", "{sdk} has no SDK.\nFix: set sdk"
@@ -95,7 +95,7 @@ def _run(stage: str, job: Job, model: Model, options: CommandOptions, output: st
     if options.inputs:
         paths = job.files(Selection("inputs", tuple(options.inputs), hidden=True))
         inputs["."] = Folder(tuple((path, path) for path in paths), "inputs")
-    selections = {"calibration": variant.calibration, "validation": variant.validation or variant.calibration}
+    selections = {"calibration": variant.calibration, "validation": variant.measuring}
     for name, selection in selections.items():
         if selection and name in options.placeholders:
             inputs[f"_{name}"] = _samples(job, selection)

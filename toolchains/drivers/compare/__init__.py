@@ -20,7 +20,7 @@ class CompareOptions(Options):
 
 
 def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
-    selection = job.variant.validation or job.variant.calibration
+    selection = job.variant.measuring
     if not selection:
         return _unmeasured(job, deliverable, "there are no samples; set files in [validate]")
     source = job.read(job.after("export"))
@@ -90,5 +90,5 @@ DRIVER = Driver(
     CompareOptions,
     (samples.ENVIRONMENT,),
     {"validate": validate},
-    needs=lambda variant, options: [samples.ENVIRONMENT] if variant.validation or variant.calibration else [],
+    needs=lambda variant, options: [samples.ENVIRONMENT] if variant.measuring else [],
 )

@@ -11,6 +11,7 @@ from toolchains.driver import Driver, Job, Model, Variant
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 from toolchains.options import AnyCase, Options
+from toolchains.precisions import satisfies
 from toolchains.steps import litert, samples
 
 ENVIRONMENT = Environment("ai-edge-quantizer", Path(__file__).with_name("pins.txt"))
@@ -65,7 +66,7 @@ def _no_calibration(variant: Variant) -> str:
 def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
     source = job.read(source)
     model, precision = job.read(source, ".tflite"), job.variant.precision
-    if model.precision == precision or {model.precision, precision} == {"int8", "uint8"}:
+    if satisfies(model.precision, precision):
         return _passed_through(job, model, options)
     if model.precision not in ("fp32", "fp16"):
         raise Mistake(
@@ -86,7 +87,7 @@ def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
     worker = Worker(
         f"{__name__}.worker",
         "quantize",
-        (f"{__name__}.cast", *_EDITING, *litert.modules("conditioning", "halves", "repair")),
+        (f"{__name__}.cast", "toolchains.precisions", *_EDITING, *litert.modules("conditioning", "halves", "repair")),
     )
     action = Action("quantize", ENVIRONMENT, worker, inputs, ("result.tflite",), settings)
     return litert.model_from(job.run(action), model)

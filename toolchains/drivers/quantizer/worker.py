@@ -12,6 +12,7 @@ from ai_edge_quantizer import model_modifier, params_generator, qtyping, recipe_
 
 from toolchains.drivers.quantizer.cast import finish
 from toolchains.errors import Mistake, ToolFailure
+from toolchains.precisions import satisfies
 from toolchains.tflite import conditioning, edges, file, graph, halves, repair
 
 # The quantizer leaves in float every operator that it does not know, though runtimes and NPUs have integer
@@ -71,7 +72,7 @@ def quantize(
         conditioning.rank_integers(model)
 
     data = finish(model, input_type, output_type)
-    if data["precision"] != precision and {data["precision"], precision} != {"int8", "uint8"}:
+    if not satisfies(data["precision"], precision):
         raise ToolFailure(
             f"the quantizer was asked for {precision}, but the tensors of its result say {data['precision']}.\n"
             "Fix: choose another precision; the model may have no layer that this one applies to"
