@@ -1,0 +1,110 @@
+"""`modelmake diagnose`"""
+
+import io
+import json
+import re
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import cast
+
+from buildsys.console.text import counted, table
+from toolchains.errors import Mistake
+from toolchains.placement.logs import Run, diagnose
+from toolchains.placement.logs.explain import ANY_TARGET
+from toolchains.placement.logs.rules import knowledge
+from toolchains.placement.logs.text import lines_of
+
+_WIDTH = 100
+_MOST_RUNS = 50
+_HOW = "Fix: give a file, as in `modelmake diagnose run.log`, or pipe one in: `COMMAND 2>&1 | modelmake diagnose`"
+_MODEL_ENDINGS = (".tflite", ".onnx", ".dla", ".h5", ".keras", ".pb", ".pt")
+_UNPROVED = {"yes": "probably", "partly": "probably, in part", "no": "probably not", "unknown": "unknown"}
+
+
+def _read(stream: io.BufferedReader, name: str) -> tuple[Run, ...]:
+    head = stream.peek(8)
+    if not head:
+        raise Mistake(f"nothing recognised: {name} is empty\n  Fix: capture standard error too, with 2>&1")
+    if head[4:8] == b"TFL3" or name.lower().endswith(_MODEL_ENDINGS):
+        file = name if name.lower().endswith(_MODEL_ENDINGS[:2]) else "MODEL.tflite"
+        raise Mistake(f"{name} is a model, not a log\n  Fix: modelmake inspect {file}")
+    if head.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ")):
+        raise Mistake(f"{name} is compressed\n  Fix: unpack it first, as in `zcat run.log.gz | modelmake diagnose`")
+    return diagnose(lines_of(stream))
+
+
+def _runs(log: str) -> tuple[Run, ...]:
+    if log == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise Mistake(f"no log was given\n  {_HOW}")
+        return _read(cast(io.BufferedReader, sys.stdin.buffer), "standard input")
+    try:
+        with open(log, "rb") as stream:
+            return _read(stream, log)
+    except OSError as error:
+        raise Mistake(f"{log}: {error.strerror}\n  {_HOW}") from None
+
+
+def _wrapped(text: str, lead: str = "") -> str:
+    """Never inside a word or a `command`, so that they can be copied."""
+    wrapper = textwrap.TextWrapper(_WIDTH, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(re.sub(r"`[^`]*`", lambda found: found[0].replace(" ", "\0"), text)).replace("\0", " ")
+
+
+def _section(title: str, items: Iterable[tuple[str, str]]) -> str:
+    lines = [_wrapped(text, lead) for lead, text in items]
+    return "\n".join([title, *lines]) if lines else ""
+
+
+def _figures(run: Run) -> str:
+    taken = ""
+    if run.delegated_nodes is not None:
+        total = "" if run.total_nodes is None else f" of {run.total_nodes}"
+        taken = f"{run.delegated_nodes}{total} nodes"
+    pieces = counted(run.partitions, "partition") if run.partitions else ""
+    rows = {
+        "model": run.model,
+        "runtime": run.runtime and f"{run.tool} {run.runtime}",
+        "delegate": ", ".join(filter(None, (run.accelerator, taken, pieces))),
+        "latency": None if run.latency_ms is None else f"{run.latency_ms:g} ms",
+    }
+    return table([(f"  {name}", value) for name, value in rows.items() if value])
+
+
+def _report(run: Run) -> str:
+    answer = run.npu_used if run.npu_proved else _UNPROVED[run.npu_used]
+    digits = len(str(run.last_line))
+    parts = (
+        "\n".join(filter(None, (_wrapped(f"NPU used: {answer}. {run.summary}"), _figures(run)))),
+        _section("The log proves:", ((f"  line {one.line:<{digits}}  ", one.text) for one in run.proved)),
+        _section("Likely, but not proved:", (("  - ", text) for text in run.likely)),
+        _section("What to do:", (("  - ", text) for text in run.fixes)),
+    )
+    return "\n\n".join(filter(None, parts))
+
+
+def _reports(runs: Sequence[Run]) -> str:
+    parts = [_report(run) for run in runs[:_MOST_RUNS]]
+    if len(runs) > 1:
+        parts = [
+            f"== Run {number} of {len(runs)}: {run.tool}, lines {run.first_line}-{run.last_line} ==\n{part}"
+            for number, (run, part) in enumerate(zip(runs, parts, strict=False), 1)
+        ]
+    if len(runs) > _MOST_RUNS:
+        parts.append(f"{counted(len(runs) - _MOST_RUNS, 'more run')}: --json lists them all.")
+    if any(ANY_TARGET in part for part in parts):
+        parts.append(f"The log does not name the board. For {ANY_TARGET}, see `modelmake targets`.")
+    return "\n\n".join(parts)
+
+
+def run(log: str, as_json: bool) -> str:
+    runs = _runs(log)
+    if as_json:
+        summary = counted(len(runs), "run") if runs else "nothing recognised"
+        return json.dumps({"summary": summary, "runs": [asdict(one) for one in runs]}, indent=2)
+    if not runs:
+        known = _section("modelmake knows the output of:", (("  - ", about) for about in knowledge().about))
+        return f"nothing recognised\n\n{known}"
+    return _reports(runs)

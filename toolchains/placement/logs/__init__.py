@@ -1,0 +1,16 @@
+"""Reads what a board printed: where the model ran, what went wrong, and what to change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from toolchains.placement.logs.explain import explain
+from toolchains.placement.logs.result import Finding, Refusal, Run, Tensor
+from toolchains.placement.logs.scan import scan
+
+__all__ = ["Finding", "Refusal", "Run", "Tensor", "diagnose"]
+
+
+def diagnose(lines: Iterable[str]) -> tuple[Run, ...]:
+    """One result for each run in the log, and none for an unrelated text. `text.lines_of` reads a file."""
+    return tuple(map(explain, scan(lines)))
