@@ -10,7 +10,7 @@ from buildsys.dodo import *  # noqa: F403
 from toolchains.envs.uv import variables
 
 _BIN = Path(sys.executable).parent
-_BENCHMARKS = ("nothing_to_do", "sample_memory", "large_model", "dead_remote")
+_BENCHMARKS = ("nothing_to_do", "inspect_time", "sample_memory", "large_model", "dead_remote")
 
 
 def _run(*commands: Sequence[str]) -> bool:

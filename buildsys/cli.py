@@ -26,6 +26,13 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("--samples", help="typical inputs: a folder of images, or .npy or .npz files")
     add("check", "report every mistake in every recipe, without running a tool")
     add("targets", "list the targets")
+    inspect = add("inspect", "say what a model is, and whether a target's accelerator will run it")
+    inspect.add_argument("file", help="a .tflite or .onnx file")
+    inspect.add_argument("--target", help="explain every refusal on this target (default: a line for each target)")
+    diagnose = add("diagnose", "explain what a board printed")
+    diagnose.add_argument("log", nargs="?", default="-", help="a file (default: standard input)")
+    for command in (inspect, diagnose):
+        command.add_argument("--json", dest="as_json", action="store_true", help="for scripts")
     schema = add("schema", "print a JSON Schema for editors")
     schema.add_argument("kind", nargs="?", choices=("recipe", "target", "settings"), default="recipe")
     pin = add("pin", "refresh a tool's pinned list into pins/NAME.txt, or with no NAME list the tools")

@@ -1,12 +1,13 @@
 """Small models made to order."""
 
+import flatbuffers
 import numpy as np
 import onnx
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from onnx import TensorProto, helper, numpy_helper
 
-from toolchains.tflite import file
+from toolchains.tflite import file, reader
 
 
 def noise(*shape, seed=0):
@@ -40,7 +41,7 @@ class TfliteModel:
         self.model.buffers, self.model.operatorCodes = [schema.BufferT()], []
         self.main.tensors, self.main.operators, self.main.inputs, self.main.outputs = [], [], [], []
 
-    def tensor(self, shape, name=None, dtype="float32", scale=None, zero_point=0):
+    def tensor(self, shape, name=None, dtype="float32", scale=None, zero_point=0, axis=0):
         tensor = schema.TensorT()
         tensor.name, tensor.shape = (name or f"t{len(self.main.tensors)}").encode(), list(shape)
         tensor.type = getattr(schema.TensorType, dtype.upper())
@@ -48,6 +49,7 @@ class TfliteModel:
             tensor.quantization = schema.QuantizationParametersT()
             tensor.quantization.scale = np.atleast_1d(scale).tolist()
             tensor.quantization.zeroPoint = [zero_point] * np.size(scale)
+            tensor.quantization.quantizedDimension = axis
         self.main.tensors.append(tensor)
         return len(self.main.tensors) - 1
 
@@ -62,17 +64,18 @@ class TfliteModel:
         return index
 
     def op(self, name, inputs, shape, options=None, output=None, **quantization):
-        """`options` is the name of their table, and their values."""
+        """`options` is the name of their table, and their values. A list of shapes gives a list of outputs."""
         operator = schema.OperatorT()
         operator.opcodeIndex, operator.inputs = file.code_index(self.model, name), list(inputs)
-        operator.outputs = [self.tensor(shape, output, **quantization)]
+        shapes = shape if shape and isinstance(shape[0], tuple) else [shape]
+        operator.outputs = [self.tensor(each, output, **quantization) for each in shapes]
         if options:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, options[0])
             operator.builtinOptions = getattr(schema, f"{options[0]}T")(**options[1])
         self.main.operators.append(operator)
         if output:
             self.main.outputs.append(operator.outputs[0])
-        return operator.outputs[0]
+        return operator.outputs if shapes is shape else operator.outputs[0]
 
     def conv(self, source, shape, output=None):
         """1x1, keeping the shape."""
@@ -80,6 +83,19 @@ class TfliteModel:
         return self.op(
             "CONV_2D", [source, weights, bias], shape, ("Conv2DOptions", {"strideH": 1, "strideW": 1}), output
         )
+
+    def packed(self, versions=True):
+        if versions:
+            file.raise_versions(self.model)
+        return file.pack(self.model)
+
+    def with_unused_codes(self):
+        builder = flatbuffers.Builder()
+        builder.Finish(self.model.Pack(builder), reader.MARK)
+        return builder.Output()
+
+    def graph(self):
+        return reader.read(self.packed())
 
     def save(self, path):
         file.save(self.model, str(path))

@@ -34,7 +34,16 @@ class Placement:
     accelerator_ops: int | None = None
     cpu_ops: int | None = None
     partitions: int | None = None
-    refusals: tuple[Mapping[str, str], ...] = ()
+    refusals: tuple[Mapping[str, Any], ...] = ()
+    mac_share: float | None = None
+    """Of the multiply-accumulates, the share on the accelerator."""
+    errors: tuple[Mapping[str, str], ...] = ()
+    """Why the model will not work on the target at all, each a `reason` and a `fix`. Any fails the build."""
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Placement:
+        fields: dict[str, Any] = {key: tuple(each) if isinstance(each, list) else each for key, each in data.items()}
+        return cls(**fields)
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,12 @@ class Model:
     placement: Placement = Placement()
     metrics: Mapping[str, Any] = field(default_factory=dict)
     measured_on: str | None = None
+    ops: tuple[str, ...] = ()
+    """The kinds of operator in it."""
+    chosen_types: tuple[str, ...] = ()
+    """Which of `input_type` and `output_type` the recipe chose. No later stage may change those."""
+    runs_in: str | None = None
+    """The runtime that `infer` uses, if that is the target's own."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +90,10 @@ class Variant:
     validation: Selection | None
     sdks: Collection[str]
     """The names of those that the project knows, installed here or not."""
+    runtime: str | None = None
+    """The version of the board's runtime."""
+    accelerator: Mapping[str, Any] = field(default_factory=dict)
+    """The target's table of that name."""
 
     @property
     def measuring(self) -> Selection | None:

@@ -15,7 +15,15 @@ _MAGIC: tuple[tuple[int, bytes, str, tuple[str, ...]], ...] = (
     (0, b"\x80\x02", "a Python pickle", ()),
     (0, b"<", "a web page or other markup", ()),
 )
+_LFS = b"version https://git-lfs"
 _KNOWN = {suffix for *_, suffixes in _MAGIC for suffix in suffixes}
+
+
+def what_it_is(head: bytes) -> str | None:
+    """By a file's first bytes."""
+    if head.startswith(_LFS):
+        return "a Git LFS pointer"
+    return next((kind for offset, magic, kind, _ in _MAGIC if head.startswith(magic, offset)), None)
 
 
 def wrong_kind(path: Path) -> str | None:
@@ -27,7 +35,7 @@ def wrong_kind(path: Path) -> str | None:
     suffix = path.suffix.lower()
     if not head:
         return "is empty.\nFix: export or download it again"
-    if head.startswith(b"version https://git-lfs"):
+    if head.startswith(_LFS):
         return "is a Git LFS pointer, not the model.\nFix: git lfs pull"
     if suffix not in _KNOWN:
         return None

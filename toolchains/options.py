@@ -1,6 +1,7 @@
 """The base of every table that users write, and value types that several of them share."""
 
 import posixpath
+import re
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
@@ -41,6 +42,15 @@ def one_or_more(item_schema: dict[str, Any]) -> WithJsonSchema:
     return WithJsonSchema({"anyOf": [item_schema, {"type": "array", "items": item_schema, "minItems": 1}]})
 
 
+def _version(value: Any) -> Any:
+    if isinstance(value, int | float):
+        raise ValueError('must be in quotes, as "2.10" is: the number 2.10 is 2.1')
+    if isinstance(value, str) and not re.fullmatch(r"\d+\.\d+(\.\d+)?", value := value.strip().lstrip("vV")):
+        raise ValueError('is not a version such as "2.8" or "2.16.1"')
+    return value
+
+
+RuntimeVersion = Annotated[str, BeforeValidator(_version)]
 AnyCase = BeforeValidator(_lower)
 Many = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list)]
 """A list, for which one value may stand."""

@@ -4,12 +4,13 @@ from buildsys.console.text import counted
 from buildsys.project import plan
 from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems
+from buildsys.project.root import find_root
 from toolchains.errors import Mistake
 
 
 def run() -> str:
     problems = Problems()
-    loaded = plan.load(plan.find_root(), problems)
+    loaded = plan.load(find_root(), problems)
     for recipe in loaded.recipes.values():
         check_files(loaded, recipe, problems)
     if problems:

@@ -2,21 +2,18 @@
 
 import io
 import json
-import re
 import sys
-import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import cast
 
-from buildsys.console.text import counted, table
+from buildsys.console.text import counted, table, wrapped
 from toolchains.errors import Mistake
 from toolchains.placement.logs import Run, diagnose
 from toolchains.placement.logs.explain import ANY_TARGET
 from toolchains.placement.logs.rules import knowledge
 from toolchains.placement.logs.text import lines_of
 
-_WIDTH = 100
 _MOST_RUNS = 50
 _HOW = "Fix: give a file, as in `modelmake diagnose run.log`, or pipe one in: `COMMAND 2>&1 | modelmake diagnose`"
 _MODEL_ENDINGS = (".tflite", ".onnx", ".dla", ".h5", ".keras", ".pb", ".pt")
@@ -47,14 +44,8 @@ def _runs(log: str) -> tuple[Run, ...]:
         raise Mistake(f"{log}: {error.strerror}\n  {_HOW}") from None
 
 
-def _wrapped(text: str, lead: str = "") -> str:
-    """Never inside a word or a `command`, so that they can be copied."""
-    wrapper = textwrap.TextWrapper(_WIDTH, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False)
-    return wrapper.fill(re.sub(r"`[^`]*`", lambda found: found[0].replace(" ", "\0"), text)).replace("\0", " ")
-
-
 def _section(title: str, items: Iterable[tuple[str, str]]) -> str:
-    lines = [_wrapped(text, lead) for lead, text in items]
+    lines = [wrapped(text, lead) for lead, text in items]
     return "\n".join([title, *lines]) if lines else ""
 
 
@@ -77,7 +68,7 @@ def _report(run: Run) -> str:
     answer = run.npu_used if run.npu_proved else _UNPROVED[run.npu_used]
     digits = len(str(run.last_line))
     parts = (
-        "\n".join(filter(None, (_wrapped(f"NPU used: {answer}. {run.summary}"), _figures(run)))),
+        "\n".join(filter(None, (wrapped(f"NPU used: {answer}. {run.summary}"), _figures(run)))),
         _section("The log proves:", ((f"  line {one.line:<{digits}}  ", one.text) for one in run.proved)),
         _section("Likely, but not proved:", (("  - ", text) for text in run.likely)),
         _section("What to do:", (("  - ", text) for text in run.fixes)),

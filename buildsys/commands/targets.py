@@ -1,8 +1,8 @@
 """`modelmake targets`"""
 
 from buildsys.console.text import table
-from buildsys.project.plan import find_root
 from buildsys.project.problems import Problems
+from buildsys.project.root import find_root
 from buildsys.project.targets import Targets
 
 

@@ -76,6 +76,8 @@ def _accuracy(manifest: Manifest) -> str:
     if not parts and manifest["measured_on"]:  # a wrapped validator's own
         own = [name for name in metrics if not name.startswith("npu_") and not name.endswith("_bytes")]
         parts = [f"{name} {metrics[name]:g}" for name in own[:2]]
+    if parts and manifest["measured_in"]:
+        parts[-1] += f" in {manifest['measured_in']}"
     return ", ".join(parts) + " *" * (manifest["measured_on"] == "quantized") if parts else _UNKNOWN
 
 
@@ -84,4 +86,7 @@ def _share(manifest: Manifest) -> str:
     if on_npu is None or on_cpu is None:
         return _UNKNOWN
     # Rounded down, so that 100% means all of them.
-    return f"{100 * on_npu // max(1, on_npu + on_cpu)}% ({on_npu}/{on_npu + on_cpu} ops)"
+    share = f"{100 * on_npu // max(1, on_npu + on_cpu)}% ({on_npu}/{on_npu + on_cpu} ops)"
+    if manifest["placement"]["loads"] is False:
+        return "does not load"
+    return f"{share}, predicted" if on_npu and manifest["placement"]["evidence"] == "predicted" else share

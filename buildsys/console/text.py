@@ -1,8 +1,10 @@
 """Plain text that is safe to print."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 
+_WIDTH = 100
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -15,6 +17,12 @@ def printable(text: str, encoding: str | None = None) -> str:
 def indented(text: str) -> str:
     """Every line but the first."""
     return text.replace("\n", "\n  ")
+
+
+def wrapped(text: str, lead: str = "") -> str:
+    """Never inside a word or a `command`, so that they can be copied. A zero character is a space that never breaks."""
+    wrapper = textwrap.TextWrapper(_WIDTH, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(re.sub(r"`[^`]*`", lambda found: found[0].replace(" ", "\0"), text)).replace("\0", " ")
 
 
 def counted(count: int, noun: str) -> str:

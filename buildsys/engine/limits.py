@@ -1,7 +1,9 @@
 """Applies a recipe's limits to what was measured. Measurements are cached; this never is."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from buildsys.project.recipe import Limits
 from buildsys.project.variants import PlannedVariant
@@ -9,6 +11,7 @@ from toolchains.driver import Model
 from toolchains.precisions import satisfies
 
 _PLACEMENT = ("cpu_ops", "partitions")
+_MOST_SHOWN = 4
 
 
 def stated(planned: PlannedVariant) -> dict[str, float]:
@@ -16,8 +19,11 @@ def stated(planned: PlannedVariant) -> dict[str, float]:
 
 
 def failures(planned: PlannedVariant, model: Model) -> Iterator[str]:
-    if model.placement.loads is False:
-        yield "the target's runtime cannot load the model"
+    verdict = "the target's runtime cannot load the model" if model.placement.loads is False else None
+    for error in model.placement.errors:
+        yield f"{verdict or 'the model will not work on the target'}: {error['reason']}\nFix: {error['fix']}"
+    if verdict and not model.placement.errors:
+        yield verdict
     if count := model.metrics.get("nonfinite_values"):
         yield f"{count} output values are NaN or infinite.\nFix: check mean and std in [preprocess], and the source"
     for name, limit in stated(planned).items():
@@ -60,8 +66,19 @@ def _advice(planned: PlannedVariant, model: Model, metric: str) -> str:
         return "Fix: remove driver from [compiler]"
     if not refusals:
         return f"Fix: if the limit is for another target than {planned.variant.target}, move it to [target.NAME]"
-    causes = list(dict.fromkeys(f"{each['op']}: {each['reason']}" for each in refusals))
-    return "\n".join([*causes[:5], f"Fix: {refusals[0]['fix']}"])
+    return _causes(refusals)
+
+
+def _causes(refusals: Sequence[Mapping[str, Any]]) -> str:
+    """A line for each kind of refusal, and each fix after the last that it is for."""
+    by_fix: dict[str, Counter[str]] = {}
+    for each in refusals:
+        by_fix.setdefault(each["fix"], Counter())[f"{each['op']}: {each['reason']}"] += 1
+    lines = []
+    for fix, causes in list(by_fix.items())[:_MOST_SHOWN]:
+        lines += [f"{count} {cause}" if count > 1 else cause for cause, count in causes.most_common(_MOST_SHOWN)]
+        lines.append(f"Fix: {fix}")
+    return "\n".join(lines)
 
 
 def warnings(planned: PlannedVariant, model: Model) -> Iterator[str]:
@@ -69,9 +86,8 @@ def warnings(planned: PlannedVariant, model: Model) -> Iterator[str]:
     if "cosine" in model.metrics and not limited - set(_PLACEMENT):
         example = "min_top1_agreement" if "top1_agreement" in model.metrics else "min_sqnr_db"
         yield f"no limit guards its accuracy; set one in [validate], such as {example}"
-    if model.placement.refusals and "cpu_ops" not in limited:
-        ops = ", ".join(dict.fromkeys(each["op"] for each in model.placement.refusals))
-        yield f"{model.placement.cpu_ops} of its operators would run on the CPU ({ops}); manifest.json says why"
+    if model.placement.refusals and "cpu_ops" not in limited and not model.placement.errors:
+        yield f"{model.placement.cpu_ops} of its operators would run on the CPU\n{_causes(model.placement.refusals)}"
     if _uncompiled(planned, model):
         yield f'with the compiler "{planned.choices["compile"].name}", none of it runs on the NPU'
     asked = planned.variant.precision

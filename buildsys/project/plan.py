@@ -10,6 +10,7 @@ from buildsys.project import documents, lockfile, pins, settings
 from buildsys.project.documents import Document, Layers
 from buildsys.project.problems import Place, Problems, closest
 from buildsys.project.recipe import STAGES, Recipe
+from buildsys.project.root import find_root
 from buildsys.project.targets import Targets
 from buildsys.project.validation import validate
 from buildsys.project.variants import Expansion, PlannedVariant, misplaced
@@ -122,14 +123,6 @@ def _check_names(files: Iterable[str], problems: Problems) -> None:
         first = seen.setdefault(name.casefold(), file)
         if fault := f"{first} has the same name" if first != file else name_fault(name):
             problems.add(Place(file, 1), f"{fault}.\nFix: rename the file")
-
-
-def find_root() -> Path:
-    """The nearest folder with a `dodo.py`, from this one up; or else this one."""
-    here = Path.cwd()
-    if (here / "recipes").is_dir():
-        return here
-    return next((folder for folder in (here, *here.parents) if (folder / "dodo.py").is_file()), here)
 
 
 def open_here(recipes: bool = True) -> Plan:

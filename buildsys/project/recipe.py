@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from toolchains.options import AnyCase, Many, Paths, Precisions, ProjectPath, Table, one_or_more
+from toolchains.options import AnyCase, Many, Paths, Precisions, ProjectPath, RuntimeVersion, Table, one_or_more
 
 STAGE_TABLES = {"export": "export", "quantize": "converter", "compile": "compiler", "validate": "validate"}
 """The stages in order, each with the table that sets its driver."""
@@ -69,6 +69,7 @@ class Stages(Table):
 
 class Override(Stages):
     bsp: str | None = Field(None, description="The board's BSP version, which picks the tools' versions.")
+    runtime: RuntimeVersion | None = Field(None, description="The version of its runtime, if not the BSP's.")
 
 
 class Recipe(Stages):

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from buildsys.project import documents
 from buildsys.project.documents import Document, Layers
@@ -18,6 +19,10 @@ class LoadedTarget:
     name: str
     profile: Target
     layers: Layers
+
+    @cached_property
+    def accelerator(self) -> dict[str, Any]:
+        return self.profile.accelerator.plain() if self.profile.accelerator else {}
 
 
 class Targets:

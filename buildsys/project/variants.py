@@ -63,7 +63,7 @@ def misplaced(path: KeyPath) -> str | None:
         "in [calibration] or [validate]": Samples,
     }
     home = next((home for home, model in homes.items() if path[-1] in keys_of(model)), None)
-    if path[-1] == "bsp":
+    if path[-1] in ("bsp", "runtime"):
         home = "in [target.NAME]"
     return f"It belongs {home}" if home else None
 
@@ -109,8 +109,9 @@ class Expansion:
     def _for_target(self, target: LoadedTarget) -> Iterator[PlannedVariant]:
         override = self.recipe.target.get(target.name)
         bsp = (override and override.bsp) or target.profile.bsp
-        defaults = target.layers
+        defaults, runtime = target.layers, override.runtime if override else None
         try:
+            runtime = runtime or target.profile.runtime_with(override.bsp if override else None)
             if bsp:
                 defaults += target.layers.table("bsps", target.profile.release(bsp))
         except Mistake as mistake:
@@ -128,7 +129,8 @@ class Expansion:
                 self.problems.add(
                     written.place("precision") if written.owner("precision") else self.layers.place("targets"),
                     f"{target.name} has no {precision}.\nFix: set precision in [target.{target.name}] to one of "
-                    + ", ".join(target.profile.precisions),
+                    + ", ".join(target.profile.precisions)
+                    + ". If the source is dynamic-range, start from the float model" * (precision == "dynamic-int8"),
                 )
                 continue
             variant = Variant(
@@ -142,6 +144,8 @@ class Expansion:
                 if files
                 else None,
                 self.sdks,
+                runtime,
+                target.accelerator,
             )
             chosen = {stage: choice for stage, choice in choices.items() if choice}
             self._ask_drivers(variant, chosen)

@@ -8,7 +8,7 @@ import xxhash
 
 from tests.models import run_in_litert
 from tests.project import EXAMPLE, ROOT
-from toolchains.tflite import file
+from toolchains.tflite import file, reader
 
 
 def accuracy_in_litert(path):
@@ -23,7 +23,7 @@ def test_the_example_builds_and_its_manifest_tells_the_truth(built):
     printed = built.doit()
     manifest, folder = built.manifest(), built / "build/digits/imx93-int8"
     assert manifest["digest"] == xxhash.xxh3_128_hexdigest((folder / manifest["artifact"]).read_bytes())
-    assert [node.op for node in file.view(str(folder / "digits.tflite")).nodes] == ["ethos-u"]
+    assert [node.op for node in reader.view(str(folder / "digits.tflite")).nodes] == ["ethos-u"]
     assert manifest["placement"] == {
         **{"evidence": "compiler", "loads": True, "accelerator_ops": 7},
         **{"cpu_ops": 0, "partitions": 1, "refusals": []},

@@ -7,7 +7,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from tests import models
 from tests.models import TfliteModel, noise, run_in_litert
-from toolchains.tflite import file
+from toolchains.tflite import file, reader
 
 
 def build(project, source, samples, *lines, folder="a/cpu-int8", status=0):
@@ -89,7 +89,7 @@ def test_operators_that_the_quantizer_does_not_know_become_integer_too(project, 
 
     lines = 'targets = "cpu"', f'precision = "{precision}"'
     manifest = build(project, "m.tflite", {"x": noise(30, 4, 4, 4)}, *lines, folder=f"a/cpu-{precision}")
-    graph = file.view(str(project / f"build/a/cpu-{precision}/a.tflite"))
+    graph = reader.view(str(project / f"build/a/cpu-{precision}/a.tflite"))
     assert cases.keys() <= {node.op for node in graph.nodes}
     assert "float32" not in {tensor.dtype for node in graph.nodes for tensor in node.inputs}
     assert {name: each for name, each in manifest["metrics"]["outputs"].items() if each["sqnr_db"] < 22} == {}
@@ -104,7 +104,7 @@ def test_percentile_calibration_leaves_an_outlier_out(project):
 
     def inner_scale(*lines):
         build(project, "m.tflite", {"x": samples}, 'targets = "cpu"', *lines)
-        return file.view(str(project / "build/a/cpu-int8/a.tflite")).nodes[0].outputs[0].scale
+        return reader.view(str(project / "build/a/cpu-int8/a.tflite")).nodes[0].outputs[0].scale
 
     assert inner_scale('converter.calibration_method = "percentile"') < inner_scale() / 5
 

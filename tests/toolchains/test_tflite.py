@@ -5,7 +5,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.models import TfliteModel, noise, run_in_litert
-from toolchains.tflite import edges, file, graph, versions
+from toolchains.tflite import edges, file, graph, reader
 
 SHAPE = (1, 2, 2, 4)
 CONV = ("Conv2DOptions", {"strideH": 1, "strideW": 1})
@@ -32,7 +32,7 @@ def convolution(activations="float32", weights="float32", channels=4, scales=0.1
     ],
 )
 def test_precision_is_read_from_the_tensors(tmp_path, activations, weights, expected):
-    assert graph.precision(file.view(convolution(activations, weights).save(tmp_path / "m"))) == expected
+    assert graph.precision(reader.view(convolution(activations, weights).save(tmp_path / "m"))) == expected
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_precision_is_read_from_the_tensors(tmp_path, activations, weights, expe
 )
 def test_a_convolution_gets_the_version_that_it_needs(settings, expected):
     model = convolution(**settings).model
-    versions.raise_versions(model)
+    file.raise_versions(model)
     assert model.operatorCodes[0].version == expected
 
 
@@ -57,7 +57,7 @@ def test_versions_match_those_that_tensorflow_wrote(shared):
         written = [code.version for code in model.operatorCodes]
         for code in model.operatorCodes:
             code.version = 1
-        versions.raise_versions(model)
+        file.raise_versions(model)
         assert [code.version for code in model.operatorCodes] == written
 
 
@@ -87,7 +87,7 @@ def test_edges_can_be_cast_back_and_forth_without_piling_up_casts(tmp_path):
         loaded = file.load(path)
         edges.set_types(loaded, dtype, dtype)
         file.save(loaded, path)
-        view = file.view(path)
+        view = reader.view(path)
         assert [(each.name, each.dtype) for each in view.inputs + view.outputs] == [("x", dtype), ("y", dtype)]
         assert len(view.nodes) == operators
         np.testing.assert_allclose(run_in_litert(path, sample)[0], expected, atol=1e-6)

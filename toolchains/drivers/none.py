@@ -13,7 +13,7 @@ def keep(job: Job, model: Model, options: Options) -> Model:
 def leave_on_cpu(job: Job, model: Model, options: Options) -> Model:
     if model.opaque:
         return model
-    loads = True if model.infer and model.suffix == ".tflite" else None
+    loads = True if model.infer and model.suffix == ".tflite" and not job.variant.runtime else None
     return replace(model, placement=Placement("predicted", loads, 0, model.operators, partitions=0))
 
 

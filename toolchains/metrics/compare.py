@@ -54,14 +54,16 @@ class _Sums:
 def compare(
     names: Sequence[str],
     pairs: Iterable[tuple[Sample, Sample]],
-    labels: Sequence[int | None],
+    labels: Sequence[int | None] | None,
     classes: str | None,
 ) -> dict[str, Any]:
     """Each pair is the source's outputs and the built model's. `classes` names the output to rank."""
     sums = {name: _Sums() for name in names}
     extremes = {name: Extremes() for name in names}
-    agreed = source_right = right = 0
-    for (expected, actual), label in zip(pairs, labels, strict=True):
+    count = agreed = source_right = right = 0
+    for expected, actual in pairs:
+        label = labels[count] if labels else None
+        count += 1
         for name, want, got in zip(names, expected, actual, strict=True):
             if want.size != got.size:
                 raise Mistake(
@@ -83,10 +85,10 @@ def compare(
             right += built_class == label
 
     outputs = {name: each.metrics() for name, each in sums.items()}
-    metrics: dict[str, Any] = {"samples": len(labels)}
+    metrics: dict[str, Any] = {"samples": count}
     if classes is not None:
-        metrics["top1_agreement"] = agreed / len(labels)
-        if labelled := sum(label is not None for label in labels):
+        metrics["top1_agreement"] = agreed / count
+        if labelled := sum(label is not None for label in labels or ()):
             metrics["labelled_samples"] = labelled
             metrics["top1_accuracy"] = right / labelled
             metrics["source_top1_accuracy"] = source_right / labelled

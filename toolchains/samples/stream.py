@@ -1,7 +1,7 @@
 """The file in which samples, and a model's outputs for them, pass between actions.
 
 A line of JSON, then each sample's arrays in `.npy` form, one after another. It is written and read a
-sample at a time, so memory does not grow with their number.
+sample at a time, so memory does not grow with their number. Old runtimes read it, so this keeps to Python 3.8.
 """
 
 from __future__ import annotations
@@ -26,7 +26,8 @@ def write(path: str, samples: Iterable[Sequence[Array]], tensors: Sequence[Mappi
     with open(path, "wb") as file:
         file.write(json.dumps({"format": 1, "tensors": tensors}, sort_keys=True).encode() + b"\n")
         for arrays in samples:
-            for _, array in zip(tensors, arrays, strict=True):
+            assert len(arrays) == len(tensors)
+            for array in arrays:
                 np.save(file, np.asarray(array, order="C"), allow_pickle=False)
             count += 1
     return count

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import Field
 
 from toolchains.errors import Mistake
-from toolchains.options import Precisions, Table
+from toolchains.options import Precisions, RuntimeVersion, Table
+from toolchains.targets.accelerator import Accelerator
 
 PROFILES = Path(__file__).with_name("profiles")
 
@@ -15,7 +16,7 @@ PROFILES = Path(__file__).with_name("profiles")
 class Bsp(Table):
     """What one release of a board's software changes."""
 
-    runtime: str | None = Field(None, description="The version of the runtime that it ships.")
+    runtime: RuntimeVersion | None = Field(None, description="The version of the runtime that it ships.")
     converter: dict[str, Any] = {}
     compiler: dict[str, Any] = {}
 
@@ -28,12 +29,22 @@ class Target(Table):
     converter: dict[str, Any] = Field(description="The default driver, and defaults for its options.")
     compiler: dict[str, Any] = Field(description="The default driver, and defaults for its options.")
     delegate: str | None = Field(None, description="The library with which the runtime loads the result.")
+    compiled_op: str | None = Field(None, description="The custom operator by which a compiled file is known.")
+    runtime: RuntimeVersion | None = Field(None, description="The version of the board's runtime, if not its BSP's.")
+    accelerator: Accelerator | None = Field(None, description="The delegate, and the rules that predict what it takes.")
     bsp: str | None = Field(None, description="The BSP to build for, unless a recipe names another.")
     bsps: dict[str, Bsp] = {}
 
+    def runtime_with(self, bsp: str | None = None) -> str | None:
+        """With a BSP that a recipe names, or else as the target stands."""
+        chosen = bsp or self.bsp
+        shipped = self.bsps[self.release(chosen)].runtime if chosen else None
+        return (shipped or self.runtime) if bsp else (self.runtime or shipped)
+
     def release(self, bsp: str) -> str:
         """The key in `bsps` of a version as vendors write it: "6.6.3", "6.6.3_1.0.0" or "lf-6.6.3-1.0.0"."""
-        for name in (bsp, *re.findall(r"\d+(?:\.\d+)+", bsp)[:1]):
+        numbers = re.findall(r"\d+(?:\.\d+)+", bsp)
+        for name in (bsp, "_".join(numbers), *numbers[:1]):
             if name in self.bsps:
                 return name
         if not self.bsps:

@@ -11,10 +11,10 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
-from toolchains.tflite import graph
+from toolchains.tflite import reader, versions
+from toolchains.tflite.schema import OPERATORS, TYPES
 
-OP_NAMES = graph.enum_names(schema.BuiltinOperator)
-TYPE_NAMES = {number: name.lower() for number, name in graph.enum_names(schema.TensorType).items()}
+OP_NAMES, TYPE_NAMES = dict(enumerate(OPERATORS)), dict(enumerate(TYPES))
 _LARGEST_OLD_CODE = 127
 
 
@@ -23,11 +23,6 @@ class _AlignedBuffer(schema.BufferT):
         if self.data is not None:  # the schema asks for this, and Python's generated code ignores it
             builder.Prep(16, len(self.data))
         return super().Pack(builder)
-
-
-def view(path: str) -> graph.Graph:
-    classes = graph.Schema(schema.Model, schema.BuiltinOperator, schema.TensorType)
-    return graph.read(Path(path).read_bytes(), classes)
 
 
 def load(path: str) -> Any:
@@ -58,14 +53,27 @@ def _indices(vector: Any) -> list[int]:
 
 
 def save(model: Any, path: str) -> None:
+    Path(path).write_bytes(pack(model))
+
+
+def pack(model: Any) -> bytes:
     _drop_unused_codes(model)
     for index, buffer in enumerate(model.buffers):
         model.buffers[index] = _AlignedBuffer()
         if buffer.data is not None and len(buffer.data):
             model.buffers[index].data = np.asarray(buffer.data, np.uint8)
     builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    Path(path).write_bytes(builder.Output())
+    builder.Finish(model.Pack(builder), file_identifier=reader.MARK)
+    return bytes(builder.Output())
+
+
+def raise_versions(model: Any) -> None:
+    """Nodes that share an entry share its version, so it is the highest that any needs."""
+    graph = reader.read(pack(model))
+    operators = (operator for subgraph in model.subgraphs for operator in subgraph.operators)
+    for operator, node in zip(operators, (*graph.nodes, *graph.inner), strict=True):
+        code = model.operatorCodes[operator.opcodeIndex]
+        code.version = max(code.version, versions.least(node))
 
 
 def _drop_unused_codes(model: Any) -> None:

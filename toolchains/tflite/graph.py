@@ -1,48 +1,140 @@
-"""A read-only view of a model's main graph.
-
-It works with any generated copy of the schema, so a tool's environment can use the one it already has.
-"""
+"""A model as plain, frozen values. Standard library only, so that any tool's environment can use it."""
 
 from __future__ import annotations
 
+import math
+import struct
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 CASTS = ("QUANTIZE", "DEQUANTIZE")
 
+_DATA_AT = {"SPLIT": 1, "TRANSPOSE_CONV": 2}
+# The inputs whose values decide the output's shape.
+_SHAPE_AT = {
+    **dict.fromkeys(("FILL", "SPLIT", "TRANSPOSE_CONV"), (0,)),
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN", "BROADCAST_TO", "EXPAND_DIMS", "MEAN", "MIRROR_PAD", "ONE_HOT"), (1,)),
+    **dict.fromkeys(("PAD", "PADV2", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "RESHAPE", "SUM", "TILE"), (1,)),
+    **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "TOPK_V2", "TRANSPOSE"), (1,)),
+    **dict.fromkeys(("BATCH_TO_SPACE_ND", "SLICE", "SPACE_TO_BATCH_ND", "SPLIT_V"), (1, 2)),
+    **dict.fromkeys(("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "SCATTER_ND"), (2,)),
+    **dict.fromkeys(("UNIQUE", "WHERE"), (0,)),
+    "RANGE": (0, 1, 2),
+    "STRIDED_SLICE": (1, 2, 3),
+}
 
-class Schema(NamedTuple):
-    """The generated classes of these names."""
 
-    Model: Any
-    BuiltinOperator: Any
-    TensorType: Any
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tensor:
     name: str
     shape: tuple[int, ...]
-    signature: tuple[int, ...]
-    """The shape, with -1 for each open dimension."""
     dtype: str
-    scale: float | None
-    zero_point: int | None
-    constant: bool
+    scales: tuple[float, ...] = ()
+    zero_points: tuple[int, ...] = ()
+    axis: int = 0
+    """Along which the scales run, if there are several."""
+    constant: bool = False
+    data: bytes | memoryview = field(default=b"", repr=False)
+    signature: tuple[int, ...] = ()
+    """The shape, with -1 for each open dimension."""
+    sparse: bool = False
+    widened: bool = False
+    """It is a float16 constant made float32, which delegates take for a constant."""
+
+    @property
+    def absent(self) -> bool:
+        return self is ABSENT
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def scale(self) -> float | None:
+        return self.scales[0] if "int" in self.dtype and self.scales and self.scales[0] else None
+
+    @property
+    def zero_point(self) -> int | None:
+        return (*self.zero_points[:1], 0)[0] if self.scale else None
+
+    @property
+    def per_channel(self) -> bool:
+        return len(self.scales) > 1
+
+    @property
+    def values(self) -> tuple[int, ...]:
+        """Of a constant int32 or int64 tensor, flat."""
+        kind = {"int32": "i", "int64": "q"}.get(self.dtype)
+        return struct.unpack(f"<{self.size}{kind}", self.data) if kind and len(self.data) and not self.sparse else ()
 
     def describe(self) -> dict[str, Any]:
         quantization = {"scale": self.scale, "zero_point": self.zero_point}
         return {"name": self.name, "shape": list(self.shape), "dtype": self.dtype, **quantization}
 
 
-@dataclass(frozen=True)
+ABSENT = Tensor("", (), "none", constant=True)
+"""Stands for an optional input that was left out."""
+
+
+@dataclass(frozen=True, eq=False)
 class Node:
     op: str
     """A builtin operator's name, or a custom one's code."""
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Those of `schema.OPTIONS`."""
+    version: int = 1
+    custom: bool = False
+    index: int | None = None
+    """Its place in the file that it was read from."""
+
+    def input(self, position: int) -> Tensor:
+        return self.inputs[position] if position < len(self.inputs) else ABSENT
+
+    def option(self, name: str) -> Any:
+        return self.options.get(name, 0)
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0] if self.outputs else ABSENT
+
+    @cached_property
+    def data(self) -> Tensor:
+        """The input that it works on, which is not always the first."""
+        return self.input(_DATA_AT.get(self.op, 0))
+
+    @cached_property
+    def hybrid(self) -> bool:
+        """Float values against integer weights, as in a dynamic-range model."""
+        return self.data.dtype == "float32" and self.input(1).dtype in ("int4", "int8", "uint8")
+
+    @cached_property
+    def grouped(self) -> bool:
+        return self.op == "CONV_2D" and self.data.shape[-1:] != self.input(1).shape[-1:]
+
+    @cached_property
+    def dynamic(self) -> bool:
+        """Its output's shape is known only once it runs."""
+        return any(not self.input(position).constant for position in _SHAPE_AT.get(self.op, ()))
+
+
+class Code(NamedTuple):
+    """An entry of the file's list of operators. A runtime looks each up, used or not."""
+
+    op: str
+    version: int
+    custom: bool = False
+    legacy: bool = True
+    """The field that runtimes before 2.4 read names the same operator."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +142,13 @@ class Graph:
     nodes: tuple[Node, ...]
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    inner: tuple[Node, ...] = ()
+    """The nodes of the other subgraphs, such as loops' bodies."""
+    tensors: tuple[Tensor, ...] = ()
+    """The main graph's, as the file lists them. This and the rest tell of the file that was read."""
+    codes: tuple[Code, ...] = ()
+    metadata: Mapping[str, memoryview] = field(default_factory=dict)
+    weights_outside: bool = False
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -57,50 +156,8 @@ class Graph:
             "outputs": [tensor.describe() for tensor in self.outputs],
             "precision": precision(self),
             "operators": len(self.nodes),
+            "ops": sorted({node.op for node in self.nodes}),
         }
-
-
-def enum_names(enum: Any) -> dict[int, str]:
-    return {number: name for name, number in vars(enum).items() if not name.startswith("_")}
-
-
-def _vector(table: Any, field: str) -> list[Any]:
-    return [getattr(table, field)(index) for index in range(getattr(table, f"{field}Length")())]
-
-
-def read(data: bytes | bytearray, schema: Schema) -> Graph:
-    model = schema.Model.GetRootAsModel(data, 0)
-    builtins, types = enum_names(schema.BuiltinOperator), enum_names(schema.TensorType)
-    ops = []
-    for code in _vector(model, "OperatorCodes"):
-        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-        name = builtins.get(number, f"operator {number}")
-        ops.append((code.CustomCode() or b"").decode(errors="replace") if name == "CUSTOM" else name)
-
-    main = model.Subgraphs(0)
-    operators = _vector(main, "Operators")
-    inputs = _vector(main, "Inputs")
-    computed = {*inputs, *(index for operator in operators for index in _vector(operator, "Outputs"))}
-    tensors = [
-        _tensor(table, types, constant=index not in computed) for index, table in enumerate(_vector(main, "Tensors"))
-    ]
-
-    def pick(table: Any, field: str) -> tuple[Tensor, ...]:
-        return tuple(tensors[index] for index in _vector(table, field) if index >= 0)
-
-    nodes = tuple(Node(ops[each.OpcodeIndex()], pick(each, "Inputs"), pick(each, "Outputs")) for each in operators)
-    return Graph(nodes, pick(main, "Inputs"), pick(main, "Outputs"))
-
-
-def _tensor(table: Any, types: dict[int, str], constant: bool) -> Tensor:
-    shape, dtype = tuple(_vector(table, "Shape")), types.get(table.Type(), "unknown").lower()
-    scale = zero_point = None
-    parameters = table.Quantization()
-    if "int" in dtype and parameters and parameters.ScaleLength() and parameters.Scale(0):
-        scale = parameters.Scale(0)
-        zero_point = parameters.ZeroPoint(0) if parameters.ZeroPointLength() else 0
-    name = (table.Name() or b"").decode(errors="replace")
-    return Tensor(name, shape, tuple(_vector(table, "ShapeSignature")) or shape, dtype, scale, zero_point, constant)
 
 
 def precision(graph: Graph) -> str:
@@ -112,7 +169,7 @@ def precision(graph: Graph) -> str:
     kind = kinds.most_common(1)[0][0] if kinds else "float32"
     constants = [tensor for node in graph.nodes for tensor in node.inputs if tensor.constant]
     if kind == "int16":
-        weights = {node.inputs[1].dtype for node in judged if node.op in WEIGHTED and node.inputs[1].constant}
+        weights = {node.input(1).dtype for node in judged if node.op in WEIGHTED and node.input(1).constant}
         return "int16" if weights == {"int16"} else "int16x8"
     if kind in ("int8", "uint8"):
         edges = {tensor.dtype for tensor in (*graph.inputs, *graph.outputs) if tensor.scale} or {kind}

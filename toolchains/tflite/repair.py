@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,15 @@ def close_shapes(model: Any) -> None:
     """For a model whose inputs are fixed. Compilers leave any tensor marked as open to the CPU."""
     for tensor in model.subgraphs[0].tensors:
         tensor.shapeSignature = None
+
+
+def store_shapes(model: Any, details: Sequence[Mapping[str, Any]]) -> None:
+    """`details` are an interpreter's, after a run. Compilers and rewrites do not work shapes out."""
+    main = model.subgraphs[0]
+    for tensor in details:
+        if tensor["index"] < len(main.tensors):
+            main.tensors[tensor["index"]].shape = tensor["shape"]
+    close_shapes(model)
 
 
 def quantized_dimensions(model: Any) -> list[str]:

@@ -23,6 +23,8 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
     selection = job.variant.measuring
     if not selection:
         return _unmeasured(job, deliverable, "there are no samples; set files in [validate]")
+    if deliverable.placement.loads is False:
+        return deliverable
     source = job.read(job.after("export"))
     built = deliverable if deliverable.infer else job.read(job.after("quantize"))
     run_source = source.reference or source.infer

@@ -13,7 +13,7 @@ _NEEDS = (
     f"{__name__}.axes",
     "toolchains.onnx.graph",
     "toolchains.onnx.runtime",
-    *litert.modules("edges", "file", "graph", "repair", "runtime", "versions"),
+    *litert.modules("edges", "file", "repair", "runtime"),
 )
 
 

@@ -12,7 +12,7 @@ from toolchains.drivers.onnx2tf import axes
 from toolchains.errors import Mistake, ToolFailure, brief
 from toolchains.onnx import graph
 from toolchains.onnx.runtime import Runtime as OnnxRuntime
-from toolchains.tflite import edges, file, repair, versions
+from toolchains.tflite import edges, file, reader, repair
 from toolchains.tflite.runtime import Runtime
 
 _TOLERANCE = 0.02
@@ -46,9 +46,9 @@ def convert() -> dict[str, Any]:
     )
     repair.close_shapes(model)
     warnings = repair.settle_state(model)
-    versions.raise_versions(model)
+    file.raise_versions(model)
     file.save(model, "result.tflite")
-    return _verified(file.view("result.tflite").describe(), unstable, warnings)
+    return _verified(reader.view("result.tflite").describe(), unstable, warnings)
 
 
 def _rename_edges(model: onnx.ModelProto) -> list[list[str]]:

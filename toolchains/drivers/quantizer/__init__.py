@@ -1,6 +1,7 @@
 """Makes a TFLite model of any precision, with Google's AI Edge Quantizer."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,6 +14,7 @@ from toolchains.errors import Mistake
 from toolchains.options import AnyCase, Options
 from toolchains.precisions import satisfies
 from toolchains.steps import litert, samples
+from toolchains.tflite import kernels
 
 ENVIRONMENT = Environment("ai-edge-quantizer", Path(__file__).with_name("pins.txt"))
 
@@ -22,7 +24,7 @@ _EDGE_TYPES = {
     "uint8": ("uint8", "int8", "float32"),
     "int16x8": ("int16", "int8", "float32"),
 }
-_EDITING = litert.modules("edges", "file", "graph", "runtime", "versions")
+_EDITING = litert.modules("edges", "file", "runtime")
 
 EdgeType = Annotated[Literal["float32", "int8", "uint8", "int16"], AnyCase]
 
@@ -36,6 +38,7 @@ class QuantizerOptions(Options):
     per_channel_dense: bool = Field(
         False, description="Likewise for dense layers. TFLite 2.8 runs those with wrong numbers."
     )
+    suit_runtime: bool = Field(True, description="Leave in float what the target's runtime cannot compute in integers.")
     input_type: EdgeType | None = Field(None, description="The inputs' type, if not the precision's own.")
     output_type: EdgeType | None = Field(None, description="The outputs' type, if not the precision's own.")
 
@@ -65,9 +68,22 @@ def _no_calibration(variant: Variant) -> str:
 
 def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
     source = job.read(source)
-    model, precision = job.read(source, ".tflite"), job.variant.precision
-    if satisfies(model.precision, precision):
-        return _passed_through(job, model, options)
+    model = job.read(source, ".tflite")
+    asked = _asked_types(job, options)
+    if satisfies(model.precision, job.variant.precision):
+        result = _passed_through(job, model, asked)
+    else:
+        result = _quantized(job, source, model, options)
+    return replace(result, chosen_types=tuple(side for side, dtype in asked.items() if dtype))
+
+
+def _asked_types(job: Job, options: QuantizerOptions) -> dict[str, Any]:
+    implied = "uint8" if job.variant.precision == "uint8" else None
+    return {"input_type": options.input_type or implied, "output_type": options.output_type or implied}
+
+
+def _quantized(job: Job, source: Model, model: Model, options: QuantizerOptions) -> Model:
+    precision = job.variant.precision
     if model.precision not in ("fp32", "fp16"):
         raise Mistake(
             f"the source is already quantized as {model.precision} (read from its tensors), and cannot become "
@@ -84,6 +100,11 @@ def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
         inputs["ranges.json"] = _calibrate(job, source, model, options)
         settings["input_type"] = options.input_type or _EDGE_TYPES[precision][0]
         settings["output_type"] = options.output_type or _EDGE_TYPES[precision][0]
+        if options.suit_runtime and (runtime := job.variant.runtime):
+            dtype = "int16" if precision == "int16x8" else "int8"
+            if lacking := [op for op in model.ops if kernels.only_in_float(op, dtype, runtime)]:
+                settings["float_ops"] = lacking
+                job.warn(f"TFLite {runtime} has no {dtype} {', '.join(lacking)}, so that is left in float")
     worker = Worker(
         f"{__name__}.worker",
         "quantize",
@@ -116,10 +137,8 @@ def _calibrate(job: Job, source: Model, model: Model, options: QuantizerOptions)
     return job.run(action).outputs["ranges.json"]
 
 
-def _passed_through(job: Job, model: Model, options: QuantizerOptions) -> Model:
+def _passed_through(job: Job, model: Model, types: dict[str, Any]) -> Model:
     """A source at the right precision keeps its bytes, unless other edge types are asked for."""
-    implied = "uint8" if job.variant.precision == "uint8" else None
-    types = {"input_type": options.input_type or implied, "output_type": options.output_type or implied}
     sides = zip(types.values(), (model.inputs, model.outputs), strict=True)
     if all(dtype in (None, tensor["dtype"]) for dtype, tensors in sides for tensor in tensors):
         return model

@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from toolchains.errors import Mistake, ToolFailure, brief
 from toolchains.samples import stream
-from toolchains.tflite.runtime import Array, Axes, Runtime
+from toolchains.tflite.runtime import Runtime
+
+if TYPE_CHECKING:
+    from toolchains.tflite.runner import Array, Axes
 
 _BINS = 4096
 _HUGE = 1e30

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from toolchains.errors import ToolFailure, brief
-from toolchains.tflite import edges, file, versions
+from toolchains.tflite import edges, file, reader
 from toolchains.tflite.runtime import Runtime
 
 
@@ -19,10 +19,10 @@ def cast(input_type: str | None, output_type: str | None) -> dict[str, Any]:
 def finish(model: Any, input_type: str | None, output_type: str | None) -> dict[str, Any]:
     """Writes `result.tflite`, and describes it."""
     edges.set_types(model, input_type, output_type)
-    versions.raise_versions(model)
+    file.raise_versions(model)
     file.save(model, "result.tflite")
     try:
         Runtime("result.tflite")
     except (RuntimeError, ValueError) as error:
         raise ToolFailure(f"LiteRT refuses the quantized model: {brief(error)}") from None
-    return file.view("result.tflite").describe()
+    return reader.view("result.tflite").describe()

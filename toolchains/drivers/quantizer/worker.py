@@ -4,6 +4,7 @@ import copy
 import json
 import re
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from ai_edge_quantizer import model_modifier, params_generator, qtyping, recipe_
 from toolchains.drivers.quantizer.cast import finish
 from toolchains.errors import Mistake, ToolFailure
 from toolchains.precisions import satisfies
-from toolchains.tflite import conditioning, edges, file, graph, halves, repair
+from toolchains.tflite import conditioning, edges, file, graph, halves, reader, repair
 
 # The quantizer leaves in float every operator that it does not know, though runtimes and NPUs have integer
 # kernels for these. While it works, each passes for one that it knows and that has the same rule for scales.
@@ -36,6 +37,7 @@ def quantize(
     per_channel_dense: bool = False,
     input_type: str | None = None,
     output_type: str | None = None,
+    float_ops: Collection[str] = (),
 ) -> dict[str, Any]:
     model = file.load("model.tflite")
     rewrites = halves.widen(model)
@@ -51,9 +53,9 @@ def quantize(
         stored = json.loads(Path("ranges.json").read_text())
         ranges = {int(index): (low, high) for index, (low, high) in stored.items()}
         rewrites += conditioning.condition(model, ranges, bits)
-        if reader := next(conditioning.infinite_constants(model), None):
+        if culprit := next(conditioning.infinite_constants(model), None):
             raise Mistake(
-                f"{reader} reads a constant that is infinite, or nearly, and no scale can hold that.\n"
+                f"{culprit} reads a constant that is infinite, or nearly, and no scale can hold that.\n"
                 "Fix: use a value near the others in the source model, or choose fp16 or dynamic-int8"
             )
         # Widened weights were computed when they were calibrated, and are constants now.
@@ -68,7 +70,7 @@ def quantize(
     if precision == "fp16":
         halves.narrow(model)
     elif precision != "fp32":
-        model = _quantized(model, _recipe(bits, by_channel), bounds, bits)
+        model = _quantized(model, _recipe(bits, by_channel), bounds, bits, float_ops)
         conditioning.rank_integers(model)
 
     data = finish(model, input_type, output_type)
@@ -78,7 +80,7 @@ def quantize(
             "Fix: choose another precision; the model may have no layer that this one applies to"
         )
     warnings = []
-    if ranges and (floats := Counter(graph.unquantized(file.view("result.tflite")))):
+    if ranges and (floats := Counter(graph.unquantized(reader.view("result.tflite")))):
         listed = ", ".join(f"{count} {op}" for op, count in floats.items())
         warnings.append(f"these operators stay in float, which no integer NPU runs: {listed}")
     return data | {"rewrites": rewrites, "warnings": warnings}
@@ -95,7 +97,7 @@ def _recipe(bits: int | None, by_channel: dict[str, bool]) -> Any:
     return recipe
 
 
-def _quantized(model: Any, recipe: Any, bounds: dict[int, Any], bits: int | None) -> Any:
+def _quantized(model: Any, recipe: Any, bounds: dict[int, Any], bits: int | None, float_ops: Collection[str]) -> Any:
     named = edges.edges_of(model)
     edges.set_edges(model, *named)  # the quantizer needs a signature, and goes by tensors' names
     main, inner = model.subgraphs[0], _set_inner_graphs_aside(model)
@@ -104,7 +106,8 @@ def _quantized(model: Any, recipe: Any, bounds: dict[int, Any], bits: int | None
         main.tensors[index].name.decode(): {"min": np.array(low, np.float32), "max": np.array(high, np.float32)}
         for index, (low, high) in bounds.items()
     }
-    for operator in repair.stateful(model):  # a variable cannot be calibrated
+    in_float = [operator for operator in main.operators if file.op_name(model, operator) in float_ops]
+    for operator in (*in_float, *repair.stateful(model)):  # a variable cannot be calibrated
         scope = f"^{re.escape(main.tensors[operator.outputs[0]].name.decode())};"
         recipe.add_quantization_config(scope, qtyping.TFLOperationName.ALL_SUPPORTED, algorithm_key="no_quantize")
     real_names = [file.OP_NAMES.get(code.builtinCode, "") for code in model.operatorCodes]

@@ -20,7 +20,7 @@ _NEEDS = (
     f"{__name__}.sources",
     "toolchains.samples.stream",
     "toolchains.shapes",
-    *litert.modules("edges", "file", "graph", "repair"),
+    *litert.modules("edges", "file", "repair"),
 )
 
 

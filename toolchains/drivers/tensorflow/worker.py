@@ -9,7 +9,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 from toolchains.drivers.tensorflow.sources import declared_shape, open_source
 from toolchains.samples import stream
 from toolchains.shapes import fix_shapes
-from toolchains.tflite import edges, file, repair
+from toolchains.tflite import edges, file, reader, repair
 
 _SOURCE = "source.model"
 
@@ -57,7 +57,7 @@ def export(signature: str, shapes: Mapping[str, Sequence[int]]) -> dict[str, Any
         for name, shape in declared.items()
         if name not in shapes and shape != fixed[name]
     ]
-    return file.view("result.tflite").describe() | {"rewrites": rewrites, "warnings": warnings}
+    return reader.view("result.tflite").describe() | {"rewrites": rewrites, "warnings": warnings}
 
 
 def infer(signature: str) -> None:

@@ -8,7 +8,7 @@ from toolchains.driver import Driver, Job, Model
 from toolchains.options import ShapeOptions
 from toolchains.steps import litert
 
-_NEEDS = ("toolchains.shapes", *litert.modules("file", "graph", "repair", "runtime"))
+_NEEDS = ("toolchains.shapes", *litert.modules("compiled", "file", "repair", "runtime"))
 
 
 def describe(job: Job, source: Model) -> Mapping[str, Any]:

@@ -3,14 +3,13 @@ from __future__ import annotations
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from toolchains.errors import Mistake, brief
 from toolchains.shapes import fix_shapes
-from toolchains.tflite import file, repair
+from toolchains.tflite import compiled, file, reader, repair
 from toolchains.tflite.graph import Graph, Tensor
 from toolchains.tflite.runtime import Runtime
 
@@ -19,15 +18,13 @@ _SOURCE, _RESULT = "source.tflite", "result.tflite"
 
 def _open() -> tuple[Any, Graph]:
     try:
-        if Path(_SOURCE).read_bytes()[4:8] != b"TFL3":
-            raise ValueError("it lacks the TFL3 mark")
-        model, graph = file.load(_SOURCE), file.view(_SOURCE)
+        graph = reader.view(_SOURCE)  # first, since the generated code believes any length that it reads
+        model = file.load(_SOURCE)
     except Exception as error:  # flatbuffers raises whatever a wrong offset leads to
-        print(brief(error))
-        raise Mistake(f"{_SOURCE} is truncated, or is not a TFLite model.\nFix: export or download it again") from None
-    if any(node.op == "ethos-u" for node in graph.nodes):
+        raise reader.unreadable(_SOURCE, error) from None
+    if made := compiled.recognise(graph):
         raise Mistake(
-            f"{_SOURCE} is already compiled by Vela, so it cannot be run, measured or compiled here.\n"
+            f"{_SOURCE} is already compiled by {made.compiler}, so it cannot be run, measured or compiled here.\n"
             "Fix: point [source] path at the model that it was compiled from"
         )
     return model, graph
@@ -54,7 +51,7 @@ def export(shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
         _resize(model, [fixed[tensor.name] for tensor in graph.inputs])
         rewrites.append("resized the inputs")
 
-    data = file.view(_RESULT).describe() | {"rewrites": rewrites}
+    data = reader.view(_RESULT).describe() | {"rewrites": rewrites}
     try:
         Runtime(_RESULT)
     except (RuntimeError, ValueError) as error:
@@ -66,7 +63,6 @@ def export(shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
 
 
 def _resize(model: Any, shapes: Sequence[Sequence[int]]) -> None:
-    """Writes every tensor's new shape into the file, since compilers do not work them out."""
     main = model.subgraphs[0]
     try:
         interpreter = Interpreter(
@@ -82,8 +78,5 @@ def _resize(model: Any, shapes: Sequence[Sequence[int]]) -> None:
             f"{_SOURCE} does not run with these shapes: {brief(error)}\nFix: check shapes in [export]"
         ) from None
     del interpreter  # it maps the file that is about to be rewritten
-    for tensor in details:
-        if tensor["index"] < len(main.tensors):
-            main.tensors[tensor["index"]].shape = tensor["shape"]
-    repair.close_shapes(model)
+    repair.store_shapes(model, details)
     file.save(model, _RESULT)

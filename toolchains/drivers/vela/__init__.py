@@ -62,15 +62,14 @@ def compile_model(job: Job, model: Model, options: VelaOptions) -> Model:
     if options.config != _ARMS_CONFIG:
         inputs["config.ini"] = File(options.config, "config")
     flags: dict[str, Any] = options.model_dump(exclude={"timeout", "version", "config"})
-    worker = Worker(f"{__name__}.worker", "compile_model", (f"{__name__}.log", *litert.modules("graph")))
+    worker = Worker(f"{__name__}.worker", "compile_model", (f"{__name__}.log", *litert.modules("reader")))
     result = job.run(Action("compile", ENVIRONMENTS[options.version], worker, inputs, ("result.tflite",), flags))
-    placement = result.data["placement"]
     return replace(
         model,
         file=result.outputs["result.tflite"],
         infer=None,
         rewrites=(*model.rewrites, *result.data["rewrites"]),
-        placement=Placement(**{**placement, "refusals": tuple(placement["refusals"])}),
+        placement=Placement.from_json(result.data["placement"]),
         metrics=result.data["metrics"],
     )
 

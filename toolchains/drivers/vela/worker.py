@@ -5,15 +5,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ethosu.vela.tflite.BuiltinOperator import BuiltinOperator
 from ethosu.vela.tflite.Model import Model
-from ethosu.vela.tflite.TensorType import TensorType
 
 from toolchains.drivers.vela import log
 from toolchains.errors import Mistake, ToolFailure
-from toolchains.tflite import graph
+from toolchains.tflite import graph, reader
+from toolchains.tflite.flatbuffer import Damaged
 
-_SCHEMA = graph.Schema(Model, BuiltinOperator, TensorType)
 _NPU_OP = "ethos-u"
 
 
@@ -21,13 +19,13 @@ def compile_model(**flags: Any) -> dict[str, Any]:
     data = bytearray(Path("model.tflite").read_bytes())
     rewrites = _close_shapes(data)
     Path("model.tflite").write_bytes(data)
-    before = graph.read(data, _SCHEMA)
+    before = reader.read(data)
 
     printed = _run_vela(flags)
     try:
-        after = graph.read(Path("output/model_vela.tflite").read_bytes(), _SCHEMA)
+        after = reader.view("output/model_vela.tflite")
         summary = next(Path("output").glob("model_summary_*.csv")).read_text()
-    except Exception:  # flatbuffers raises whatever a wrong offset leads to
+    except (Damaged, OSError, StopIteration):
         raise ToolFailure("Vela exited with status 0, but wrote no readable model") from None
     if log.accelerator(summary) != flags["accelerator_config"]:
         raise ToolFailure(f"Vela compiled for {log.accelerator(summary)}, not {flags['accelerator_config']}")

@@ -10,11 +10,13 @@ from toolchains.envs.pins import Environment
 from toolchains.steps.inference import inference
 
 ENVIRONMENT = Environment("litert", Path(__file__).with_name("pins.txt"))
+_IMPORTS = {"file": ("reader", "versions"), "reader": ("flatbuffer", "graph", "schema"), "runtime": ("runner",)}
 
 
 def modules(*names: str) -> tuple[str, ...]:
-    """For a worker's `needs`."""
-    return tuple(f"toolchains.tflite.{name}" for name in names)
+    """For a worker's `needs`: these modules of `toolchains.tflite`, with those that they are built on."""
+    found = (each for name in names for each in (f"toolchains.tflite.{name}", *modules(*_IMPORTS.get(name, ()))))
+    return tuple(dict.fromkeys(found))
 
 
 def axes_of(tensors: Sequence[Tensor]) -> list[Any]:
@@ -43,6 +45,7 @@ def model_from(result: Result, before: Model) -> Model:
         inputs=inputs,
         outputs=outputs,
         operators=data["operators"],
+        ops=tuple(data["ops"]),
         infer=infer if data.get("runs", True) else None,
         rewrites=(*before.rewrites, *data["rewrites"]),
     )

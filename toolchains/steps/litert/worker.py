@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from toolchains.errors import ToolFailure, brief
 from toolchains.samples import stream
-from toolchains.tflite.runtime import Axes, Runtime
+from toolchains.tflite.runtime import Runtime
+
+if TYPE_CHECKING:
+    from toolchains.tflite.runner import Axes
 
 
 def infer(input_axes: Axes, output_axes: Axes) -> dict[str, Any]:

@@ -1,0 +1,160 @@
+"""Builds for the targets that have a delegate and no compiler."""
+
+import numpy as np
+import pytest
+
+from tests.boards import in_runtime
+from tests.end_to_end.test_public_models import MNIST, PHOTOS, photo
+from tests.models import TfliteModel, noise, run_in_litert
+from tests.random_graphs import Case
+from toolchains.tflite import reader
+
+SHAPE = (1, 4, 4, 4)
+
+
+def build(project, model, target, *lines, samples=None, status=0, precision="int8"):
+    project.write("m.tflite", model.packed())
+    if samples is not None:
+        np.save(project / "samples.npy", samples)
+        lines += ('calibration.files = "samples.npy"',)
+    head = f'targets = "{target}"', f'precision = "{precision}"', 'source.path = "m.tflite"'
+    project.recipe("\n".join([*head, *lines]))
+    return project.doit(status=status), project.manifest(f"a/{target}-{precision}")
+
+
+def test_another_s_dense_layer_that_2_8_gets_wrong_is_mended_and_measured_there(project):
+    model = Case(1)
+    data = model.input((1, 16), **model.kind)
+    model.op("FULLY_CONNECTED", [data, *model.weights((8, 16), True)], (1, 8), output="y", dtype="int8", scale=0.2)
+    printed, manifest = build(project, model, "voxl2-nnapi", samples=noise(20, 16))
+    assert manifest["rewrites"][0].startswith("dense-as-conv: 1 FULLY_CONNECTED (node 0)")
+    assert (manifest["measured_on"], manifest["measured_in"]) == ("deliverable", "TFLite 2.8.0")
+    assert manifest["metrics"]["sqnr_db"] > 30
+    assert "in TFLite 2.8.0" in printed and "predicted" in printed
+    assert project.ran() == []
+
+    project.append('[target.voxl2-nnapi]\nruntime = "2.10"', "recipes/a.toml")
+    assert project.ran() == ["compile/compile"]
+    assert project.reason("compile") == "compiler: runtime 2.8.0 -> 2.10"
+    manifest = project.manifest("a/voxl2-nnapi-int8")
+    assert (manifest["rewrites"], manifest["runtime"], manifest["measured_in"]) == ([], "2.10", None)
+    assert (project / "build/a/voxl2-nnapi-int8/a.tflite").read_bytes() == (project / "m.tflite").read_bytes()
+
+
+def test_an_operator_that_the_runtime_has_only_in_float_is_left_in_float(project):
+    model = TfliteModel()
+    model.conv(model.op("EXP", [model.conv(model.input(SHAPE), SHAPE)], SHAPE), SHAPE, "y")
+    printed, manifest = build(
+        project, model, "voxl2-nnapi", "validate.max_cpu_ops = 0", samples=noise(9, *SHAPE) / 4, status=1
+    )
+    assert "TFLite 2.8.0 has no int8 EXP" in printed
+    assert "QUANTIZE: Output should be kTfLiteUInt8." in manifest["failures"][0]
+    assert manifest["placement"]["loads"] and manifest["metrics"]["sqnr_db"] > 25
+
+
+def test_a_model_that_the_runtime_cannot_load_fails_in_the_runtime_s_words(project):
+    model, kind = TfliteModel(), {"dtype": "int8", "scale": 0.1}
+    model.op("EXP", [model.input(SHAPE, **kind)], SHAPE, output="y", **kind)
+    printed, manifest = build(project, model, "voxl2-nnapi", status=1)
+    assert "cannot load the model: Didn't find op for builtin opcode 'EXP' version '2'" in printed
+    assert "use TFLite 2.13 or later" in printed
+    assert (manifest["passed"], manifest["placement"]["loads"]) == (False, False)
+
+
+def test_the_real_runtime_catches_what_no_rule_knows(project):
+    model, kind = TfliteModel(), {"dtype": "int8", "scale": 0.1}
+    inputs = [model.op("RELU", [model.input(SHAPE, **kind)], SHAPE, **kind), model.constant(np.int8([3]), scale=0.1)]
+    model.op("FLOOR_MOD", inputs, SHAPE, output="y", **kind)
+    printed, _ = build(project, model, "voxl2-nnapi", status=1)
+    assert "TFLite 2.8.0, run on this host, says" in printed
+
+
+def test_an_inexact_rewrite_needs_an_opt_in_and_reports_its_error(project):
+    model = Case(0)
+    data = model.conv(model.input(SHAPE), SHAPE)
+    flags = ("ResizeBilinearOptions", {"halfPixelCenters": True})
+    model.op("RESIZE_BILINEAR", [data, model.constant([8, 8])], (1, 8, 8, 4), flags, "y")
+    lines = ("compiler.host_runtime = false",)
+    printed, manifest = build(project, model, "voxl2-nnapi", *lines, samples=noise(5, *SHAPE), precision="fp32")
+    assert 'inexact = ["resize-flags"]' in printed
+    assert (manifest["placement"]["cpu_ops"], manifest["rewrites"]) == (1, [])
+
+    project.append('compiler.inexact = ["resize-flags"]', "recipes/a.toml")
+    project.doit()
+    manifest = project.manifest("a/voxl2-nnapi-fp32")
+    error = manifest["metrics"]["rewrite_sqnr_db"]
+    assert manifest["placement"]["cpu_ops"] == 0
+    assert error == pytest.approx(manifest["metrics"]["sqnr_db"], abs=0.01) and error < 20
+    assert f"SQNR of {error:.1f} dB on the samples" in manifest["rewrites"][0]
+
+
+def test_a_model_with_an_open_batch_loses_its_dynamic_tensors(project):
+    model = Case(3)
+    model.finish(model.constants())
+    for tensor in model.main.tensors:
+        if len(tensor.shape) > 1 and tensor.quantization:
+            tensor.shapeSignature = [-1, *tensor.shape[1:]]
+    model.main.tensors[model.main.outputs[0]].shape = [1, 1]  # a guess, as the converter writes for [-1, -1]
+    for index in model.main.inputs:
+        model.main.tensors[index].shapeSignature = None
+    _, manifest = build(project, model, "voxl2-nnapi")
+    assert (manifest["placement"]["cpu_ops"], manifest["placement"]["errors"]) == (0, [])
+    assert np.prod(manifest["outputs"][0]["shape"]) == np.prod(manifest["inputs"][0]["shape"])
+
+
+def public(project, shared, model, targets, *lines):
+    (project / "data").symlink_to(shared)
+    project.recipe("\n".join([f"targets = {targets}", f'source.path = "data/models/{model}"', *lines]))
+    return project.doit()
+
+
+def test_mnist_keeps_its_accuracy_in_2_8(project, shared):
+    public(project, shared, "mnist.onnx", ["voxl2-nnapi"], *MNIST)
+    manifest = project.manifest("a/voxl2-nnapi-int8")
+    assert (manifest["measured_in"], manifest["placement"]["cpu_ops"]) == ("TFLite 2.8.0", 0)
+    assert manifest["metrics"]["top1_accuracy"] >= 0.99
+
+
+def heavy(*values):
+    return pytest.param(*values, marks=pytest.mark.heavy)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "release"),
+    [
+        ("yolov8n_full_integer_quant_224", "voxl2-nnapi", "2.8"),
+        heavy("yolo11n_full_integer_quant_224", "voxl2-nnapi", "2.8"),
+        heavy("yolo11n_full_integer_quant", "voxl2-nnapi", "2.8"),
+        heavy("yolov8n_full_integer_quant_224", "voxl2-legacy", "2.2"),
+    ],
+)
+def test_yolo_finds_the_same_objects_in_the_board_s_runtime(project, shared, name, target, release):
+    public(project, shared, f"{name}.tflite", [target])
+    placement, path = project.manifest(f"a/{target}-int8")["placement"], project / f"build/a/{target}-int8/a.tflite"
+    if target == "voxl2-nnapi":
+        assert (placement["refusals"], placement["partitions"], placement["mac_share"]) == ([], 1, 1)
+    graph = reader.view(str(path))
+    (given,), (result,) = graph.inputs, graph.outputs
+    for picture, wanted in (("astronaut.png", 0), ("chelsea.png", 15)):  # COCO's person and cat
+        pixels = photo(shared, picture, *given.shape[1:3])
+        np.save(project / "pixels.npy", (pixels + given.zero_point).astype(np.int8))
+        (found,) = in_runtime(release, "run", [(path, project / "pixels.npy")])
+        after = (np.array(found[0]) - result.zero_point) * result.scale
+        before = run_in_litert(shared / f"models/{name}.tflite", pixels / 255)[0][0]
+        best = before[4:].max(0).argmax()
+        assert before[4:, best].argmax() == after[4:].max(1).argmax() == wanted
+        np.testing.assert_allclose(
+            after[[0, 1, 2, 3, 4 + wanted], best], before[[0, 1, 2, 3, 4 + wanted], best], atol=0.12
+        )
+
+
+@pytest.mark.heavy
+def test_deeplab_becomes_int8_for_both_of_the_8m_plus_s_delegates(project, shared):
+    lines = PHOTOS, "preprocess = { mean = 127.5, std = 127.5 }"
+    printed = public(project, shared, "deeplabv3_257_mv_gpu.tflite", ["imx8mp", "imx8mp-nnapi"], *lines)
+    vx, nnapi = (project.manifest(f"a/{target}-int8") for target in ("imx8mp", "imx8mp-nnapi"))
+    assert (vx["precision"], vx["placement"]["refusals"], vx["measured_in"]) == ("int8", [], "TFLite 2.14.0")
+    assert [line.split(":")[0] for line in nnapi["rewrites"] if "RESIZE_BILINEAR" in line] == ["one-pixel", "same-size"]
+    assert "RESIZE_BILINEAR: Operator refused due performance reasons." in printed
+    assert "post-processing" in printed and "VX delegate" in printed
+    assert min(vx["metrics"]["sqnr_db"], nnapi["metrics"]["sqnr_db"]) > 24

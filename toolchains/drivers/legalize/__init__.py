@@ -1,0 +1,97 @@
+"""For a target that has no compiler: rewrites a TFLite model until its runtime and delegate take it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from toolchains.action import Action, Folder, Input, Worker
+from toolchains.driver import Driver, Job, Model, Placement, Variant
+from toolchains.envs.pins import Environment
+from toolchains.options import Options
+from toolchains.steps import litert, samples
+from toolchains.steps.inference import inference
+from toolchains.targets.accelerator import RULE_SETS
+from toolchains.tflite import kernels
+
+RUNTIMES = {
+    path.stem: Environment(f"tflite-{path.stem}", path)
+    for path in sorted(Path(__file__).with_name("runtimes").glob("*.txt"))
+}
+"""The releases of TFLite that are installed on the host to run a result in, by their first two numbers."""
+
+_PLACEMENT = ("conditions", "loading", "objections", "partitions", "predict", "rules")
+_REWRITES = ("account", "constants", "edges", "layers", "legalize", "moves", "parts", "products", "resizes")
+_NEEDS = (
+    f"{__name__}.verify",
+    "toolchains.samples.stream",
+    *(f"toolchains.metrics.{name}" for name in ("compare", "lost_scores")),
+    *(f"toolchains.placement.{name}" for name in _PLACEMENT),
+    *(f"toolchains.rewrites.{name}" for name in _REWRITES),
+    *litert.modules("file", "kernels", "macs", "repair", "runtime", "writer"),
+)
+
+
+class LegalizeOptions(Options):
+    inexact: list[Literal["resize-flags"]] = Field([], description="Rewrites that may change the results.")
+    host_runtime: bool = Field(True, description="Run the result in the board's own TFLite release, if it is pinned.")
+
+
+def _host_runtime(variant: Variant, options: LegalizeOptions) -> Environment | None:
+    release = ".".join((variant.runtime or "").split(".")[:2])
+    return RUNTIMES.get(release) if options.host_runtime else None
+
+
+def check(stage: str, variant: Variant, options: LegalizeOptions) -> Iterator[tuple[str, str]]:
+    if variant.runtime and (unknown := kernels.unknown(variant.runtime)):
+        yield "targets", f"{variant.target} {unknown}"
+
+
+def compile_model(job: Job, model: Model, options: LegalizeOptions) -> Model:
+    model, variant = job.read(model, ".tflite"), job.variant
+    rule_sets = tuple(
+        (f"{name}.toml", str(RULE_SETS / f"{name}.toml")) for name in variant.accelerator.get("rule_sets", ())
+    )
+    inputs: dict[str, Input] = {"model.tflite": model.file, "rules": Folder(rule_sets, "rules")}
+    source = job.read(job.after("export")) if options.inexact and variant.measuring else None
+    if source and variant.measuring:
+        inputs["samples.bin"] = samples.prepare(job, source, variant.measuring).outputs["samples.bin"]
+    settings = {
+        "runtime": variant.runtime,
+        "accelerator": {key: value for key, value in variant.accelerator.items() if key != "caveat"},
+        "inexact": sorted(set(options.inexact)),
+        "chosen_types": list(model.chosen_types),
+        "input_axes": litert.axes_of(model.inputs),
+    }
+    worker = Worker(f"{__name__}.worker", "compile_model", _NEEDS)
+    result = job.run(Action("compile", litert.ENVIRONMENT, worker, inputs, ("result.tflite",), settings))
+    placement = Placement.from_json(result.data["placement"])
+    built = replace(litert.model_from(result, model), placement=placement, metrics=result.data["metrics"])
+    if not placement.loads or not model.infer:
+        return replace(built, infer=None)
+    runtime = _host_runtime(variant, options)
+    return _in_runtime(job, built, runtime) if runtime else built
+
+
+def _in_runtime(job: Job, model: Model, runtime: Environment) -> Model:
+    """From here on the model runs in that release. It is tried once now, since there may be no samples."""
+    needs, files = (*litert.modules("runner"), "toolchains.samples.stream"), {"model.tflite": model.file}
+    tried = job.run(Action("try", runtime, Worker(f"{__name__}.on_host", "try_once", needs), files)).data
+    if tried["error"]:
+        fix = "replace the operator in the source model, or use a newer runtime on the board"
+        error = {"reason": f"TFLite {tried['version']}, run on this host, says: {tried['error']}", "fix": fix}
+        return replace(model, infer=None, placement=replace(model.placement, loads=False, errors=(error,)))
+    axes = {"input_axes": litert.axes_of(model.inputs), "output_axes": litert.axes_of(model.outputs)}
+    infer = inference(runtime, Worker(f"{__name__}.on_host", "infer", needs), files, **axes)
+    return replace(model, infer=infer, runs_in=f"TFLite {tried['version']}")
+
+
+DRIVER = Driver(
+    LegalizeOptions,
+    (litert.ENVIRONMENT, *RUNTIMES.values()),
+    {"compile": compile_model},
+    check,
+    needs=lambda variant, options: filter(None, (litert.ENVIRONMENT, _host_runtime(variant, options))),
+)

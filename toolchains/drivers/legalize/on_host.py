@@ -1,0 +1,52 @@
+"""Runs a model in the board's own release of TFLite, on this host's CPU. It keeps to Python 3.8."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from toolchains.errors import ToolFailure, brief
+from toolchains.samples import stream
+from toolchains.tflite.runner import Runner
+
+if TYPE_CHECKING:
+    from toolchains.tflite.runner import Axes
+
+# The oldest releases come only as part of TensorFlow.
+_PACKAGE = importlib.import_module("tflite_runtime" if find_spec("tflite_runtime") else "tensorflow")
+
+
+def _open() -> Runner:
+    module = getattr(_PACKAGE, "lite", None) or importlib.import_module("tflite_runtime.interpreter")
+    # Old releases have no fast integer kernels for x86, and 2.2 takes no number of threads.
+    options: dict[str, Any] = {} if _PACKAGE.__version__.startswith("2.2.") else {"num_threads": os.cpu_count()}
+    try:
+        interpreter = module.Interpreter("model.tflite", **options)
+        interpreter.allocate_tensors()
+    except RuntimeError:  # XNNPACK, where it is on by default, takes some nodes and then fails to prepare them
+        if not hasattr(module, "OpResolverType"):
+            raise
+        options["experimental_op_resolver_type"] = module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        interpreter = module.Interpreter("model.tflite", **options)
+        interpreter.allocate_tensors()
+    return Runner(interpreter)
+
+
+def try_once() -> dict[str, Any]:
+    try:
+        runner = _open()
+        runner.run(runner.probe(0), [None] * len(runner.inputs))
+    except (RuntimeError, ValueError) as error:
+        return {"version": _PACKAGE.__version__, "error": brief(error)}
+    return {"version": _PACKAGE.__version__, "error": None}
+
+
+def infer(input_axes: Axes, output_axes: Axes) -> None:
+    try:
+        runner = _open()
+        results = (runner.run(sample, input_axes, output_axes) for sample in stream.read("samples.bin"))
+        stream.write("outputs.bin", results, [{"name": str(index)} for index in range(len(output_axes))])
+    except (RuntimeError, ValueError) as error:
+        raise ToolFailure(f"TFLite {_PACKAGE.__version__} cannot run the model: {brief(error)}") from None

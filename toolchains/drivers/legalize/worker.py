@@ -1,0 +1,105 @@
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import tomli
+
+from toolchains.drivers.legalize import verify
+from toolchains.placement import loading
+from toolchains.placement.predict import predict
+from toolchains.placement.rules import Judge
+from toolchains.rewrites import account
+from toolchains.rewrites.legalize import EDGES, Legalized, legalize
+from toolchains.samples import stream
+from toolchains.tflite import file, reader, repair, writer
+from toolchains.tflite.graph import Graph
+from toolchains.tflite.runtime import Runtime
+
+if TYPE_CHECKING:
+    from toolchains.tflite.runner import Axes
+
+_MODEL, _RESULT = "model.tflite", "result.tflite"
+
+
+def compile_model(
+    runtime: str | None,
+    accelerator: Mapping[str, Any],
+    inexact: Sequence[str],
+    chosen_types: Sequence[str],
+    input_axes: Axes,
+) -> dict[str, Any]:
+    rule_sets = (Path(f"rules/{name}.toml").read_text(encoding="utf-8") for name in accelerator.get("rule_sets", ()))
+    judge = Judge(runtime, accelerator, map(tomli.loads, rule_sets))
+    runs, data = verify.runs(_MODEL), Path(_MODEL).read_bytes()
+    graph = reader.read(data)
+    if runs and any(-1 in tensor.signature for tensor in graph.tensors):
+        graph = reader.read(data := _with_true_shapes(data))
+
+    done = legalize(graph, judge, (), chosen_types)
+    rewrites = _write(data, graph, done, judge)
+    print(*rewrites, sep="\n")
+    warnings, metrics = [], {}
+    if rewrites and runs:
+        rewrites.append(
+            f"checked: after the exact rewrites, it {verify.require_exact(_MODEL, _RESULT, data, graph, done)}"
+        )
+    elif done.restructured:
+        warnings.append("the rewrites were not run against the original, which this host cannot run")
+
+    bolder = legalize(graph, judge, inexact, chosen_types) if inexact else done
+    if used := sorted({rewrite.name for rewrite, _ in bolder.changes if not rewrite.exact}):
+        rewrites, error = _write(data, graph, bolder, judge), "was not measured"
+        if runs:
+            samples = stream.read("samples.bin") if Path("samples.bin").exists() else None
+            metrics["rewrite_sqnr_db"] = sqnr = verify.error_db(_MODEL, _RESULT, samples, input_axes)
+            error = f"leaves an SQNR of {sqnr:.1f} dB on {'the samples' if samples else 'random inputs'}"
+        warnings.append(f"the error of the inexact rewrite {', '.join(used)} {error}")
+        rewrites = [f"{line}; the error {error}" if line.partition(":")[0] in used else line for line in rewrites]
+
+    result = reader.view(_RESULT)
+    prediction = predict(result, judge)
+    placement = account.offer_inexact(prediction.placement, result, judge)
+    if accelerator.get("name") and not placement["accelerator_ops"] and not placement["errors"] and result.nodes:
+        first = placement["refusals"][0]
+        reason = f"the {accelerator['name']} takes no operator. {first['op']}: {first['reason']}"
+        placement["errors"].append({"reason": reason, "fix": first["fix"]})
+    if any(rewrite is EDGES for rewrite, _ in done.changes):
+        warnings.append(_new_interface(graph, result))
+    warnings += prediction.warnings
+    return result.describe() | {"placement": placement, "rewrites": rewrites, "warnings": warnings, "metrics": metrics}
+
+
+def _with_true_shapes(data: bytes) -> bytes:
+    """Where a dimension is open, the stored shapes after it are guesses, and rewrites would build on them."""
+    runtime, model = Runtime(_MODEL, keep_tensors=True), file.parse(data)
+    runtime.run(runtime.probe(0), [None] * len(runtime.inputs))
+    repair.store_shapes(model, runtime.interpreter.get_tensor_details())
+    return file.pack(model)
+
+
+def _write(data: bytes, graph: Graph, done: Legalized, judge: Judge) -> list[str]:
+    """Writes the result, and returns the manifest's lines. A file that needs nothing keeps its bytes."""
+    lines, given = account.lines(done), Path(_MODEL).read_bytes()
+    if any(each.fix == loading.REBUILD for each in loading.of_file(reader.read(given), judge.runtime)):
+        lines.append(f"layout: written so that TFLite {judge.runtime} finds its operators and its weights")
+    if not lines:
+        shutil.copyfile(_MODEL, _RESULT)
+        return lines
+    model = writer.write(data, graph, done.graph)
+    if oldest := loading.oldest_runtime(reader.read(file.pack(model))):
+        writer.set_oldest_runtime(model, oldest)
+    file.save(model, _RESULT)
+    writer.keep_attachments(given, _RESULT)
+    return lines
+
+
+def _new_interface(before: Graph, after: Graph) -> str:
+    pairs = zip((*before.inputs, *before.outputs), (*after.inputs, *after.outputs), strict=True)
+    changes = ", ".join(f'"{new.name}" is {new.dtype}, not {old.dtype}' for old, new in pairs if old.dtype != new.dtype)
+    return (
+        f"the delegate refuses the casts at the model's edge, so they are gone: {changes}.\n"
+        "Fix: convert with the manifest's scales, or keep the casts with input_type and output_type in [converter]"
+    )

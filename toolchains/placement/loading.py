@@ -1,0 +1,100 @@
+"""Whether a release of the TFLite runtime loads a model and computes it correctly, whatever the delegate."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from toolchains.placement.objections import Objection
+from toolchains.tflite import kernels, versions
+from toolchains.tflite.graph import Code, Graph, Node, Tensor
+
+_RESOLVER = "TensorFlow, lite/core/api/op_resolver.cc and lite/kernels/register.cc"
+_BUILDER = "TensorFlow, lite/interpreter_builder.cc"
+_MEASURED = "measured in the x86-64 builds of TensorFlow Lite 2.2 to 2.21"
+REBUILD = "build it for the target, which rewrites the file so that this no longer happens"
+
+
+def _newer(release: str | None) -> str:
+    runtime = f"use TFLite {release} or later on the board, or " if release in kernels.RELEASES[:-1] else ""
+    return f"{runtime}replace the operator in the source model"
+
+
+def _of_code(code: Code, runtime: str, custom_ops: Collection[str]) -> Iterator[Objection]:
+    if code.custom and code.op not in (*kernels.CUSTOM, *custom_ops):
+        fix = "replace the operator in the source model; or, if your program registers it, list it in custom_ops"
+        yield Objection("no-load", f"Encountered unresolved custom op: {code.op}.", f"{fix} of your target", _BUILDER)
+    if not code.custom and not kernels.registered(code.op, code.version, runtime):
+        reason = f"Didn't find op for builtin opcode '{code.op}' version '{code.version}'"
+        yield Objection("no-load", reason, _newer(kernels.first_runtime(code.op, code.version)), _RESOLVER)
+
+
+def of_node(node: Node, runtime: str, custom_ops: Collection[str] = ()) -> Iterator[Objection]:
+    if unknown := list(_of_code(Code(node.op, node.version, node.custom), runtime, custom_ops)):
+        yield from unknown
+        return
+    needed, dtype = versions.least(node), node.data.dtype
+    if needed > node.version and not kernels.registered(node.op, needed, runtime):
+        reason = f"{node.op} is stored as version {node.version}, but needs {needed}, which TFLite {runtime} lacks"
+        # A kernel checks its tensors, but not for an option that it has never heard of.
+        effect = "wrong" if node.op.startswith("RESIZE_") or node.hybrid else "no-load"
+        yield Objection(effect, reason, _newer(kernels.first_runtime(node.op, needed)), _MEASURED, verbatim=False)
+    elif kernels.older(runtime, since := kernels.first_with_type(node.op, dtype)):
+        fix = "build it from the float model, which leaves this operator in float"
+        yield Objection("no-load", f"{node.op} has no {dtype} kernel before TFLite {since}", fix, _MEASURED, False)
+    elif kernels.older(runtime, since := kernels.first_correct(node)):
+        reason = f"before TFLite {since}, {node.op} with a scale per channel runs, and gives wrong numbers"
+        yield Objection("wrong", reason, "quantize the float model with per_channel_dense = false", _MEASURED, False)
+
+
+def _bad_quantization(tensor: Tensor) -> str | None:
+    scales, axis = len(tensor.scales), tensor.axis
+    if not scales:
+        return None
+    if len(tensor.zero_points) != scales:
+        return f"QuantizationParam has {len(tensor.zero_points)} zero_point values and {scales} scale values."
+    if axis < 0 or 0 < tensor.rank <= axis:
+        return f"quantized_dimension must be in range [0, {tensor.rank}). Was {axis}."
+    if tensor.rank and scales not in (1, tensor.shape[axis]):
+        wanted = f"1 for per-layer quantization, or {tensor.shape[axis]} for per-axis quantization"
+        return f"num_scales must be {wanted}, but got {scales}."
+    return None
+
+
+def of_file(graph: Graph, runtime: str, custom_ops: Collection[str] = ()) -> Iterator[Objection]:
+    """All that is not about one node of the main graph."""
+    used = {(node.op, node.version) for node in (*graph.nodes, *graph.inner)}
+    for code in graph.codes:
+        if not code.custom and (code.op, code.version) not in used:
+            yield from (Objection("no-load", each.reason, REBUILD, _RESOLVER) for each in _of_code(code, runtime, ()))
+        if not code.legacy and kernels.older(runtime, "2.4") and kernels.registered(code.op, 1, runtime):
+            reason = f"{code.op} lacks the old operator code, so TFLite {runtime} takes it for ADD"
+            yield Objection("no-load", reason, REBUILD, _MEASURED, verbatim=False)
+    for node in graph.inner:
+        yield from of_node(node, runtime, custom_ops)
+    if graph.weights_outside and kernels.older(runtime, "2.14"):
+        reason = "its weights lie after the flatbuffer, where TFLite before 2.14 finds that a tensor lacks data"
+        yield Objection("no-load", reason, REBUILD, _MEASURED, verbatim=False)
+    for tensor in graph.tensors:
+        if fault := _bad_quantization(tensor):
+            mended = tensor.rank == 1 and fault.startswith("quantized_dimension")
+            yield Objection("no-load", fault, REBUILD if mended else "quantize the float model again", _BUILDER)
+            return
+
+
+def objections(graph: Graph, runtime: str) -> list[Objection]:
+    """Those to a runtime that has been given the model's custom operators."""
+    custom = {node.op for node in (*graph.nodes, *graph.inner) if node.custom}
+    return [
+        *of_file(graph, runtime, custom),
+        *(each for node in graph.nodes for each in of_node(node, runtime, custom)),
+    ]
+
+
+def oldest_runtime(graph: Graph) -> str | None:
+    """The oldest of `kernels.RELEASES` that loads it. One that loads it is followed only by others that do."""
+    low, high = 0, len(kernels.RELEASES)
+    while low < high:
+        middle = (low + high) // 2
+        refused = any(each.effect == "no-load" for each in objections(graph, kernels.RELEASES[middle]))
+        low, high = (middle + 1, high) if refused else (low, middle)
+    return kernels.RELEASES[low] if low < len(kernels.RELEASES) else None

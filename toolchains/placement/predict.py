@@ -1,0 +1,81 @@
+"""From a graph and a target's rules to the `placement` of a manifest."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from toolchains.placement import loading
+from toolchains.placement.objections import Objection, fatal, gravity
+from toolchains.placement.partitions import beyond_limit, partitions
+from toolchains.placement.rules import FLOAT_FIX, Judge
+from toolchains.tflite import macs
+from toolchains.tflite.graph import Graph, Node, precision
+
+
+@dataclass(frozen=True)
+class Prediction:
+    placement: dict[str, Any]
+    """For a model that does not load, the counts are those that it would have if it did."""
+    warnings: list[str]
+
+
+def predict(graph: Graph, judge: Judge) -> Prediction:
+    found = {node: judge.objections(node) for node in graph.nodes}
+    every = [each for objections in found.values() for each in objections]
+    errors = [*loading.of_file(graph, judge.runtime, judge.custom_ops), *filter(fatal, every)]
+    # Wrong numbers come from the CPU's kernel, and do not keep a delegate from taking the node.
+    refused = {node: [each for each in found[node] if each.effect not in ("warning", "wrong")] for node in found}
+    taken = {node for node in graph.nodes if not refused[node] and judge.accelerator.get("name")}
+    if blocking := next((each for each in errors if each.effect == "no-delegate"), None):
+        refused |= {node: [blocking] for node in taken}
+        taken = set()
+    limit = judge.accelerator.get("max_partitions", 0)
+    for node in beyond_limit(partitions(graph.nodes, taken), limit):
+        refused[node] = [_beyond_limit(limit)]
+        taken.remove(node)
+
+    work = sum(map(macs.count, graph.nodes))
+    refusals = [_refusal(node, objections) for node, objections in refused.items() if objections]
+    placement = {
+        "evidence": "predicted",
+        "loads": not any(each.effect == "no-load" for each in errors),
+        "accelerator_ops": len(taken),
+        "cpu_ops": len(graph.nodes) - len(taken),
+        "partitions": len(partitions(graph.nodes, taken)),
+        "refusals": refusals if judge.accelerator.get("name") else [],
+        "mac_share": sum(map(macs.count, taken)) / work if work else None,
+        "errors": [
+            {"reason": reason, "fix": fix} for reason, fix in {each.reason: each.fix for each in errors}.items()
+        ],
+    }
+    noted = (each for node in graph.nodes if node in taken for each in found[node] if each.effect == "warning")
+    return Prediction(placement, _warnings(noted, dynamic_range=precision(graph) == "dynamic-int8"))
+
+
+def _beyond_limit(limit: int) -> Objection:
+    kept = "its largest partition" if limit == 1 else f"its {limit} largest partitions"
+    fix = "remove the other refusals; or raise the limit in your program, and max_partitions in the target"
+    source = "TensorFlow, lite/delegates/utils.cc and lite/delegates/nnapi/nnapi_delegate.cc"
+    return Objection("cpu", f"the delegate keeps only {kept}", fix, source, verbatim=False)
+
+
+def _refusal(node: Node, objections: Sequence[Objection]) -> dict[str, Any]:
+    worst = max(objections, key=lambda each: gravity([each]))
+    return {
+        "op": node.op,
+        "version": node.version,
+        "node": node.index,
+        "output": node.output.name,
+        "reason": "; ".join(dict.fromkeys(each.reason for each in objections)),
+        "verbatim": all(each.verbatim for each in objections),
+        "fix": worst.fix,
+        "source": worst.source,
+    }
+
+
+def _warnings(objections: Iterable[Objection], dynamic_range: bool) -> list[str]:
+    counts = Counter((each.reason, FLOAT_FIX if dynamic_range else each.fix) for each in objections)
+    return [f"{count} node{'s' * (count > 1)}: {reason}.\nFix: {fix}" for (reason, fix), count in counts.items()]

@@ -1,0 +1,85 @@
+"""The engine that reads a target's rules, and applies them to a node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from toolchains.errors import Mistake, brief
+from toolchains.placement import conditions, loading
+from toolchains.placement.objections import Objection, gravity
+from toolchains.tflite import kernels, schema
+from toolchains.tflite.graph import Node
+
+GENERAL_FIX = "replace the operator in the source model, or move it to your pre- or post-processing"
+FLOAT_FIX = "the file is dynamic-range: start from the float model, and build it as int8 with [calibration] files"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The fields are described in `toolchains.targets.accelerator.Rule`."""
+
+    name: str
+    reason: str
+    source: str = "the target"
+    ops: str = ""
+    other_than: str = ""
+    when: str = "True"
+    effect: str = "cpu"
+    fix: str = GENERAL_FIX
+    verbatim: bool = True
+    alone: bool = False
+
+    def covers(self, op: str) -> bool:
+        return op in self.ops.split() if self.ops else op not in self.other_than.split()
+
+    def objection(self, node: Node) -> Objection:
+        code = schema.OPERATORS.index(node.op if node.op in schema.OPERATORS else "CUSTOM")
+        reason = self.reason
+        for name, value in (("op", node.op), ("version", node.version), ("code", code)):
+            reason = reason.replace(f"{{{name}}}", str(value))
+        return Objection(self.effect, reason, FLOAT_FIX if node.hybrid else self.fix, self.source, self.verbatim)
+
+
+def rule_tables(rule_set: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """A rule set's keys that are not tables are the defaults of its rules."""
+    defaults = {key: value for key, value in rule_set.items() if not isinstance(value, dict)}
+    return {name: defaults | table for name, table in rule_set.items() if isinstance(table, dict)}
+
+
+class Judge:
+    """One runtime and its delegate. `accelerator` is a target's table, and `rule_sets` the files that it names."""
+
+    def __init__(
+        self, runtime: str | None, accelerator: Mapping[str, Any], rule_sets: Iterable[Mapping[str, Any]] = ()
+    ) -> None:
+        self.runtime = runtime or kernels.RELEASES[-1]
+        self.accelerator = accelerator
+        self.custom_ops = accelerator.get("custom_ops", ())
+        tables = {name: table for each in rule_sets for name, table in rule_tables(each).items()}
+        rules = (Rule(name, **table) for name, table in (tables | accelerator.get("rules", {})).items())
+        self._rules = sorted(rules, key=lambda rule: not rule.alone)
+        self._by_op: dict[str, list[Rule]] = {}
+
+    def objections(self, node: Node) -> list[Objection]:
+        """The runtime's first. As in the delegates, every check is made, so a node may draw several."""
+        if node.op not in self._by_op:
+            self._by_op[node.op] = [rule for rule in self._rules if rule.covers(node.op)]
+        found = list(loading.of_node(node, self.runtime, self.custom_ops))
+        facts = conditions.facts(node, self.runtime, self.accelerator.get("level", 0), self.accelerator.get("named", 0))
+        for rule in self._by_op[node.op]:
+            try:
+                if eval(conditions.parse(rule.when), facts):
+                    found.append(rule.objection(node))
+                    if rule.alone and rule.effect != "warning":
+                        break
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                raise Mistake(
+                    f'the rule "{rule.name}" cannot be applied to node {node.index}, a {node.op}: {brief(error)}.\n'
+                    "Fix: if the rule is yours, mend its `when`; otherwise the model is damaged, so export it again"
+                ) from None
+        return found
+
+    def gravity(self, nodes: Iterable[Node]) -> int:
+        return gravity(each for node in nodes for each in self.objections(node))
