@@ -25,7 +25,7 @@ def task_repository() -> Iterator[dict[str, Any]]:
     tasks = {
         "test": ("Run the tests", ["pytest", "-n", "auto"]),
         "test-heavy": (
-            "Run the tests that install TensorFlow or compile an old Vela",
+            "Run the tests that install large tools, or run slow old ones",
             ["pytest", "-m", "heavy"],
         ),
         "lint": (

@@ -55,10 +55,10 @@ def test_a_bsp_picks_its_vela_from_a_recipe_or_from_a_projects_target(here, vari
 
 def test_every_built_in_target_is_listed_and_makes_variants(here, variants, modelmake):
     names = Targets(here.root, Problems()).names
-    assert len(names) == 13
-    assert [line.split()[0] for line in modelmake("targets").splitlines()[1:14]] == names
+    assert {"cpu", "imx93", "voxl2-nnapi"} < set(names)
+    assert [line.split()[0] for line in modelmake("targets").splitlines()[1 : len(names) + 1]] == names
     here.edit('["imx93"]', str(names))
-    assert len(variants()) == 13
+    assert len(variants()) == len(names)
 
 
 def test_the_environment_wins_over_the_settings_file(here, monkeypatch):

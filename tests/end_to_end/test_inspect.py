@@ -6,9 +6,11 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from buildsys.commands import inspect
-from tests.project import EXAMPLE
+from tests.project import EXAMPLE, ROOT
 from tests.random_graphs import Case
 from toolchains.errors import Mistake
+from toolchains.rewrites.legalize import REWRITES
+from toolchains.targets.accelerator import Accelerator, Rule
 
 
 def report(path, target=None):
@@ -57,6 +59,14 @@ def test_a_project_can_set_the_runtime_and_add_rules(grouped):
     )
     (refusal,) = report("m.tflite", "mine")["placement"]["refusals"]
     assert (refusal["reason"], refusal["fix"]) == ("CONV_2D v6 is too narrow", "widen it")
+
+
+def test_the_manual_s_target_is_valid_and_the_manual_has_every_key_and_rewrite(grouped):
+    manual = (ROOT / "docs/inspect.md").read_text()
+    grouped.write("targets/mine.toml", manual.split("```toml\n")[1].split("```")[0])
+    assert report("m.tflite", "mine")["placement"]["loads"]
+    names = [*Accelerator.model_fields, *Rule.model_fields, *(each.name for each in REWRITES)]
+    assert [name for name in names if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize(

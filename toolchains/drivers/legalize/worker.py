@@ -51,7 +51,8 @@ def compile_model(
 
     bolder = legalize(graph, judge, inexact, chosen_types) if inexact else done
     if used := sorted({rewrite.name for rewrite, _ in bolder.changes if not rewrite.exact}):
-        rewrites, error = _write(data, graph, bolder, judge), "was not measured"
+        checked = [line for line in rewrites if line.startswith("checked: ")]
+        rewrites, error = _write(data, graph, bolder, judge) + checked, "was not measured"
         if runs:
             samples = stream.read("samples.bin") if Path("samples.bin").exists() else None
             metrics["rewrite_sqnr_db"] = sqnr = verify.error_db(_MODEL, _RESULT, samples, input_axes)
