@@ -31,7 +31,7 @@ def test_the_schema_accepts_the_documented_recipes_and_refuses_mistakes(modelmak
 
 
 def test_every_key_is_in_the_manual():
-    manual = (ROOT / "docs/recipes.md").read_text()
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     tables = [Preprocess, Validation, *(driver.options for _, driver in drivers())]
     assert [
         key for table in tables for key in keys_of(table) if not re.search(rf"`{key}`|^{key} =", manual, re.M)
