@@ -28,6 +28,7 @@ def task_repository() -> Iterator[dict[str, Any]]:
             "Run the tests that install large tools, or run slow old ones",
             ["pytest", "-m", "heavy"],
         ),
+        "test-sdk": ("Run the vendors' tests, on any SDK that MODELMAKE_REAL_SDK_NAME names", ["pytest", "-m", "sdk"]),
         "lint": (
             "Run ruff, mypy and the import rules",
             ["ruff", "check"],

@@ -14,7 +14,7 @@ def noise(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
 
 
-def onnx_model(path, nodes, inputs, outputs, weights=(), **saving):
+def onnx_model(path, nodes, inputs, outputs, weights=(), opset=17, **saving):
     """Each node is (operator, inputs, output) and perhaps its attributes. `inputs` maps names to shapes."""
     graph = helper.make_graph(
         [
@@ -26,7 +26,7 @@ def onnx_model(path, nodes, inputs, outputs, weights=(), **saving):
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
         [numpy_helper.from_array(np.asarray(values), name) for name, values in dict(weights).items()],
     )
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path, **saving)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]), path, **saving)
 
 
 def convolution(path, shape=(1, 3, 8, 8), **saving):

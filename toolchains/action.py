@@ -60,6 +60,23 @@ class Program:
     """Its own file: keyed and checked, but used where it is."""
     sdk: str | None = None
     """The SDK that it is part of. The worker finds its folder in MODELMAKE_SDK, and its programs on PATH."""
+    environment: Environment | None = None
+    """What the SDK is installed into, if it is given as a wheel."""
+
+
+@dataclass(frozen=True)
+class Sdk:
+    """A vendor's tools, which the user installs. Workers call them through `toolchains.envs.sdk`."""
+
+    name: str
+    where: str
+    """To follow "get it": "from the vendor's portal"."""
+    packages: tuple[str, ...] = ()
+    """The Python packages that it consists of, if it comes as a wheel. They may be patterns."""
+    environment: Environment | None = None
+
+    def program(self, name: str) -> Program:
+        return Program(name, sdk=self.name, environment=self.environment)
 
 
 @dataclass(frozen=True)

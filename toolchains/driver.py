@@ -7,13 +7,14 @@ they are also replayed, against recorded results, to find out whether anything i
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, Protocol
 
-from toolchains.action import Action, Input, Product, Result
+from toolchains.action import Action, Input, Product, Result, Sdk
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake, brief
 from toolchains.options import Options
@@ -75,6 +76,10 @@ class Model:
     """Which of `input_type` and `output_type` the recipe chose. No later stage may change those."""
     runs_in: str | None = None
     """The runtime that `infer` uses, if that is the target's own."""
+    opset: int | None = None
+    """Of an ONNX model."""
+    needs_runtime: str | None = None
+    """What the board must have to load it."""
 
 
 @dataclass(frozen=True)
@@ -151,6 +156,9 @@ class Driver:
     """Which of `environments` a variant may use, given its options, if not all."""
     opaque: bool = False
     """Its tool may take models and samples of any kind, so a recipe that uses it is not held to ours."""
+    sdks: tuple[Sdk, ...] = ()
+    targets: Path | None = None
+    """A plug-in's folder of target profiles."""
 
 
 @cache
@@ -184,6 +192,20 @@ def drivers() -> Iterator[tuple[str, Driver]]:
             yield name, load_driver(name)
         except Mistake:
             continue
+
+
+def declared_sdk(name: str) -> Sdk | None:
+    """A second copy of "acme" may be called "acme-2"."""
+    known = (sdk for _, driver in drivers() for sdk in driver.sdks if f"{name}-".startswith(f"{sdk.name}-"))
+    return max(known, key=lambda sdk: len(sdk.name), default=None)
+
+
+def target_folders() -> Iterator[Path]:
+    """Those of the plug-ins that load."""
+    for name, point in _entry_points().items():
+        if not point.value.startswith("toolchains."):
+            with suppress(Mistake):
+                yield from filter(None, [load_driver(name).targets])
 
 
 def exporter_for(suffix: str) -> str | None:

@@ -29,8 +29,8 @@ def run(model: str | None, target: Sequence[str] | None, samples: str | None) ->
     project = plan.load_without_recipes(root, problems)
     targets = Targets(root, problems)
     for name in target or ():
-        if name not in targets.names:
-            raise Mistake(targets.unknown(name))
+        if fault := targets.fault(name):
+            raise Mistake(fault)
     chosen = list(filter(None, map(targets.get, target or ("cpu", "imx93"))))
     problems.raise_any()
 

@@ -14,9 +14,9 @@ from toolchains.errors import Mistake
 def run(file: str, target: str | None, as_json: bool) -> str:
     problems = Problems()
     targets = Targets(find_root(), problems)
-    if target is not None and target not in targets.names:
-        raise Mistake(targets.unknown(target))
-    chosen = list(filter(None, map(targets.get, [target] if target else targets.names)))
+    if target is not None and (fault := targets.fault(target)):
+        raise Mistake(fault)
+    chosen = list(filter(None, map(targets.get, [target] if target else targets.buildable)))
     problems.raise_any()
 
     model = open_model(file)

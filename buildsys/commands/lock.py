@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from buildsys.engine.sdks import Sdks, show
+from buildsys.engine.sdks import Sdks, how_to_get, show
 from buildsys.engine.state import open_ledger
 from buildsys.project import plan
 from buildsys.project.problems import suggest
-from buildsys.project.settings import sdk_variable
 from cache.memo import DigestMemo
+from toolchains.driver import declared_sdk, drivers
 from toolchains.errors import Mistake
 
 
@@ -15,13 +15,15 @@ def run(names: Sequence[str]) -> str:
     project = plan.open_here(recipes=False)
     memo = DigestMemo(open_ledger(project.root))
     sdks, pins, lines = Sdks(project, memo), {}, []
-    for name in names or project.sdk_names:
-        if name not in project.sdk_names:
-            raise Mistake(f'unknown SDK "{name}". {suggest(name, project.sdk_names)}')
+    declared = [sdk.name for _, driver in drivers() for sdk in driver.sdks]
+    known = sorted({*project.sdk_names, *filter(project.settings.sdk_path, declared)})
+    for name in names or known:
+        if name not in known and not declared_sdk(name):
+            raise Mistake(f'unknown SDK "{name}". {suggest(name, sorted({*known, *declared}))}')
         old, new = project.lock.get("sdk", {}).get(name), sdks.installed(name)
         absent = sdks.absence(name)
         if not new and names:
-            raise Mistake(f'the SDK "{name}" is {absent}.\nFix: set {sdk_variable(name)} to its folder')
+            raise Mistake(f'the SDK "{name}" is {absent}.\nFix: {how_to_get(name)}')
         if not new:
             lines.append(f"{name}: {absent}; {f'kept {show(old)}' if old else 'still not locked'}")
         else:
@@ -31,4 +33,4 @@ def run(names: Sequence[str]) -> str:
             )
     sdks.record(pins, replace=True)
     memo.save()
-    return "\n".join(lines) or "there is nothing to lock: modelmake.toml names no SDK"
+    return "\n".join(lines) or "there is nothing to lock: no SDK is named in modelmake.toml or the environment"

@@ -44,7 +44,7 @@ def _recipe() -> dict[str, Any]:
         definitions[table] = _stage(stage, definitions)
         for holder in (schema, definitions["Override"]):
             holder["properties"][table] = {"$ref": f"#/$defs/{table}"}
-    name = {"enum": Targets(find_root(), Problems()).names}
+    name = {"enum": Targets(find_root(), Problems()).buildable}
     targets = {"anyOf": [name, {"type": "array", "items": name, "minItems": 1}]}
     schema["properties"]["targets"] |= targets
     schema["properties"]["target"]["propertyNames"] = name

@@ -3,9 +3,11 @@
 import os
 import re
 import shutil
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +19,7 @@ from cache.leases import Lease, leased
 from cache.locks import locked
 from toolchains.driver import drivers
 from toolchains.envs import install, process
-from toolchains.envs.pins import Environment
+from toolchains.envs.pins import Environment, Pins
 from toolchains.errors import ToolFailure
 from toolchains.samples.select import suffix_of
 
@@ -38,22 +40,48 @@ class Environments:
             self._lease.close()
 
     def folder(self, environment: Environment) -> Path:
-        identity = digest_json(pins_identity(self._plan.pins(environment)))
-        return self._plan.settings.envs_dir / f"{environment.name}-{identity[:16]}"
+        return self._folder(environment.name, pins_identity(self._plan.pins(environment)))
+
+    def _folder(self, name: str, identity: object) -> Path:
+        return self._plan.settings.envs_dir / f"{name}-{digest_json(identity)[:16]}"
 
     def python(self, environment: Environment, announce: Callable[[str], None]) -> Path:
         """Installs it if need be."""
-        folder, pins = self.folder(environment), self._plan.pins(environment)
+        return self._installed(environment, self._plan.pins(environment), self.folder(environment), announce)
+
+    def python_with(
+        self, wheel: str, digest: str, environment: Environment | None, announce: Callable[[str], None]
+    ) -> Path:
+        """That of an SDK's wheel, at the Python version that its name asks for."""
+        pins = self._plan.pins(environment) if environment else Pins(f"3.{sys.version_info.minor}", ())
+        if tag := re.search(r"-cp3(\d+)-cp3", os.path.basename(wheel)):
+            pins = replace(pins, python=f"3.{tag[1]}")
+        environment = environment or Environment(os.path.basename(wheel).partition("-")[0], Path(wheel))
+        folder = self._folder(environment.name, [pins_identity(pins), digest])
+        return self._installed(environment, pins, folder, announce, wheel)
+
+    def _installed(
+        self,
+        environment: Environment,
+        pins: Pins,
+        folder: Path,
+        announce: Callable[[str], None],
+        wheel: str | None = None,
+    ) -> Path:
         with self._leasing, suppress(OSError):  # a CI image's may be read-only, and are then safe anyway
             self._lease = self._lease or Lease(folder.parent / _LEASES)
             self._lease.hold([folder.name])
             os.utime(folder)
         if python := install.interpreter(folder):
             return python
-        news = f"installing {environment.name}, once: {len(pins.packages)} packages for Python {pins.python}"
+        news = (
+            f"installing {environment.name}, once: {len(pins.packages) + bool(wheel)} packages for Python {pins.python}"
+        )
+        news += f", about {environment.megabytes} MB" if environment.megabytes else ""
+        news += f". Its licence is proprietary: {environment.licence}" if environment.licence else ""
         try:
             lock = partial(locked, on_wait=process.raise_if_stopping)
-            return install.install(folder, pins, lock, on_start=lambda: announce(news))
+            return install.install(folder, pins, lock, lambda: announce(news), wheel)
         except (ToolFailure, OSError) as error:
             fix = "\nFix: set MODELMAKE_ENVS_DIR to a folder with room" if isinstance(error, OSError) else ""
             raise ToolFailure(f"{environment.name} could not be installed: {error}{fix}") from None

@@ -96,6 +96,8 @@ class Keys:
         if isinstance(action.tool, Program):
             file, sdk = action.tool.file, action.tool.sdk
             tool = {"program": action.tool.name, "file": file and digests(file), "sdk": sdk and self._sdk_identity(sdk)}
+            if action.tool.environment:
+                tool["environment"] = digest_json(pins_identity(self._plan.pins(action.tool.environment)))
         else:
             tool = pins_identity(self._plan.pins(action.tool))
         inputs = {name: digests(given) for name, given in action.inputs.items()}

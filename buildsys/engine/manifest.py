@@ -31,6 +31,9 @@ def describe(
     if model and "validate" in outcomes:
         failures = [*failures, *limits.failures(planned, model)]
         warnings += limits.warnings(planned, model)
+    tools: dict[str, Any] = {}
+    for done in (done for outcome in outcomes.values() for done in outcome.actions):
+        tools[done.action.tool.name] = tools.get(done.action.tool.name, {}) | _tool(plan, done)
     preprocess = planned.variant.preprocess.items()
     return {
         "format": FORMAT,
@@ -38,6 +41,7 @@ def describe(
         "target": planned.variant.target,
         "bsp": planned.bsp,
         "runtime": planned.variant.runtime,
+        "needs_runtime": model.needs_runtime if model else None,
         "delegate": planned.target.profile.delegate,
         "passed": "validate" in outcomes and not failures,
         "failures": list(failures),
@@ -53,16 +57,15 @@ def describe(
         "limits": limits.stated(planned),
         "placement": asdict(model.placement if model else Placement()),
         "rewrites": list(model.rewrites) if model else [],
-        "tools": {
-            done.action.tool.name: _tool(plan, done) for outcome in outcomes.values() for done in outcome.actions
-        },
+        "tools": tools,
     }
 
 
 def _tool(plan: Plan, done: Done) -> dict[str, Any]:
     identity = {"identity": digest_json(done.facts.tool)}
     if isinstance(done.action.tool, Program):
-        return identity
+        version = done.entry.data.get("tool_version")
+        return {"versions": {done.action.tool.name: version}, **identity} if version else identity
     pins = plan.pins(done.action.tool)
     return {"python": pins.python, "versions": pins.tool_versions, **identity}
 

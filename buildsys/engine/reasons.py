@@ -41,6 +41,8 @@ def _tool(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
         yield f"tool: {before.get('program', 'a built-in one')} -> {now.get('program', 'a built-in one')}"
     elif before.get("sdk") != now.get("sdk"):
         yield f"tool: the SDK {str(before.get('sdk'))[:8]} -> {str(now.get('sdk'))[:8]}"
+    elif before.get("environment") != now.get("environment"):
+        yield "tool: its pinned list changed"
 
 
 def _show(value: Any) -> str:

@@ -1,11 +1,14 @@
 """Gets an action's result: from a cache, or by running its tool."""
 
+import json
 import os
 import platform
+import posixpath
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from buildsys.engine.caching import close_cache, open_cache
 from buildsys.engine.environments import Environments
@@ -17,8 +20,11 @@ from buildsys.project.plan import Plan
 from cache.entry import Entry
 from cache.tiers import Meter
 from toolchains.action import Action, Program
-from toolchains.envs import process
+from toolchains.envs import process, sdk
 from toolchains.errors import Mistake, ToolFailure
+
+_FOR_PREFIXES = ("PATH", "HOME", "XDG_RUNTIME_DIR", "DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST")
+"""What a container's runner needs to find its engine and its images."""
 
 
 class Got(NamedTuple):
@@ -78,13 +84,14 @@ class Runner:
         self, action: Action, facts: Facts, timeout: float, announce: Callable[[str | None], None], meter: Meter
     ) -> Entry:
         store, tool, variables = self.cache.store, action.tool, dict(action.variables)
-        if isinstance(tool, Program) and tool.sdk:
-            sdk = variables["MODELMAKE_SDK"] = str(self._sdks.location(tool.sdk))
-            variables["PATH"] = os.pathsep.join([f"{sdk}/bin", sdk, variables.get("PATH", os.defpath)])
         if os.name != "posix":
             raise Mistake("no cache has this result, and tools do not run on Windows.\nFix: build in WSL")
+        described = self._describe_sdk(tool.sdk, tool, announce) if isinstance(tool, Program) and tool.sdk else None
         with store.workspace() as folder:
             workspace = Workspace(folder, action)
+            if described:
+                (folder / sdk.DESCRIPTION).write_text(json.dumps(described), encoding="utf-8")
+                variables |= self._sdk_variables(described, variables)
             workspace.stage(self._plan.root, facts, partial(self.cache.copy_out, meter=meter))
             python = (
                 [sys.executable, "-S"]
@@ -98,6 +105,28 @@ class Runner:
             outputs = {name: store.add(workspace.work / name) for name in action.outputs}
             host = f"{sys.platform}-{platform.machine()}"
             return Entry(facts.key, outputs, data, store.add(workspace.log), host, action.private, action.shareable)
+
+    def _describe_sdk(self, name: str, tool: Program, announce: Callable[[str], None]) -> dict[str, Any]:
+        """As `toolchains.envs.sdk` reads it. A wheel is installed now."""
+        install, found = self._sdks.ready(name)
+        folder, python = found.prefix or found.top, install.path if install.kind == "Python" else None
+        files = [posixpath.normpath(f"{found.top}/{inner}") for inner in found.digests]
+        if install.kind == "wheel":
+            python = str(
+                self._environments.python_with(install.path, self._sdks.identity(name), tool.environment, announce)
+            )
+            folder = str(Path(python).parents[1])
+            files = list(map(str, Path(folder).glob("lib/*/site-packages/*/bin/*")))
+        if python:
+            scripts = [Path(folder, "bin", tool.name)] if install.command else Path(folder).glob("bin/*")
+            files += map(str, scripts)
+        return {"name": name, "folder": folder, "python": python, "files": files, "command": install.command}
+
+    def _sdk_variables(self, described: Mapping[str, Any], given: Mapping[str, str]) -> dict[str, str]:
+        stated, folder = self._plan.settings.sdks.get(described["name"]), described["folder"]
+        names = (*(stated.env if stated else ()), *(_FOR_PREFIXES if described["command"] else ()))
+        path = {"PATH": os.pathsep.join([f"{folder}/bin", folder, given.get("PATH", os.defpath)])}
+        return path | {name: os.environ[name] for name in names if name in os.environ} | {"MODELMAKE_SDK": folder}
 
     def _verify(self, tool: Program, facts: Facts) -> None:
         # It runs where it is, so it may have been replaced meanwhile.

@@ -10,7 +10,10 @@ from toolchains.envs.pins import BadPins, Environment, Pins, parse
 
 
 def environments() -> dict[str, Environment]:
-    every = {environment.name: environment for _, driver in drivers() for environment in driver.environments}
+    own = (
+        each for _, driver in drivers() for each in (*driver.environments, *(sdk.environment for sdk in driver.sdks))
+    )
+    every = {environment.name: environment for environment in own if environment}
     return dict(sorted(every.items()))
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from buildsys.project.problems import Place, Problems
 from buildsys.project.units import parse_size
 from buildsys.project.validation import validate
 from cache.backends.address import SCHEMES, Address
+from toolchains.errors import Mistake
 from toolchains.options import Paths, ProjectPath, Table
 
 FILE = "modelmake.toml"
@@ -72,7 +74,9 @@ class CacheTable(Table):
 
 
 class SdkTable(Table):
-    path: ProjectPath | None = Field(None, description="Where it is installed. MODELMAKE_SDK_NAME wins.")
+    path: ProjectPath | None = Field(None, description="A folder, a wheel or a Python. MODELMAKE_SDK_NAME wins.")
+    command: list[str] = Field([], description="A prefix, such as a container's, behind which path lies.")
+    env: list[str] = Field([], description="Environment variables to pass on, such as a licence server's.")
     ignore: Paths | None = Field(None, description="Patterns of its files that differ between installs.")
 
 
@@ -94,6 +98,17 @@ class Settings:
         stated = self.sdks[name].path if name in self.sdks else None
         path = os.environ.get(sdk_variable(name)) or stated
         return os.path.expanduser(path) if path else None
+
+    def sdk_command(self, name: str) -> list[str]:
+        """A path from the environment is on this machine, unless the environment gives a prefix too."""
+        if words := os.environ.get(f"{sdk_variable(name)}_COMMAND", "").strip():
+            try:
+                return shlex.split(words)
+            except ValueError as error:
+                raise Mistake(
+                    f"{sdk_variable(name)}_COMMAND: {str(error).lower()}.\nFix: quote it as in a shell"
+                ) from None
+        return self.sdks[name].command if name in self.sdks and not os.environ.get(sdk_variable(name)) else []
 
 
 def sdk_variable(name: str) -> str:

@@ -10,6 +10,7 @@ from buildsys.project import documents
 from buildsys.project.documents import Document, Layers
 from buildsys.project.problems import Place, Problems, suggest
 from buildsys.project.validation import validate
+from toolchains.driver import target_folders
 from toolchains.errors import Mistake
 from toolchains.targets import PROFILES, Target, profile_files
 
@@ -30,7 +31,10 @@ class Targets:
 
     def __init__(self, root: Path, problems: Problems) -> None:
         self._problems = problems
-        self._files = profile_files(root)
+        self._own = root / "targets"
+        self._shipped = profile_files(*target_folders(), PROFILES)
+        self._files = self._shipped | profile_files(self._own)
+        self._documents: dict[Path, Document | None] = {}
         self._loaded: dict[str, LoadedTarget | None] = {}
 
     @cached_property
@@ -41,11 +45,18 @@ class Targets:
 
     @property
     def own_names(self) -> list[str]:
-        return [name for name in self.names if self._files[name].parent != PROFILES]
+        return [name for name in self.names if self._files[name].parent == self._own and not self.fault(name)]
 
-    def unknown(self, name: str) -> str:
-        """The message for a name that is not in `names`."""
-        return f'unknown target "{name}". {suggest(name, self.names)}'
+    @property
+    def buildable(self) -> list[str]:
+        return [name for name in self.names if not self.fault(name)]
+
+    def fault(self, name: str) -> str | None:
+        """Why a recipe cannot use that name."""
+        if name not in self.names:
+            return f'unknown target "{name}". {suggest(name, self.buildable)}'
+        document = self._document(self._files[name])
+        return f"{name} is refused: {document.data['refused']}" if document and "refused" in document.data else None
 
     def get(self, name: str) -> LoadedTarget | None:
         if name not in self._loaded:
@@ -53,16 +64,17 @@ class Targets:
         return self._loaded[name]
 
     def _document(self, path: Path) -> Document | None:
-        name = f"built-in {path.name}" if path.parent == PROFILES else f"targets/{path.name}"
-        return documents.load(path, name, self._problems)
+        if path not in self._documents:
+            name = f"targets/{path.name}" if path.parent == self._own else f"built-in {path.name}"
+            self._documents[path] = documents.load(path, name, self._problems)
+        return self._documents[path]
 
     def _base(self, name: str, child: Layers) -> Document | None:
         stem = name.rpartition("/")[2].removesuffix(".toml")
-        built_in = PROFILES / f"{stem}.toml"
         child_name = child.layers[0].document.name
         # A project's imx93.toml may extend the built-in one, and changes no other built-in target.
-        if built_in.is_file() and (child_name == f"targets/{stem}.toml" or child_name.startswith("built-in")):
-            return self._document(built_in)
+        if stem in self._shipped and (child_name == f"targets/{stem}.toml" or child_name.startswith("built-in")):
+            return self._document(self._shipped[stem])
         if stem in self._files:
             return self._document(self._files[stem])
         self._problems.add(child.place("extends"), f'unknown target "{name}". {suggest(stem, self.names)}')

@@ -84,14 +84,14 @@ class Expansion:
         wanted = list(dict.fromkeys(name.strip() for name in self.recipe.targets or ()))
         for name in self.recipe.target:
             own = self.layers.owner("target", name) is self.layers.layers[-1]
-            if name not in targets.names:
-                self.problems.add(self.layers.place("target", name), targets.unknown(name))
+            if fault := targets.fault(name):
+                self.problems.add(self.layers.place("target", name), fault)
             elif own and wanted and name not in wanted:
                 message = f'[target.{name}] has no effect.\nFix: add "{name}" to targets, or remove the table'
                 self.problems.add(self.layers.place("target", name), message)
         for name in wanted:
-            if name not in targets.names:
-                self.problems.add(self.layers.place("targets"), targets.unknown(name))
+            if fault := targets.fault(name):
+                self.problems.add(self.layers.place("targets"), fault)
             elif target := targets.get(name):
                 yield from self._for_target(target)
 

@@ -54,7 +54,7 @@ def test_a_bsp_picks_its_vela_from_a_recipe_or_from_a_projects_target(here, vari
 
 
 def test_every_built_in_target_is_listed_and_makes_variants(here, variants, modelmake):
-    names = Targets(here.root, Problems()).names
+    names = Targets(here.root, Problems()).buildable
     assert {"cpu", "imx93", "voxl2-nnapi"} < set(names)
     assert [line.split()[0] for line in modelmake("targets").splitlines()[1 : len(names) + 1]] == names
     here.edit('["imx93"]', str(names))

@@ -36,11 +36,13 @@ def _serve(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def main() -> None:
-    threading.Thread(target=_die_with_the_build, args=(os.dup(0),), daemon=True).start()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     request_path, reply_path = sys.argv[1:]
     with open(request_path, encoding="utf-8") as file:
-        reply = json.dumps(_serve(json.load(file)), allow_nan=False)
+        request = json.load(file)
+    if not request.get("inner"):  # else a worker started it, and that one watches
+        threading.Thread(target=_die_with_the_build, args=(os.dup(0),), daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    reply = json.dumps(_serve(request), allow_nan=False)
     with open(reply_path, "w", encoding="utf-8") as file:
         file.write(reply)
     sys.stdout.flush()

@@ -20,7 +20,9 @@ def interpreter(folder: Path) -> Path | None:
     return python if python.exists() else None
 
 
-def install(folder: Path, pins: Pins, lock: Lock, on_start: Callable[[], None] = lambda: None) -> Path:
+def install(
+    folder: Path, pins: Pins, lock: Lock, on_start: Callable[[], None] = lambda: None, wheel: str | None = None
+) -> Path:
     """Returns the environment's Python. `folder` must be this pinned list's alone.
 
     It is built aside and renamed, so a kill leaves nothing that looks finished, and an installer
@@ -37,6 +39,8 @@ def install(folder: Path, pins: Pins, lock: Lock, on_start: Callable[[], None] =
             scratch = Path(name)
             base = _python(pins.python, folder.parent, scratch, lock)
             _fill(scratch / "env", base, pins, scratch)
+            if wheel:
+                _add_wheel(scratch / "env", wheel, scratch)
             (scratch / "env").rename(folder)
     return folder / "bin" / "python"
 
@@ -62,6 +66,27 @@ def _fill(env: Path, base: Path, pins: Pins, scratch: Path) -> None:
         raise ToolFailure(
             f"{failure}\nFix: if the package index was not reached, check the network or set UV_DEFAULT_INDEX "
             "to your mirror. A package with no wheel needs a C compiler and Python's headers"
+        ) from None
+
+
+def _add_wheel(env: Path, wheel: str, scratch: Path) -> None:
+    """With whatever else it asks for, since a closed wheel's needs are not all known here."""
+    try:
+        uv(
+            "pip",
+            "install",
+            "--python",
+            env / "bin" / "python",
+            "-c",
+            "env/pins.txt",
+            "--compile-bytecode",
+            wheel,
+            scratch=scratch,
+        )
+    except ToolFailure as failure:
+        raise ToolFailure(
+            f"{failure}\nFix: keep the wheel's own file name, and use one for this host; or install it into a "
+            "Python of your own, and point at that"
         ) from None
 
 

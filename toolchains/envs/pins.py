@@ -27,6 +27,10 @@ class Environment:
 
     name: str
     shipped: Path
+    licence: str | None = None
+    """Of a proprietary tool. It is named before the first install."""
+    megabytes: int | None = None
+    """Once installed."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,10 @@ def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
                 yield from graphs(inner)
 
 
+def opset(model: onnx.ModelProto) -> int:
+    return max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
+
+
 def operators(model: onnx.ModelProto) -> set[str]:
     return {node.op_type for graph in graphs(model.graph) for node in graph.node}
 

@@ -90,11 +90,11 @@ def objections(graph: Graph, runtime: str) -> list[Objection]:
     ]
 
 
-def oldest_runtime(graph: Graph) -> str | None:
-    """The oldest of `kernels.RELEASES` that loads it. One that loads it is followed only by others that do."""
+def oldest_runtime(graph: Graph, correct: bool = False) -> str | None:
+    """The oldest of `kernels.RELEASES` that loads it, and with `correct` also computes it correctly."""
     low, high = 0, len(kernels.RELEASES)
     while low < high:
         middle = (low + high) // 2
-        refused = any(each.effect == "no-load" for each in objections(graph, kernels.RELEASES[middle]))
+        refused = any(correct or each.effect == "no-load" for each in objections(graph, kernels.RELEASES[middle]))
         low, high = (middle + 1, high) if refused else (low, middle)
     return kernels.RELEASES[low] if low < len(kernels.RELEASES) else None

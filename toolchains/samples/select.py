@@ -39,7 +39,7 @@ def suffix_of(path: str) -> str:
     return posixpath.splitext(path)[1].lower()
 
 
-def _is_litter(name: str, hidden: bool) -> bool:
+def is_litter(name: str, hidden: bool = True) -> bool:
     return name.startswith("._" if hidden else ".") or name.lower() in _LITTER
 
 
@@ -49,7 +49,7 @@ def _walk(root: Path, folder: str, hidden: bool, parents: frozenset[str] = froze
         return
     with os.scandir(real) as entries:
         for entry in entries:
-            if _is_litter(entry.name, hidden):
+            if is_litter(entry.name, hidden):
                 continue
             path = entry.name if folder == "." else f"{folder}/{entry.name}"
             if entry.is_dir():
@@ -63,7 +63,7 @@ def _expand(root: Path, pattern: str, hidden: bool) -> Iterator[str]:
         matches = [pattern]
     else:
         found = [path.replace(os.sep, "/") for path in glob.glob(pattern, root_dir=root, recursive=True)]
-        matches = [posixpath.normpath(path) for path in found if not _is_litter(posixpath.basename(path), hidden)]
+        matches = [posixpath.normpath(path) for path in found if not is_litter(posixpath.basename(path), hidden)]
     for match in matches:
         yield from _walk(root, match, hidden) if (root / match).is_dir() else [match]
 

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -25,6 +25,8 @@ class Target(Table):
     extends: str | None = Field(None, description="The name of the target that this one changes.")
     description: str = ""
     source: str = Field("", description="Where these facts come from.")
+    tried: Literal["real", "stand-in"] | None = Field(None, description="What its tools have been run against.")
+    refused: str | None = Field(None, description="Why it must not be built, and what to do. It needs no other key.")
     precisions: Precisions
     converter: dict[str, Any] = Field(description="The default driver, and defaults for its options.")
     compiler: dict[str, Any] = Field(description="The default driver, and defaults for its options.")
@@ -55,8 +57,7 @@ class Target(Table):
         )
 
 
-def profile_files(project: Path) -> dict[str, Path]:
-    """By target name. A project's own take the place of built-in ones of the same name."""
-    folders = (PROFILES, project / "targets")
+def profile_files(*folders: Path) -> dict[str, Path]:
+    """By target name. Those of a later folder take the place of an earlier one's."""
     files = (path for folder in folders if folder.is_dir() for path in sorted(folder.iterdir()))
     return {path.stem: path for path in files if path.suffix.lower() == ".toml" and path.name[0] != "."}

@@ -108,7 +108,7 @@ def _run(stage: str, job: Job, model: Model, options: CommandOptions, output: st
         Action(
             stage,
             _program(options),
-            Worker(f"{__name__}.worker", "measure" if stage == "validate" else "transform"),
+            Worker(f"{__name__}.worker", "measure" if stage == "validate" else "transform", ("toolchains.envs.sdk",)),
             inputs,
             outputs=() if stage == "validate" else ("_output",),
             options={"run": run, "output": output, "env": sorted(options.env)},

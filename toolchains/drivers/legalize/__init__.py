@@ -17,7 +17,7 @@ from toolchains.targets.accelerator import RULE_SETS
 from toolchains.tflite import kernels
 
 RUNTIMES = {
-    path.stem: Environment(f"tflite-{path.stem}", path)
+    path.stem: Environment(f"tflite-{path.stem}", path, megabytes=600 if kernels.older(path.stem, "2.7") else 80)
     for path in sorted(Path(__file__).with_name("runtimes").glob("*.txt"))
 }
 """The releases of TFLite that are installed on the host to run a result in, by their first two numbers."""
@@ -69,6 +69,8 @@ def compile_model(job: Job, model: Model, options: LegalizeOptions) -> Model:
     result = job.run(Action("compile", litert.ENVIRONMENT, worker, inputs, ("result.tflite",), settings))
     placement = Placement.from_json(result.data["placement"])
     built = replace(litert.model_from(result, model), placement=placement, metrics=result.data["metrics"])
+    if oldest := result.data["oldest_runtime"]:
+        built = replace(built, needs_runtime=f"TFLite {oldest} or later")
     if not placement.loads or not model.infer:
         return replace(built, infer=None)
     runtime = _host_runtime(variant, options)

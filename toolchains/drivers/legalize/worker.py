@@ -70,7 +70,8 @@ def compile_model(
     if any(rewrite is EDGES for rewrite, _ in done.changes):
         warnings.append(_new_interface(graph, result))
     warnings += prediction.warnings
-    return result.describe() | {"placement": placement, "rewrites": rewrites, "warnings": warnings, "metrics": metrics}
+    found = {"placement": placement, "oldest_runtime": loading.oldest_runtime(result, correct=True)}
+    return result.describe() | found | {"rewrites": rewrites, "warnings": warnings, "metrics": metrics}
 
 
 def _with_true_shapes(data: bytes) -> bytes:

@@ -2,27 +2,17 @@
 
 import posixpath
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from toolchains.action import Action, File, Folder, Input, Worker
 from toolchains.driver import Driver, Job, Model
-from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 from toolchains.options import ShapeOptions
-from toolchains.steps.inference import inference
-
-ENVIRONMENT = Environment("onnx", Path(__file__).with_name("pins.txt"))
-_NEEDS = (
-    "toolchains.onnx.graph",
-    "toolchains.onnx.runtime",
-    "toolchains.samples.stream",
-    "toolchains.shapes",
-)
+from toolchains.steps.onnx import ENVIRONMENT, MODULES, on_cpu
 
 
 def _worker(function: str) -> Worker:
-    return Worker(f"{__name__}.worker", function, _NEEDS)
+    return Worker(f"{__name__}.worker", function, (*MODULES, "toolchains.shapes"))
 
 
 def describe(job: Job, source: Model) -> Mapping[str, Any]:
@@ -60,7 +50,8 @@ def export(job: Job, source: Model, options: ShapeOptions) -> Model:
         inputs=tuple({**tensor, "axes": None} for tensor in data["inputs"]),
         outputs=tuple({**tensor, "axes": None} for tensor in data["outputs"]),
         operators=data["operators"],
-        infer=inference(ENVIRONMENT, _worker("infer"), {"model.onnx": file}),
+        infer=on_cpu(file),
+        opset=data["opset"],
         rewrites=source.rewrites,
     )
 

@@ -7,10 +7,9 @@ from typing import Any
 
 import onnx
 
-from toolchains.errors import Mistake, ToolFailure, brief
+from toolchains.errors import Mistake, brief
 from toolchains.onnx import graph
 from toolchains.onnx.runtime import Runtime
-from toolchains.samples import stream
 from toolchains.shapes import fix_shapes
 
 _PROTOBUF_LIMIT = 2**31
@@ -60,6 +59,7 @@ def export(shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
         "outputs": outputs,
         "precision": graph.precision(model),
         "operators": len(model.graph.node),
+        "opset": graph.opset(model),
     }
 
 
@@ -73,12 +73,3 @@ def _load_external_data(model: onnx.ModelProto) -> None:
             f"the external data of source.onnx is truncated or belongs to another model: {brief(error)}\n"
             "Fix: export or download both again"
         ) from None
-
-
-def infer() -> None:
-    runtime = Runtime("model.onnx")
-    names = [{"name": value.name} for value in graph.load("model.onnx").graph.output]
-    try:
-        stream.write("outputs.bin", map(runtime.run, stream.read("samples.bin")), names)
-    except Exception as error:
-        raise ToolFailure(f"ONNX Runtime cannot run the source on these samples: {brief(error)}") from None

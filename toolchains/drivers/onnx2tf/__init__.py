@@ -8,7 +8,7 @@ from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 from toolchains.steps import litert
 
-ENVIRONMENT = Environment("onnx2tf", Path(__file__).with_name("pins.txt"))
+ENVIRONMENT = Environment("onnx2tf", Path(__file__).with_name("pins.txt"), megabytes=450)
 _NEEDS = (
     f"{__name__}.axes",
     "toolchains.onnx.graph",

@@ -23,7 +23,7 @@ _UNSTABLE = {"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK"}
 def convert() -> dict[str, Any]:
     source = graph.load("model.onnx")
     newest = onnx.defs.onnx_opset_version()
-    opset = max((each.version for each in source.opset_import if each.domain in ("", "ai.onnx")), default=0)
+    opset = graph.opset(source)
     if opset > newest:
         raise Mistake(
             f"the model has opset {opset}, and onnx2tf reads up to {newest}.\nFix: export it with a lower opset"

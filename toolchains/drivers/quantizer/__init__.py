@@ -16,7 +16,7 @@ from toolchains.precisions import satisfies
 from toolchains.steps import litert, samples
 from toolchains.tflite import kernels
 
-ENVIRONMENT = Environment("ai-edge-quantizer", Path(__file__).with_name("pins.txt"))
+ENVIRONMENT = Environment("ai-edge-quantizer", Path(__file__).with_name("pins.txt"), megabytes=280)
 
 # The precisions that quantize activations, each with the edge types that it allows, its default first.
 _EDGE_TYPES = {

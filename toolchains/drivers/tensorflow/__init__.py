@@ -15,7 +15,7 @@ from toolchains.options import ShapeOptions
 from toolchains.steps import litert
 from toolchains.steps.inference import inference
 
-ENVIRONMENT = Environment("tensorflow", Path(__file__).with_name("pins.txt"))
+ENVIRONMENT = Environment("tensorflow", Path(__file__).with_name("pins.txt"), megabytes=1400)
 _NEEDS = (
     f"{__name__}.sources",
     "toolchains.samples.stream",

@@ -17,7 +17,7 @@ from toolchains.steps import litert
 _NEWEST = "5.2.0"
 _ARMS_CONFIG = "Arm/vela.ini"
 ENVIRONMENTS = {
-    path.stem: Environment("vela" if path.stem == _NEWEST else f"vela-{path.stem}", path)
+    path.stem: Environment("vela" if path.stem == _NEWEST else f"vela-{path.stem}", path, megabytes=90)
     for path in sorted(Path(__file__).with_name("pins").glob("*.txt"))
 }
 
@@ -68,6 +68,7 @@ def compile_model(job: Job, model: Model, options: VelaOptions) -> Model:
         model,
         file=result.outputs["result.tflite"],
         infer=None,
+        needs_runtime=f"an Ethos-U driver and firmware that take the output of Vela {options.version}",
         rewrites=(*model.rewrites, *result.data["rewrites"]),
         placement=Placement.from_json(result.data["placement"]),
         metrics=result.data["metrics"],

@@ -9,7 +9,7 @@ from toolchains.driver import Model, Tensor
 from toolchains.envs.pins import Environment
 from toolchains.steps.inference import inference
 
-ENVIRONMENT = Environment("litert", Path(__file__).with_name("pins.txt"))
+ENVIRONMENT = Environment("litert", Path(__file__).with_name("pins.txt"), megabytes=130)
 _IMPORTS = {"file": ("reader", "versions"), "reader": ("flatbuffer", "graph", "schema"), "runtime": ("runner",)}
 
 

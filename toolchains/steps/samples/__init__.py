@@ -8,7 +8,7 @@ from toolchains.envs.pins import Environment
 from toolchains.samples.layout import image_layout
 from toolchains.samples.select import SAMPLE_SUFFIXES, Selection, suffix_of
 
-ENVIRONMENT = Environment("samples", Path(__file__).with_name("pins.txt"))
+ENVIRONMENT = Environment("samples", Path(__file__).with_name("pins.txt"), megabytes=90)
 _NEEDS = tuple(f"toolchains.samples.{name}" for name in ("arrays", "images", "layout", "select", "stream"))
 
 
