@@ -26,6 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("--samples", help="typical inputs: a folder of images, or .npy or .npz files")
     add("check", "report every mistake in every recipe, without running a tool")
     add("targets", "list the targets")
+    add("doctor", "say which tools, SDKs and targets are ready, and check the cache and the remote")
     inspect = add("inspect", "say what a model is, and whether a target's accelerator will run it")
     inspect.add_argument("file", help="a .tflite or .onnx file")
     inspect.add_argument("--target", help="explain every refusal on this target (default: a line for each target)")

@@ -28,7 +28,7 @@ def judge(name, runtime=None, **accelerator):
     if not runtime and not accelerator:
         return judge_of(target(name))
     table = target(name).accelerator | accelerator
-    return Judge(runtime or target(name).profile.runtime_with(), table, map(rule_set, table["rule_sets"]))
+    return Judge(runtime or target(name).profile.board().runtime, table, map(rule_set, table["rule_sets"]))
 
 
 _PRELUDE = """

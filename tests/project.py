@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -57,6 +58,11 @@ def chain(last='cat "$1"'):
 
 
 CHAIN_RESULT = "weights\nexport\nconverter\ncompiler\n"
+
+
+def guide_files():
+    """Each block of code in the guide opens with a comment that names its file."""
+    return dict(re.findall(r"```\w+\n# (\S+\.(?:py|toml|txt))\n(.*?)```", (ROOT / "docs/drivers.md").read_text(), re.S))
 
 
 def system_program(name):

@@ -99,6 +99,7 @@ class Variant:
     """The version of the board's runtime."""
     accelerator: Mapping[str, Any] = field(default_factory=dict)
     """The target's table of that name."""
+    bsp: str | None = None
 
     @property
     def measuring(self) -> Selection | None:

@@ -2,6 +2,18 @@
 
 from __future__ import annotations
 
+from toolchains.errors import Mistake
+
+INTEGER = ("int8", "uint8", "int16x8")
+
+
+def require_integer(found: str | None, npu: str) -> None:
+    if found not in INTEGER:
+        raise Mistake(
+            f"the model is {found} (read from its tensors), and {npu} runs integers only.\n"
+            "Fix: quantize it to int8, uint8 or int16x8"
+        )
+
 
 def satisfies(found: str | None, asked: str) -> bool:
     """int8 and uint8 are one precision in two forms."""

@@ -11,9 +11,11 @@ from toolchains.errors import Mistake
 def run() -> str:
     problems = Problems()
     loaded = plan.load(find_root(), problems)
+    notes = Problems()  # a manual recipe's files need be there only for whoever builds it
     for recipe in loaded.recipes.values():
-        check_files(loaded, recipe, problems)
+        check_files(loaded, recipe, notes if recipe.recipe.manual else problems)
     if problems:
         raise Mistake("\n".join([*problems, counted(len(problems), "mistake")]))
     variants = sum(len(recipe.variants) for recipe in loaded.recipes.values())
-    return f"{counted(len(loaded.recipes), 'recipe')}, {counted(variants, 'variant')}, no mistakes"
+    total = f"{counted(len(loaded.recipes), 'recipe')}, {counted(variants, 'variant')}, no mistakes"
+    return "\n".join([*(f"manual: {note}" for note in notes), total])

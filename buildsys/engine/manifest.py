@@ -39,7 +39,7 @@ def describe(
         "format": FORMAT,
         "recipe": planned.recipe,
         "target": planned.variant.target,
-        "bsp": planned.bsp,
+        "bsp": planned.variant.bsp,
         "runtime": planned.variant.runtime,
         "needs_runtime": model.needs_runtime if model else None,
         "delegate": planned.target.profile.delegate,

@@ -29,7 +29,7 @@ def rule_set(name: str) -> dict[str, Any]:
 
 
 def judge_of(target: LoadedTarget) -> Judge:
-    runtime = target.profile.runtime_with()
+    runtime = target.profile.board().runtime
     if runtime and (unknown := kernels.unknown(runtime)):
         raise Mistake(f"{target.layers.place('runtime')}: {target.name} {unknown}")
     return Judge(runtime, target.accelerator, map(rule_set, target.accelerator.get("rule_sets", ())))
@@ -39,7 +39,7 @@ def verdict(model: Opened, target: LoadedTarget, try_rewrites: bool) -> Verdict:
     """`summary` is set where the placement's numbers are not the answer."""
     result: Verdict = {
         "target": target.name,
-        "runtime": target.profile.runtime_with(),
+        "runtime": target.profile.board().runtime,
         "accelerator": target.accelerator.get("name") or None,
         "caveat": target.accelerator.get("caveat") or None,
         "placement": asdict(Placement()),

@@ -94,8 +94,7 @@ class Targets:
             if "driver" not in getattr(profile, table):
                 self._problems.add(layers.place(table), f'[{table}] needs the key "driver"')
         try:
-            if profile.bsp:
-                profile.release(profile.bsp)
+            profile.board()
         except Mistake as mistake:
-            self._problems.add(layers.place("bsp"), f"{name} {mistake}")
+            self._problems.add(layers.place("bsp" if profile.bsp else "runtime"), f"{name} {mistake}")
         return LoadedTarget(name, profile, layers) if len(self._problems) == known else None

@@ -15,6 +15,7 @@ from toolchains.errors import Mistake
 from toolchains.kinds import wrong_kind
 from toolchains.options import Options, Table
 from toolchains.samples.select import Selection, suffix_of
+from toolchains.targets import Board
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,6 @@ class PlannedVariant:
     recipe: str
     variant: Variant
     target: LoadedTarget
-    bsp: str | None
     choices: Mapping[str, Choice]
     """By stage."""
     limits: Limits
@@ -108,14 +108,13 @@ class Expansion:
 
     def _for_target(self, target: LoadedTarget) -> Iterator[PlannedVariant]:
         override = self.recipe.target.get(target.name)
-        bsp = (override and override.bsp) or target.profile.bsp
-        defaults, runtime = target.layers, override.runtime if override else None
+        board, stated = Board(None, None, None), (override.bsp, override.runtime) if override else ()
         try:
-            runtime = runtime or target.profile.runtime_with(override.bsp if override else None)
-            if bsp:
-                defaults += target.layers.table("bsps", target.profile.release(bsp))
+            board = target.profile.board(*stated)
         except Mistake as mistake:
-            self.problems.add(self.layers.place("target", target.name, "bsp"), f"{target.name} {mistake}")
+            place = self.layers.place("target", target.name, "bsp" if override and override.bsp else "runtime")
+            self.problems.add(place, f"{target.name} {mistake}")
+        defaults = target.layers + target.layers.table("bsps", board.release) if board.release else target.layers
         written = self.layers + self.layers.table("target", target.name)
         choices = {stage: self._choice(stage, target.name, defaults, written) for stage in STAGE_TABLES}
         table = written.table("validate")
@@ -144,13 +143,14 @@ class Expansion:
                 if files
                 else None,
                 self.sdks,
-                runtime,
+                board.runtime,
                 target.accelerator,
+                board.bsp,
             )
             chosen = {stage: choice for stage, choice in choices.items() if choice}
             self._ask_drivers(variant, chosen)
             if variant.source and len(chosen) == len(choices):
-                yield PlannedVariant(self.name, variant, target, bsp, chosen, validation)
+                yield PlannedVariant(self.name, variant, target, chosen, validation)
 
     def _ask_drivers(self, variant: Variant, choices: Mapping[str, Choice]) -> None:
         # A misspelt table or a wrong value has been reported, and would only be reported again as a lack.

@@ -53,6 +53,13 @@ def test_a_bsp_picks_its_vela_from_a_recipe_or_from_a_projects_target(here, vari
     assert version("ours") == "3.12.0"
 
 
+def test_a_runtime_picks_the_tool_that_its_bsp_ships_or_says_that_none_is_known(here, variants, modelmake):
+    here.append('[target.imx93]\nruntime = "2.14"')
+    assert [each.choices["compile"].options.version for each in variants().values()] == ["3.10.0"]
+    here.edit("2.14", "2.1")
+    assert "imx93 knows no tool version for the runtime 2.1" in modelmake("check", status=3)
+
+
 def test_every_built_in_target_is_listed_and_makes_variants(here, variants, modelmake):
     names = Targets(here.root, Problems()).buildable
     assert {"cpu", "imx93", "voxl2-nnapi"} < set(names)

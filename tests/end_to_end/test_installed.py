@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from tests.project import BIN, ROOT
+from tests.project import BIN, ROOT, guide_files
+from tests.random_graphs import Case
 from toolchains.envs.uv import variables
 
 
@@ -45,18 +46,20 @@ def test_a_third_partys_driver_and_a_projects_target_need_no_change_to_ours(proj
     files = {
         "acme-1.dist-info/METADATA": "Name: acme\nVersion: 1\n",
         "acme-1.dist-info/entry_points.txt": "[modelmake.drivers]\nacme = acme:DRIVER\nbroken = absent:DRIVER\n",
-        "acme/pins.txt": (ROOT / "toolchains/steps/samples/pins.txt").read_text(),
-        "acme/worker.py": "import numpy\ndef work(level):\n    numpy.savetxt('out', [level], '%d')\n",
-        "acme/__init__.py": (ROOT / "docs/drivers.md").read_text().split("```python\n")[1].split("```")[0],
+        **{name: text for name, text in guide_files().items() if name.startswith("acme/")},
     }
     for name, text in files.items():
         (site / name).parent.mkdir(parents=True, exist_ok=True)
         (site / name).write_text(text)
-    project.write("targets/board.toml", 'extends = "cpu"\n[compiler]\ndriver = "acme"\nlevel = 2')
-    project.recipe('targets = "board"\nsource.path = "model.txt"\nexport.driver = "none"\nconverter.driver = "none"')
+    model = Case(1)
+    project.write("m.tflite", model.finish(model.groups()).packed())
+    project.write("targets/board.toml", 'extends = "acme-board"\ncompiler.level = 2')
+    project.recipe('targets = "board"\nsource.path = "m.tflite"')
     env = {"PYTHONPATH": str(site)}
-    assert project.ran(env=env) == ["compile/compile"]
-    assert (project / "build/a/board-int8/a.bin").read_text() == "2\n"
+    assert project.ran(env=env) == ["export/export", "compile/compile"]
+    assert (project / "build/a/board-int8/a.lz4").read_bytes().startswith(b"\x04\x22\x4d\x18")
+    assert "acme-board" in project.modelmake("targets", env=env)
+    assert "cannot be loaded" in project.modelmake("doctor", env=env)
 
     (site / "acme/__init__.py").write_text(files["acme/__init__.py"] + "\n# not shipped, so not keyed")
     assert project.ran(env=env) == []

@@ -4,8 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from toolchains.envs.uv import call, uv
@@ -16,14 +19,11 @@ _ASK = "import sys; print(sys.implementation.name, '%d.%d' % sys.version_info[:2
 
 def find_python(version: str, downloads: Path, scratch: Path) -> Path:
     """Fetched Pythons go under `downloads`. The caller holds a lock on that folder."""
-    for candidate in _candidates(version, downloads, scratch):
-        # Ask the program itself: an inactive pyenv shim has the right name, and fails.
-        with suppress(OSError, subprocess.SubprocessError):
-            answer = subprocess.run(
-                [candidate, "-I", "-c", _ASK], capture_output=True, text=True, timeout=30, cwd=scratch
-            ).stdout
-            if answer.startswith(prefix := f"cpython {version} "):
-                return Path(answer.removeprefix(prefix).strip()).resolve()
+    # Nothing is fetched while one that is here may still do.
+    if found := _first_working(
+        chain(_present(version, downloads, scratch), _fetched(version, downloads, scratch)), version, scratch
+    ):
+        return found
     raise ToolFailure(
         f"it needs Python {version}, which was not found and could not be fetched by uv or from conda-forge.\n"
         f"Fix: put python{version} on PATH, for example with your system's package manager, "
@@ -31,8 +31,27 @@ def find_python(version: str, downloads: Path, scratch: Path) -> Path:
     )
 
 
-def _candidates(version: str, downloads: Path, scratch: Path) -> Iterator[Path]:
-    """Cheapest first; nothing is fetched while an earlier candidate may still do."""
+@cache
+def has_python(version: str, downloads: Path) -> bool:
+    """Without fetching one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return bool(_first_working(_present(version, downloads, Path(scratch)), version, Path(scratch)))
+
+
+def _first_working(candidates: Iterable[Path], version: str, scratch: Path) -> Path | None:
+    for candidate in candidates:
+        # Ask the program itself: an inactive pyenv shim has the right name, and fails.
+        with suppress(OSError, subprocess.SubprocessError):
+            answer = subprocess.run(
+                [candidate, "-I", "-c", _ASK], capture_output=True, text=True, timeout=30, cwd=scratch
+            ).stdout
+            if answer.startswith(prefix := f"cpython {version} "):
+                return Path(answer.removeprefix(prefix).strip()).resolve()
+    return None
+
+
+def _present(version: str, downloads: Path, scratch: Path) -> Iterator[Path]:
+    """Cheapest first."""
     name = f"python{version}"
     if version == f"{sys.version_info.major}.{sys.version_info.minor}":
         yield Path(sys.executable)
@@ -42,22 +61,25 @@ def _candidates(version: str, downloads: Path, scratch: Path) -> Iterator[Path]:
     with suppress(ToolFailure):
         found = uv("python", "find", "--quiet", "--managed-python", "--no-project", version, scratch=scratch)
         yield Path(found.strip())
+    yield from _downloaded(version, downloads)
 
-    by_uv = f"cpython-{version}.*/bin/{name}"
+
+def _downloaded(version: str, downloads: Path) -> Iterator[Path]:
+    yield from downloads.glob(f"cpython-{version}.*/bin/python{version}")
+    if (downloads / f"conda-{version}" / "finished").exists():
+        yield downloads / f"conda-{version}" / "bin" / f"python{version}"
+
+
+def _fetched(version: str, downloads: Path, scratch: Path) -> Iterator[Path]:
     by_conda = downloads / f"conda-{version}"
-    finished = by_conda / "finished"
-    yield from downloads.glob(by_uv)
-    if finished.exists():
-        yield by_conda / "bin" / name
-
     if os.environ.get("UV_PYTHON_DOWNLOADS") != "never":
         with suppress(ToolFailure):
             uv("python", "install", "--no-bin", "--install-dir", downloads, version, scratch=scratch)
-            yield from downloads.glob(by_uv)
+            yield from _downloaded(version, downloads)
     for conda in filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))):
         shutil.rmtree(by_conda, ignore_errors=True)
         with suppress(ToolFailure):
             channel = ("--override-channels", "-c", "conda-forge")
             call(conda, "create", "-y", "-p", by_conda, *channel, f"python={version}", scratch=scratch)
-            finished.touch()
-            yield by_conda / "bin" / name
+            (by_conda / "finished").touch()
+            yield from _downloaded(version, downloads)

@@ -43,11 +43,15 @@ def behind_prefix() -> bool:
     return Path("..", DESCRIPTION).exists() and bool(_described()["command"])
 
 
+def find_all(*endings: str) -> list[str]:
+    return [path for path in _described()["files"] if path.endswith(tuple(f"/{ending}" for ending in endings))]
+
+
 def find(*endings: str) -> str:
     """The path of the first of these that the SDK has, and of several the shortest."""
     for ending in endings:
-        if found := [path for path in _described()["files"] if path.endswith(f"/{ending}")]:
-            return str(min(found, key=lambda path: (len(path), path)))
+        if found := find_all(ending):
+            return min(found, key=lambda path: (len(path), path))
     raise Mistake(
         f'the SDK "{_described()["name"]}" has no {" and no ".join(endings)}.\n'
         "Fix: point at the folder that holds it, and run `modelmake lock`"

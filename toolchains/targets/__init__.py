@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -21,6 +21,13 @@ class Bsp(Table):
     compiler: dict[str, Any] = {}
 
 
+class Board(NamedTuple):
+    bsp: str | None
+    release: str | None
+    """The entry of `bsps` whose tool versions suit it."""
+    runtime: str | None
+
+
 class Target(Table):
     extends: str | None = Field(None, description="The name of the target that this one changes.")
     description: str = ""
@@ -37,11 +44,30 @@ class Target(Table):
     bsp: str | None = Field(None, description="The BSP to build for, unless a recipe names another.")
     bsps: dict[str, Bsp] = {}
 
-    def runtime_with(self, bsp: str | None = None) -> str | None:
-        """With a BSP that a recipe names, or else as the target stands."""
-        chosen = bsp or self.bsp
-        shipped = self.bsps[self.release(chosen)].runtime if chosen else None
-        return (shipped or self.runtime) if bsp else (self.runtime or shipped)
+    def board(self, bsp: str | None = None, runtime: str | None = None) -> Board:
+        """With what a recipe says, which wins over the target. Whichever is said last decides the other."""
+        if not (bsp or runtime):
+            bsp, runtime = self.bsp, self.runtime
+            if not self.picks_tools:  # a runtime that is set over an inherited BSP is not that BSP's
+                bsp = None if runtime else bsp
+        release = self.release(bsp) if bsp else None
+        if runtime and not release and self.picks_tools:
+            release = self._shipping(runtime)
+        return Board(bsp, release, runtime or (self.bsps[release].runtime if release else None) or self.runtime)
+
+    @property
+    def picks_tools(self) -> bool:
+        return any(each.converter or each.compiler for each in self.bsps.values())
+
+    def _shipping(self, runtime: str) -> str:
+        """The first BSP that has that runtime."""
+        known = {name: each.runtime for name, each in self.bsps.items() if each.runtime}
+        if found := next((name for name, each in known.items() if f"{each}.".startswith(f"{runtime}.")), None):
+            return found
+        raise Mistake(
+            f"knows no tool version for the runtime {runtime}.\n"
+            f"Fix: use one of {', '.join(dict.fromkeys(known.values()))}, or set bsp, or remove runtime"
+        )
 
     def release(self, bsp: str) -> str:
         """The key in `bsps` of a version as vendors write it: "6.6.3", "6.6.3_1.0.0" or "lf-6.6.3-1.0.0"."""

@@ -10,8 +10,8 @@ from pydantic import Field
 from toolchains.action import Action, File, Input, Worker
 from toolchains.driver import Driver, Job, Model, Placement, Variant
 from toolchains.envs.pins import Environment
-from toolchains.errors import Mistake
 from toolchains.options import Options, ProjectPath
+from toolchains.precisions import require_integer
 from toolchains.steps import litert
 
 _NEWEST = "5.2.0"
@@ -53,16 +53,12 @@ def check(stage: str, variant: Variant, options: VelaOptions) -> Iterator[tuple[
 
 def compile_model(job: Job, model: Model, options: VelaOptions) -> Model:
     model = job.read(model, ".tflite")
-    if model.precision not in ("int8", "uint8", "int16x8"):
-        raise Mistake(
-            f"the model is {model.precision} (read from its tensors), and an Ethos-U runs integers only.\n"
-            "Fix: quantize it to int8, uint8 or int16x8"
-        )
+    require_integer(model.precision, "an Ethos-U")
     inputs: dict[str, Input] = {"model.tflite": model.file}
     if options.config != _ARMS_CONFIG:
         inputs["config.ini"] = File(options.config, "config")
     flags: dict[str, Any] = options.model_dump(exclude={"timeout", "version", "config"})
-    worker = Worker(f"{__name__}.worker", "compile_model", (f"{__name__}.log", *litert.modules("reader")))
+    worker = Worker(f"{__name__}.worker", "compile_model", (f"{__name__}.log", *litert.modules("compiled", "reader")))
     result = job.run(Action("compile", ENVIRONMENTS[options.version], worker, inputs, ("result.tflite",), flags))
     return replace(
         model,

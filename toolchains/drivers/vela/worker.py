@@ -8,11 +8,10 @@ from typing import Any
 from ethosu.vela.tflite.Model import Model
 
 from toolchains.drivers.vela import log
-from toolchains.errors import Mistake, ToolFailure
-from toolchains.tflite import graph, reader
+from toolchains.errors import ToolFailure
+from toolchains.tflite import compiled, reader
 from toolchains.tflite.flatbuffer import Damaged
-
-_NPU_OP = "ethos-u"
+from toolchains.tflite.graph import Node
 
 
 def compile_model(**flags: Any) -> dict[str, Any]:
@@ -29,18 +28,14 @@ def compile_model(**flags: Any) -> dict[str, Any]:
         raise ToolFailure("Vela exited with status 0, but wrote no readable model") from None
     if log.accelerator(summary) != flags["accelerator_config"]:
         raise ToolFailure(f"Vela compiled for {log.accelerator(summary)}, not {flags['accelerator_config']}")
-    for side in ("inputs", "outputs"):
-        wanted, found = ([(each.name, each.dtype) for each in getattr(one, side)] for one in (before, after))
-        if wanted != found:
-            raise ToolFailure(f"Vela changed the model's {side} from {wanted} to {found}")
+    compiled.require_same_edges("Vela", before, after)
+    reasons = log.reasons(printed)
 
-    placement = _placement(before, after, printed)
-    if not placement["partitions"]:
-        causes = dict.fromkeys(f"{each['op']}: {each['reason']}" for each in placement["refusals"])
-        raise Mistake(
-            "\n".join(["Vela put no operator on the NPU.", *list(causes)[:5]])
-            + f"\nFix: {log.fix_for(' '.join(causes))}"
-        )
+    def explain(node: Node) -> tuple[str, str]:
+        reason = next((reasons[each.name] for each in node.outputs if each.name in reasons), "Vela gave no reason")
+        return reason, log.fix_for(reason)
+
+    placement = compiled.placement("Vela", before, after, explain)
     Path("output/model_vela.tflite").rename("result.tflite")
     return {"placement": placement, "metrics": log.estimates(summary), "rewrites": rewrites}
 
@@ -70,26 +65,3 @@ def _run_vela(flags: dict[str, Any]) -> str:
         crashed = vela.returncode < 0 or "RuntimeError" in printed or "AssertionError" in printed
         raise ToolFailure(f"Vela exited with status {vela.returncode}{fix * crashed}")
     return printed
-
-
-def _placement(before: graph.Graph, after: graph.Graph, printed: str) -> dict[str, Any]:
-    """Counted in the compiled file. Vela's own counts are of its inner operators, and differ by version."""
-    on_cpu, reasons = [node for node in after.nodes if node.op != _NPU_OP], log.reasons(printed)
-    refusals = []
-    for node in on_cpu:
-        names = [tensor.name for tensor in node.outputs]
-        reason = next((reasons[name] for name in names if name in reasons), "Vela gave no reason")
-        if any(tensor.dtype == "float32" for tensor in (*node.inputs, *node.outputs)):
-            reason = "it works on float32 values"
-        fix = log.fix_for(reason)
-        if node.op in graph.CASTS and {*node.inputs, *node.outputs} & {*after.inputs, *after.outputs}:
-            fix = "use integer input_type and output_type in [converter]"
-        refusals.append({"op": node.op, "output": next(iter(names), ""), "reason": reason, "fix": fix})
-    return {
-        "evidence": "compiler",
-        "loads": True,
-        "accelerator_ops": max(0, len(before.nodes) - len(on_cpu)),
-        "cpu_ops": len(on_cpu),
-        "partitions": len(after.nodes) - len(on_cpu),
-        "refusals": refusals,
-    }

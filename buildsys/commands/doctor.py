@@ -1,0 +1,138 @@
+"""`modelmake doctor`"""
+
+import os
+from collections.abc import Iterator, Mapping
+
+from buildsys.console.text import table
+from buildsys.engine import installs
+from buildsys.engine.environments import Environments, needed_by
+from buildsys.engine.sdks import Sdks, how_to_get
+from buildsys.project import pins, plan
+from buildsys.project.documents import Document, Layer, Layers
+from buildsys.project.plan import Plan
+from buildsys.project.problems import Problems
+from buildsys.project.recipe import Recipe
+from buildsys.project.targets import Targets
+from buildsys.project.units import show_size
+from buildsys.project.variants import Expansion, PlannedVariant
+from cache import upkeep
+from cache.backends import BackendError
+from cache.digest import ActionKey, digest_json
+from cache.ledger import Ledger
+from cache.memo import DigestMemo
+from cache.remote import Remote, Unavailable
+from toolchains.driver import driver_names, drivers, load_driver
+from toolchains.envs import install
+from toolchains.envs.pins import Environment
+from toolchains.envs.python import has_python
+from toolchains.errors import Mistake
+
+_READY = "ready"
+
+
+def run() -> str:
+    """Installs nothing, and writes nothing."""
+    project = plan.open_here(recipes=False)
+    environments, sdks = Environments(project), Sdks(project, DigestMemo(Ledger(None)))
+    known = pins.environments()
+    for_wheels = {sdk.environment for _, driver in drivers() for sdk in driver.sdks}
+    lacking = {each for each in known.values() if not install.interpreter(environments.folder(each))}
+    names = sorted({*(sdk.name for _, driver in drivers() for sdk in driver.sdks), *project.sdk_names})
+    states = {name: _sdk(project, sdks, name) for name in names}
+    tools = [(name, _tool(project, each, each in lacking)) for name, each in known.items() if each not in for_wheels]
+    sections = (
+        [("tool", "state"), *tools, *_broken_drivers()],
+        [("SDK", "state"), *states.items()],
+        [("target", "state, for an ONNX source"), *_targets(project, lacking, states)],
+        [("cache", _cache(project)), ("tools", str(project.settings.envs_dir)), ("remote", _remote(project))],
+    )
+    return "\n\n".join(map(table, sections))
+
+
+def _size(environments: list[Environment]) -> str:
+    sizes = [each.megabytes for each in environments if each.megabytes]
+    return f"{'about' if len(sizes) == len(environments) else 'over'} {sum(sizes)} MB" if sizes else "size unknown"
+
+
+def _tool(project: Plan, environment: Environment, lacking: bool) -> str:
+    state, python = _READY, project.pins(environment).python
+    if lacking:
+        state = f"installs on first use, {_size([environment])}"
+        state += "" if has_python(python, project.settings.envs_dir / "pythons") else f", and fetches Python {python}"
+    return f"{state}; proprietary: {environment.licence}" if environment.licence else state
+
+
+def _broken_drivers() -> Iterator[tuple[str, str]]:
+    for name in driver_names():
+        try:
+            load_driver(name)
+        except Mistake as mistake:
+            yield name, f"{mistake}. Fix: reinstall its package"
+
+
+def _sdk(project: Plan, sdks: Sdks, name: str) -> str:
+    try:
+        if not installs.locate(project, name):
+            return f"missing: {sdks.absence(name)}. Fix: {how_to_get(name)}"
+        found, _ = sdks.ready(name)
+    except Mistake as mistake:
+        return str(mistake).replace("\n", " ")
+    return f"{_READY}: the {found.kind} {found}" + ("" if name in project.lock.get("sdk", {}) else "; not yet locked")
+
+
+def _typical(project: Plan, targets: Targets, name: str, problems: Problems) -> PlannedVariant | None:
+    target = targets.get(name)
+    if not target:
+        return None
+    precision = "int8" if "int8" in target.profile.precisions else target.profile.precisions[0]
+    data = {"targets": [name], "precision": precision, "source": {"path": "m.onnx"}, "calibration": {"files": "."}}
+    layers = Layers((Layer(Document(name, "", data)),))
+    expansion = Expansion(name, Recipe.model_validate(data), layers, project.root, project.sdk_names, problems)
+    return next(expansion.variants(targets), None)
+
+
+def _targets(project: Plan, lacking: set[Environment], sdks: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for name in Targets(project.root, Problems()).buildable:
+        problems = Problems()
+        planned = _typical(project, Targets(project.root, problems), name, problems)
+        if not planned or problems:
+            yield name, " ".join(next(iter(problems)).split())
+            continue
+        missing = [each for each in _sdks_of(planned) if not sdks.get(each, "").startswith(_READY)]
+        installs_first = sorted(lacking.intersection(needed_by(planned)), key=lambda each: each.name)
+        parts = [f"needs the SDK {' and '.join(missing)}"] * bool(missing)
+        if installs_first:
+            parts.append(
+                f"installs on first use: {', '.join(each.name for each in installs_first)} ({_size(installs_first)})"
+            )
+        yield name, "; ".join(parts) or _READY
+
+
+def _sdks_of(planned: PlannedVariant) -> Iterator[str]:
+    for choice in planned.choices.values():
+        named = getattr(choice.options, "sdk", None)
+        yield from [named] if named else (each.name for each in choice.driver.sdks)
+
+
+def _cache(project: Plan) -> str:
+    folder = project.settings.cache_dir
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    if not os.access(nearest, os.W_OK):
+        return f"{folder} cannot be written. Fix: set MODELMAKE_CACHE_DIR"
+    try:
+        size = upkeep.stats(upkeep.Shelf.at(folder)).size if folder.is_dir() else 0
+    except (OSError, BackendError) as error:
+        return f"{folder} cannot be read: {error}"
+    return f"{folder}: {show_size(size)} of at most {show_size(project.settings.max_size)}"
+
+
+def _remote(project: Plan) -> str:
+    address = project.settings.remote
+    if not address:
+        return "none; set remote in [cache] of modelmake.toml to share results"
+    remote = Remote(address, False, lambda warning: None, lambda: None)
+    try:
+        remote.get(ActionKey(digest_json("doctor")))
+    except Unavailable:
+        return f"{address} {remote.trouble}. Fix: check remote in [cache], and the credentials"
+    return f"{address} answers; builds here {'push to it' if project.settings.push else 'only read it'}"
