@@ -174,6 +174,15 @@ class Case(TfliteModel):
     def dense_as_conv(self):
         return self.dense(keep=self.flag(), bias=self.flag(), per_channel=True)
 
+    def unfuse(self):
+        side, depth, width = (self.number(2, 4) for _ in range(3))
+        weights, bias = self.weights((width, 3, 3, depth), per_channel=True)
+        shape, kind = (1, 2 * side, 2 * side, width), self.quantization(0.02, 0.2)
+        options = {"strideW": 2, "strideH": 2, "fusedActivationFunction": self.number(1, 3)}
+        inputs = [self.constant(list(shape)), weights, self.source((1, side, side, depth)), bias]
+        kind |= {"zero_point": -128} if kind and self.flag() else {}
+        return self.op("TRANSPOSE_CONV", inputs, shape, ("TransposeConvOptions", options), **kind)
+
     def square(self):
         shape = self.sizes(1, 4)
         return self.op("SQUARE", [self.source(shape)], shape)

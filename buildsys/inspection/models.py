@@ -13,6 +13,8 @@ from toolchains.tflite import compiled, kernels, macs, reader
 from toolchains.tflite.flatbuffer import Damaged
 from toolchains.tflite.graph import Graph, unquantized
 
+_PLACEHOLDERS = "some of its sizes are open, so the stored ones, and the MACs counted from them, may be too small"
+
 
 @dataclass(frozen=True)
 class Opened:
@@ -60,6 +62,7 @@ def _of_tflite(graph: Graph) -> dict[str, Any]:
         "custom_ops": custom,
         "compiled": made._asdict() if made else None,
         "warnings": [
+            *[_PLACEHOLDERS] * any(-1 in tensor.signature[1:] for tensor in graph.tensors),
             *dict.fromkeys(f"{each.reason}\nFix: {each.fix}" for each in hazards),
             *(
                 f"{count} {op} still {'computes' if count == 1 else 'compute'} in float"

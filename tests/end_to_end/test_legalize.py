@@ -88,18 +88,27 @@ def test_an_inexact_rewrite_needs_an_opt_in_and_reports_its_error(project):
     assert f"SQNR of {error:.1f} dB on the samples" in manifest["rewrites"][0]
 
 
-def test_a_model_with_an_open_batch_loses_its_dynamic_tensors(project):
-    model = Case(3)
-    model.finish(model.constants())
-    for tensor in model.main.tensors:
-        if len(tensor.shape) > 1 and tensor.quantization:
-            tensor.shapeSignature = [-1, *tensor.shape[1:]]
-    model.main.tensors[model.main.outputs[0]].shape = [1, 1]  # a guess, as the converter writes for [-1, -1]
-    for index in model.main.inputs:
-        model.main.tensors[index].shapeSignature = None
-    _, manifest = build(project, model, "voxl2-nnapi")
-    assert (manifest["placement"]["cpu_ops"], manifest["placement"]["errors"]) == (0, [])
-    assert np.prod(manifest["outputs"][0]["shape"]) == np.prod(manifest["inputs"][0]["shape"])
+def test_a_float_model_with_an_open_batch_and_an_unread_piece_becomes_integer_and_static(project):
+    model = Case(0)
+    flat = model.constants()
+    width, kept = model.main.tensors[flat].shape[-1], tuple(model.main.tensors[flat].shape)
+    both = model.op("CONCATENATION", [flat, flat], (kept[0], 2 * width), ("ConcatenationOptions", {"axis": 1}))
+    halves = model.op("SPLIT", [model.constant(1), both], [kept] * 2, ("SplitOptions", {"numSplits": 2}))
+    result = model.op("TANH", [halves[0]], kept, output="y")
+    for index in (flat, both, *halves, result):  # as the converter writes them
+        model.main.tensors[index].shape, model.main.tensors[index].shapeSignature = [1, 1], [-1, -1]
+    given = model.main.tensors[model.main.inputs[0]].shape
+    _, manifest = build(project, model, "voxl2-nnapi", "validate.max_cpu_ops = 0", samples=noise(9, *given))
+    assert manifest["outputs"][0]["shape"] == list(kept)
+    assert manifest["metrics"]["sqnr_db"] > 25
+    assert not [each for each in manifest["warnings"] if "float" in each]
+
+
+def test_without_its_compile_stage_a_build_says_that_nothing_was_checked(project):
+    model = Case(1)
+    printed, manifest = build(project, model.finish(model.groups()), "voxl2-nnapi", 'compiler.driver = "none"')
+    assert "nothing has checked that TFLite 2.8.0 loads it" in printed
+    assert manifest["placement"]["loads"] is None
 
 
 def public(project, shared, model, targets, *lines):

@@ -56,6 +56,12 @@ def without_a_version(path):
         second = [model.constant(np.full(8, 50, np.int8), scale=0.02)] * (op in ("DIV", "PRELU"))
         model.op(op, [model.input(shape, **kind), *second], shape, output="y", **kind)
         yield model.save(path / op)
+    model, shape = TfliteModel(), (1, 2, 2, 1)
+    inputs = [model.constant(list(shape)), model.constant(np.ones((1, 1, 1, 1), np.int8), scale=0.5)]
+    inputs.append(model.op("DEQUANTIZE", [model.input(shape, **kind)], shape))
+    hybrid = model.op("TRANSPOSE_CONV", inputs, shape, ("TransposeConvOptions", {"strideW": 1, "strideH": 1}))
+    model.op("QUANTIZE", [hybrid], shape, output="y", **kind)
+    yield model.save(path / "hybrid")
     model = Case(1)
     data = model.input((4, 8), **model.kind)
     inputs = [data, *model.weights((6, 8), per_channel=True)]

@@ -320,3 +320,12 @@ def test_every_tag_and_value_that_the_rules_use_can_be_set():
         assert {*rule.when, *rule.unless} <= tags
         text = rule.proved + rule.likely + rule.fix + getattr(rule, "summary", "")
         assert {name for _, name, _, _ in string.Formatter().parse(text) if name} <= values
+
+
+def test_a_dry_run_is_not_taken_for_use_of_the_npu():
+    lines = [
+        "EthosuDelegate: 1 nodes delegated out of 1 nodes with 1 partitions.",
+        "Inference timings in us: Init: 9120, First inference: 0, Warmup (avg): 0, Inference (avg): 0",
+    ]
+    (run,) = diagnose(lines)
+    assert (run.npu_used, run.latency_ms) == ("no", None)

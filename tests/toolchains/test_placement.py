@@ -141,6 +141,21 @@ def test_a_dense_layer_with_a_scale_per_channel_is_an_error_only_where_the_runti
     assert "wrong numbers" in old["errors"][0]["reason"]
 
 
+def test_a_dynamic_range_node_is_sent_to_the_float_model_only_if_int8_would_cure_it():
+    model = TfliteModel()
+    weights = model.constant(np.ones((1, 1, 1, 8), np.int8), scale=0.1)
+    options = ("DepthwiseConv2DOptions", {"depthMultiplier": 2})
+    model.op("DEPTHWISE_CONV_2D", [model.input(SHAPE), weights], (1, 4, 4, 8), options, "y")
+    nnapi, gpu = (predict(model.graph(), judge(name)).placement["refusals"][0] for name in ("voxl2-nnapi", "voxl2-gpu"))
+    assert (nnapi["reason"], "float model" in nnapi["fix"]) == ("OP Version higher than 3", True)
+    assert "float model" not in gpu["fix"]
+
+
+def test_a_built_in_rule_is_turned_off_by_its_name():
+    target = judge("imx8mp-nnapi", rules={"bilinear": Rule(when="False").model_dump(exclude_unset=True)})
+    assert predict(single("RESIZE_BILINEAR", [4, 4]), target).placement["refusals"] == []
+
+
 def test_a_version_that_is_stored_too_low_does_not_hide_what_the_runtime_lacks():
     model = Case(0)
     graph = reader.read(model.finish(model.groups()).packed(versions=False))

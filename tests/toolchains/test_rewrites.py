@@ -25,6 +25,7 @@ EXACT = {
     "split": (NNAPI, INT8),
     "strided-slice": (NNAPI, BOTH),
     "reshape": (judge("voxl2-gpu"), BOTH),
+    "unfuse": (NNAPI, BOTH),
     "bias": (NNAPI, BOTH),
     "depthwise": (NNAPI, BOTH),
     "groups": (NNAPI, BOTH),
@@ -80,8 +81,8 @@ def test_a_rewrite_removes_the_refusal_and_keeps_the_outputs_of_random_graphs(na
         placement = predict(graph, target).placement
         assert name in used, seed
         assert (placement["refusals"], placement["errors"]) == ([], []), seed
-        # The reference kernels lack version 6 of STRIDED_SLICE.
-        kernels = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if name == "strided-slice" else "BUILTIN_REF"
+        # The reference kernels lack these versions.
+        kernels = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if name in ("strided-slice", "unfuse") else "BUILTIN_REF"
         for (want, got), tensor in zip(outputs(seed, kernels), graph.outputs, strict=True):
             # For these two, one integer kernel rounds once and the other twice.
             room = tensor.scale * 1.001 * (name in ("matmul", "dense-as-conv")) if tensor.scale else 1e-5
@@ -98,6 +99,18 @@ def test_a_rewrite_whose_result_would_be_refused_too_is_not_made():
     model.op("PACK", [model.input(shape)] * 2, (2, *shape), ("PackOptions", {"valuesCount": 2}), "y")
     graph, used = rewritten(model)
     assert ([node.op for node in graph.nodes], used) == (["PACK"], [])
+
+
+def test_a_rewrite_leaves_no_node_whose_result_is_never_read():
+    model, kind = TfliteModel(), {"dtype": "int8", "scale": 0.1}
+    pieces = model.op("UNPACK", [model.input((3, 4), **kind)], [(4,)] * 3, ("UnpackOptions", {"num": 3}), **kind)
+    model.op("RELU", [pieces[1]], (4,), output="y", **kind)
+    assert [node.op for node in rewritten(model)[0].nodes] == ["SLICE", "RESHAPE", "RELU"]
+    np.testing.assert_array_equal(*next(outputs()))
+
+
+def test_a_rewrite_can_be_skipped():
+    assert rewritten(case("depthwise", 0), skip=["depthwise"])[1] == ["groups"]
 
 
 def test_a_pack_of_constants_is_stored():
@@ -156,12 +169,12 @@ def test_an_edge_type_that_the_recipe_chose_stays():
     assert [each.dtype for each in graph.inputs + graph.outputs] == ["int8", "float32"]
 
 
-def test_nothing_is_rewritten_on_shapes_that_depend_on_the_data():
+def test_no_rewrite_stores_a_shape_that_depends_on_the_data():
     model = TfliteModel()
     places = model.op("WHERE", [model.input((4,), dtype="bool")], (1, 1), dtype="int64")
     values = model.op("CAST", [places], (1, 1))
-    model.op("PACK", [values] * 2, (2, 1, 1), ("PackOptions", {"valuesCount": 2}), "y")
-    assert rewritten(model)[1] == []
+    model.op("PACK", [model.op("SQUARE", [values], (1, 1))] * 2, (2, 1, 1), ("PackOptions", {"valuesCount": 2}), "y")
+    assert rewritten(model)[1] == ["square"]
 
 
 def test_signatures_metadata_and_attached_labels_outlive_a_rewrite():
@@ -174,7 +187,7 @@ def test_signatures_metadata_and_attached_labels_outlive_a_rewrite():
     with zipfile.ZipFile(given, "a") as archive:
         archive.writestr("labels.txt", "cat\n")
     graph, _ = rewritten(model)
-    writer.keep_attachments(given.getvalue(), "after")
+    file.keep_attachments(given.getvalue(), "after")
     assert bytes(graph.metadata["TFLITE_METADATA"]) == b"kept"
     assert zipfile.ZipFile("after").read("labels.txt") == b"cat\n"
     serve = open_with("after", "BUILTIN_REF").get_signature_runner("serve")

@@ -13,6 +13,12 @@ def keep(job: Job, model: Model, options: Options) -> Model:
 def leave_on_cpu(job: Job, model: Model, options: Options) -> Model:
     if model.opaque:
         return model
+    if job.variant.accelerator.get("name"):
+        job.warn(
+            f"nothing has checked that TFLite {job.variant.runtime} loads it, or computes it correctly.\n"
+            "Fix: remove driver from [compiler]"
+        )
+        return model
     loads = True if model.infer and model.suffix == ".tflite" and not job.variant.runtime else None
     return replace(model, placement=Placement("predicted", loads, 0, model.operators, partitions=0))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from toolchains.placement.objections import Objection
 from toolchains.tflite import kernels, versions
@@ -32,7 +33,7 @@ def of_node(node: Node, runtime: str, custom_ops: Collection[str] = ()) -> Itera
     if unknown := list(_of_code(Code(node.op, node.version, node.custom), runtime, custom_ops)):
         yield from unknown
         return
-    needed, dtype = versions.least(node), node.data.dtype
+    needed, dtype = versions.least(node), "hybrid" if node.hybrid else node.data.dtype
     if needed > node.version and not kernels.registered(node.op, needed, runtime):
         reason = f"{node.op} is stored as version {node.version}, but needs {needed}, which TFLite {runtime} lacks"
         # A kernel checks its tensors, but not for an option that it has never heard of.
@@ -40,7 +41,13 @@ def of_node(node: Node, runtime: str, custom_ops: Collection[str] = ()) -> Itera
         yield Objection(effect, reason, _newer(kernels.first_runtime(node.op, needed)), _MEASURED, verbatim=False)
     elif kernels.older(runtime, since := kernels.first_with_type(node.op, dtype)):
         fix = "build it from the float model, which leaves this operator in float"
-        yield Objection("no-load", f"{node.op} has no {dtype} kernel before TFLite {since}", fix, _MEASURED, False)
+        yield Objection(
+            "no-load",
+            f"{node.op} has no {dtype.replace('hybrid', 'dynamic-range')} kernel before TFLite {since}",
+            fix,
+            _MEASURED,
+            False,
+        )
     elif kernels.older(runtime, since := kernels.first_correct(node)):
         reason = f"before TFLite {since}, {node.op} with a scale per channel runs, and gives wrong numbers"
         yield Objection("wrong", reason, "quantize the float model with per_channel_dense = false", _MEASURED, False)
@@ -70,7 +77,10 @@ def of_file(graph: Graph, runtime: str, custom_ops: Collection[str] = ()) -> Ite
             reason = f"{code.op} lacks the old operator code, so TFLite {runtime} takes it for ADD"
             yield Objection("no-load", reason, REBUILD, _MEASURED, verbatim=False)
     for node in graph.inner:
-        yield from of_node(node, runtime, custom_ops)
+        for each in of_node(node, runtime, custom_ops):
+            yield replace(
+                each, reason=f"{each.reason} (in a loop's body or another signature, where no rewrite reaches)"
+            )
     if graph.weights_outside and kernels.older(runtime, "2.14"):
         reason = "its weights lie after the flatbuffer, where TFLite before 2.14 finds that a tensor lacks data"
         yield Objection("no-load", reason, REBUILD, _MEASURED, verbatim=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,8 +51,8 @@ def predict(graph: Graph, judge: Judge) -> Prediction:
             {"reason": reason, "fix": fix} for reason, fix in {each.reason: each.fix for each in errors}.items()
         ],
     }
-    noted = (each for node in graph.nodes if node in taken for each in found[node] if each.effect == "warning")
-    return Prediction(placement, _warnings(noted, dynamic_range=precision(graph) == "dynamic-int8"))
+    noted = ((node, each) for node in graph.nodes if node in taken for each in found[node] if each.effect == "warning")
+    return Prediction(placement, list(_warnings(graph, noted)))
 
 
 def _beyond_limit(limit: int) -> Objection:
@@ -76,6 +76,14 @@ def _refusal(node: Node, objections: Sequence[Objection]) -> dict[str, Any]:
     }
 
 
-def _warnings(objections: Iterable[Objection], dynamic_range: bool) -> list[str]:
-    counts = Counter((each.reason, FLOAT_FIX if dynamic_range else each.fix) for each in objections)
-    return [f"{count} node{'s' * (count > 1)}: {reason}.\nFix: {fix}" for (reason, fix), count in counts.items()]
+def _warnings(graph: Graph, noted: Iterable[tuple[Node, Objection]]) -> Iterator[str]:
+    # A rule's advice on float work is for a model that has not been quantized yet.
+    quantized = precision(graph) if not precision(graph).startswith("fp") else None
+    on_floats = FLOAT_FIX if quantized == "dynamic-int8" else "replace them with operators that have an integer form"
+    counts = Counter(
+        (each.reason, on_floats if quantized and node.data.dtype == "float32" else each.fix) for node, each in noted
+    )
+    for (reason, fix), count in counts.items():
+        yield f"{count} node{'s' * (count > 1)}: {reason}.\nFix: {fix}"
+    if graph.inner:
+        yield f"{len(graph.inner)} more nodes, in loops' bodies or other signatures, are neither counted nor rewritten"

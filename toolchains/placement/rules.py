@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from toolchains.errors import Mistake, brief
 from toolchains.placement import conditions, loading
 from toolchains.placement.objections import Objection, gravity
-from toolchains.tflite import kernels, schema
-from toolchains.tflite.graph import Node
+from toolchains.tflite import kernels, schema, versions
+from toolchains.tflite.graph import Node, Tensor
 
 GENERAL_FIX = "replace the operator in the source model, or move it to your pre- or post-processing"
 FLOAT_FIX = "the file is dynamic-range: start from the float model, and build it as int8 with [calibration] files"
@@ -21,7 +21,7 @@ class Rule:
     """The fields are described in `toolchains.targets.accelerator.Rule`."""
 
     name: str
-    reason: str
+    reason: str = ""
     source: str = "the target"
     ops: str = ""
     other_than: str = ""
@@ -36,10 +36,10 @@ class Rule:
 
     def objection(self, node: Node) -> Objection:
         code = schema.OPERATORS.index(node.op if node.op in schema.OPERATORS else "CUSTOM")
-        reason = self.reason
+        reason = self.reason or f'the rule "{self.name}" refuses it'
         for name, value in (("op", node.op), ("version", node.version), ("code", code)):
             reason = reason.replace(f"{{{name}}}", str(value))
-        return Objection(self.effect, reason, FLOAT_FIX if node.hybrid else self.fix, self.source, self.verbatim)
+        return Objection(self.effect, reason, self.fix, self.source, self.verbatim and bool(self.reason))
 
 
 def rule_tables(rule_set: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -67,19 +67,34 @@ class Judge:
         if node.op not in self._by_op:
             self._by_op[node.op] = [rule for rule in self._rules if rule.covers(node.op)]
         found = list(loading.of_node(node, self.runtime, self.custom_ops))
+        for rule in self._applying(node):
+            # Where its being dynamic-range is all that is wrong, that is what to mend.
+            cured = node.hybrid and rule not in self._applying(_as_int8(node))
+            found.append(replace(rule.objection(node), fix=FLOAT_FIX) if cured else rule.objection(node))
+        return found
+
+    def _applying(self, node: Node) -> Iterator[Rule]:
         facts = conditions.facts(node, self.runtime, self.accelerator.get("level", 0), self.accelerator.get("named", 0))
         for rule in self._by_op[node.op]:
             try:
-                if eval(conditions.parse(rule.when), facts):
-                    found.append(rule.objection(node))
-                    if rule.alone and rule.effect != "warning":
-                        break
+                applies = eval(conditions.parse(rule.when), facts)
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
                 raise Mistake(
                     f'the rule "{rule.name}" cannot be applied to node {node.index}, a {node.op}: {brief(error)}.\n'
                     "Fix: if the rule is yours, mend its `when`; otherwise the model is damaged, so export it again"
                 ) from None
-        return found
+            if applies:
+                yield rule
+                if rule.alone and rule.effect != "warning":
+                    return
 
     def gravity(self, nodes: Iterable[Node]) -> int:
         return gravity(each for node in nodes for each in self.objections(node))
+
+
+def _as_int8(node: Node) -> Node:
+    def quantized(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(each if each.constant else replace(each, dtype="int8", scales=(1,)) for each in tensors)
+
+    twin = replace(node, inputs=quantized(node.inputs), outputs=quantized(node.outputs))
+    return replace(twin, version=versions.least(twin))

@@ -12,7 +12,7 @@ from toolchains.placement.predict import predict
 from toolchains.placement.rules import Judge
 from toolchains.rewrites.legalize import REWRITES, Legalized, legalize
 from toolchains.rewrites.parts import Rewrite
-from toolchains.tflite.graph import Graph, Node, Tensor
+from toolchains.tflite.graph import Graph, Node, Tensor, precision
 
 Placement = dict[str, Any]
 _NAMED = 3
@@ -34,7 +34,8 @@ def _counted(nodes: Sequence[Node]) -> str:
 
 def rehearse(graph: Graph, judge: Judge, placement: Placement) -> tuple[Placement, Placement]:
     """The placement with the rewrite that cures each refusal, and the placement that a build would reach."""
-    done = legalize(graph, judge)
+    # At uint8, which `init` gives such a file, the edges are the recipe's choice.
+    done = legalize(graph, judge, chosen_types=("input_type", "output_type") * (precision(graph) == "uint8"))
     written = replace(done.graph, tensors=tuple(map(_mended, graph.tensors)), codes=(), weights_outside=False)
     after = predict(written, judge).placement
     left = {node.index for node in written.nodes if judge.gravity([node])}

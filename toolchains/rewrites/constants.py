@@ -38,7 +38,7 @@ class Constants:
         self.rewrite = Rewrite("constants", (), self._fold, "worked out ahead of time, or given such values")
         for node in graph.nodes:
             given = replace(node, inputs=tuple(self._values.get(each, each) for each in node.inputs))
-            if given.dynamic or node.custom or node.op in ("IF", "WHILE") or self.unsettled.intersection(node.inputs):
+            if given.dynamic or _opaque(node) or self.unsettled.intersection(node.inputs):
                 self.unsettled.update(node.outputs)
             elif len(node.outputs) == 1:
                 with suppress(ArithmeticError, LookupError, TypeError, ValueError), np.errstate(all="raise"):
@@ -61,6 +61,14 @@ class Constants:
         return (
             [replace(node, inputs=tuple(map(self._stored, node.inputs)))] if any(map(self.knows, node.inputs)) else None
         )
+
+
+def _opaque(node: Node) -> bool:
+    """Its outputs' shapes follow from code that is not in this graph, unless it is a loop that keeps them."""
+    if node.op == "WHILE":
+        pairs = zip(node.inputs, node.outputs, strict=False)
+        return any(given.shape != result.shape or -1 in result.signature[1:] for given, result in pairs)
+    return node.custom or node.op == "IF"
 
 
 def _evaluate(node: Node) -> NDArray[Any]:

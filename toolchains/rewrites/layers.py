@@ -10,6 +10,7 @@ from toolchains.rewrites.parts import Nodes, Rewrite, array, changed, holding, s
 from toolchains.tflite.graph import Node, Tensor
 
 _MOST_CHANNELS = 1 << 20
+_ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}
 
 
 def zero_bias(data: Tensor, weights: Tensor, channels: int) -> Tensor:
@@ -89,9 +90,32 @@ def dense_as_convolution(node: Node) -> Nodes | None:
     return nodes
 
 
+def unfuse(node: Node) -> Nodes | None:
+    """On the same scale, the activation clamps to the same values."""
+    activation = _ACTIVATIONS.get(node.option("fused_activation_function"))
+    if not activation:
+        return None
+    result = node.output
+    plain = changed(node, fused_activation_function=0)
+    if activation == "RELU" and result.scale and result.zero_point == np.iinfo(result.dtype).min:
+        return Nodes([plain])
+    nodes = Nodes([replace(plain, outputs=(shaped(result, result.shape),))])
+    nodes.add(activation, nodes[0].outputs, result)
+    return nodes
+
+
 REWRITES = (
-    Rewrite("bias", ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), add_bias, "given a bias of zeros"),
-    Rewrite("depthwise", ("CONV_2D",), depthwise, "made DEPTHWISE_CONV_2D, as each group has one input channel"),
+    Rewrite("unfuse", ("TRANSPOSE_CONV",), unfuse, "its activation made an operator of its own", any_shape=True),
+    Rewrite(
+        "bias", ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), add_bias, "given a bias of zeros", any_shape=True
+    ),
+    Rewrite(
+        "depthwise",
+        ("CONV_2D",),
+        depthwise,
+        "made DEPTHWISE_CONV_2D, as each group has one input channel",
+        any_shape=True,
+    ),
     Rewrite("groups", ("CONV_2D",), groups, "made a SLICE and a CONV_2D for each group, and a CONCATENATION"),
     Rewrite("flat-dense", ("FULLY_CONNECTED",), flat_dense, "keep_num_dims cleared, and the result reshaped"),
     Rewrite(

@@ -17,6 +17,7 @@ REWRITES = (*moves.REWRITES, *layers.REWRITES, *products.REWRITES, *resizes.REWR
 """Tried in this order."""
 VERSIONS = Rewrite("versions", (), lambda node: None, "stored at the version that it really needs")
 EDGES = Rewrite("edges", CASTS, lambda node: None, "taken off the model's edge, so the application must convert")
+SKIPPABLE = ("constants", EDGES.name, *(each.name for each in REWRITES if each.exact))
 _DEEPEST = 3
 
 
@@ -34,9 +35,13 @@ class Legalized:
 
 
 def legalize(
-    graph: Graph, judge: Judge, inexact: Collection[str] = (), chosen_types: Collection[str] = ()
+    graph: Graph,
+    judge: Judge,
+    inexact: Collection[str] = (),
+    chosen_types: Collection[str] = (),
+    skip: Collection[str] = (),
 ) -> Legalized:
-    """`inexact` names the inexact rewrites that may be used, and `chosen_types` the edges that must stay."""
+    """`inexact` names rewrites that may be used, `skip` those that may not, and `chosen_types` the edges that stay."""
     true = replace(graph, nodes=tuple(map(_true, graph.nodes)), inner=tuple(map(_true, graph.inner)))
     pairs = zip((*graph.nodes, *graph.inner), (*true.nodes, *true.inner), strict=True)
     changes = [
@@ -47,11 +52,11 @@ def legalize(
     result = true
     for cast in (node for node in true.nodes if node.op in CASTS and judge.gravity([node])):
         current = next(node for node in result.nodes if node.index == cast.index)
-        if (side := edges.side_of(result, current)) and side not in chosen_types:
+        if (side := edges.side_of(result, current)) and side not in chosen_types and EDGES.name not in skip:
             result = edges.without(result, current)
             changes.append((EDGES, cast))
 
-    search = _Search(result, judge, inexact)
+    search = _Search(result, judge, inexact, skip)
     nodes = search.run()
     return Legalized(replace(result, nodes=nodes), [*changes, *search.changes])
 
@@ -61,11 +66,12 @@ def _true(node: Node) -> Node:
 
 
 class _Search:
-    def __init__(self, graph: Graph, judge: Judge, inexact: Collection[str]) -> None:
+    def __init__(self, graph: Graph, judge: Judge, inexact: Collection[str], skip: Collection[str]) -> None:
         self.changes: list[tuple[Rewrite, Node]] = []
         self._graph, self._judge = graph, judge
         self._constants = Constants(graph)
-        self._rewrites = [self._constants.rewrite, *(each for each in REWRITES if each.exact or each.name in inexact)]
+        allowed = (each for each in (self._constants.rewrite, *REWRITES) if each.exact or each.name in inexact)
+        self._rewrites = [each for each in allowed if each.name not in skip]
 
     def run(self) -> tuple[Node, ...]:
         nodes: list[Node] = []
@@ -73,7 +79,7 @@ class _Search:
         for node in self._graph.nodes:
             given = replace(node, inputs=tuple(same.get(tensor, tensor) for tensor in node.inputs))
             settled = self._constants.unsettled.isdisjoint((*node.inputs, *node.outputs))
-            result, used = self._cure(given, _DEEPEST) if settled else ([given], [])
+            result, used = self._cure(given, [each for each in self._rewrites if settled or each.any_shape], _DEEPEST)
             self.changes += [(rewrite, node) for rewrite in dict.fromkeys(used)]
             for each in result:
                 each = replace(each, inputs=tuple(same.get(tensor, tensor) for tensor in each.inputs))
@@ -91,14 +97,14 @@ class _Search:
     def _gravity(self, nodes: Iterable[Node]) -> int:
         return self._judge.gravity(node for node in nodes if not self._only_copies(node))
 
-    def _cure(self, node: Node, depth: int) -> tuple[list[Node], list[Rewrite]]:
+    def _cure(self, node: Node, rewrites: Sequence[Rewrite], depth: int) -> tuple[list[Node], list[Rewrite]]:
         """The nodes to put in its place, and the rewrites that led to them."""
         best, least = ([node], list[Rewrite]()), self._gravity([node])
-        for rewrite in self._rewrites:
+        for rewrite in rewrites:
             if not least or not depth or (rewrite.ops and node.op not in rewrite.ops):
                 continue
             try:
-                cures = [self._cure(each, depth - 1) for each in rewrite.apply(node) or ()]
+                cures = [self._cure(each, rewrites, depth - 1) for each in rewrite.apply(node) or ()]
                 nodes = [each for cured, _ in cures for each in cured]
                 gravity = self._gravity(nodes)
             except (ArithmeticError, LookupError, TypeError, ValueError, Mistake):
@@ -108,9 +114,19 @@ class _Search:
         return best
 
     def _still_needed(self, nodes: Sequence[Node]) -> Iterator[Node]:
-        """Last first, without those whose results are now stored."""
-        read = set(self._graph.outputs)
+        """Last first, without those whose results nothing reads now. XNNPACK up to 2.10 crashes on such a node."""
+        read, computed = (
+            set(self._graph.outputs),
+            {*self._graph.inputs, *(each for node in nodes for each in node.outputs)},
+        )
         for node in reversed(nodes):
-            if node.output in read or not self._constants.knows(node.output):
+            stateful = any(not each.constant and each not in computed for each in node.inputs)
+            if (
+                stateful
+                or node.custom
+                or node.op in ("IF", "WHILE")
+                or not node.outputs
+                or read.intersection(node.outputs)
+            ):
                 read.update(node.inputs)
                 yield node

@@ -22,6 +22,8 @@ class Rewrite:
     does: str
     """For the manifest, after the nodes' names."""
     exact: bool = True
+    any_shape: bool = False
+    """It stores no size that could depend on the data."""
 
 
 def array(tensor: Tensor) -> NDArray[Any]:

@@ -88,7 +88,13 @@ def matmul(node: Node) -> Nodes | None:
 
 
 REWRITES = (
-    Rewrite("square", ("SQUARE",), square, "made a MUL of the tensor by itself"),
-    Rewrite("requantize", ("QUANTIZE",), requantize, "made a MUL by one, which rescales with the same rounding"),
+    Rewrite("square", ("SQUARE",), square, "made a MUL of the tensor by itself", any_shape=True),
+    Rewrite(
+        "requantize",
+        ("QUANTIZE",),
+        requantize,
+        "made a MUL by one, which rescales with the same rounding",
+        any_shape=True,
+    ),
     Rewrite("matmul", ("BATCH_MATMUL",), matmul, "made a FULLY_CONNECTED for each matrix"),
 )

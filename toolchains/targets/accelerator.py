@@ -52,7 +52,7 @@ class Rule(Table):
     other_than: Operators = Field("", description="Or all but these.")
     when: Annotated[str, AfterValidator(_condition)] = Field("True", description="The condition, about one node.")
     effect: Literal["warning", "cpu", "no-delegate", "wrong", "no-load"] = "cpu"
-    reason: str = Field(description="What the board prints. {op}, {version} and {code} are filled in.")
+    reason: str = Field("", description="What the board prints. {op}, {version} and {code} are filled in.")
     verbatim: bool = Field(True, description="False if the reason is not in the board's words.")
     alone: bool = Field(False, description="Where it applies, the delegate makes no other test.")
     fix: str = Field("", description="What to change.")

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import copy
+import io
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +68,15 @@ def pack(model: Any) -> bytes:
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=reader.MARK)
     return bytes(builder.Output())
+
+
+def keep_attachments(original: bytes, path: str) -> None:
+    """Labels and the like travel in a zip archive at the end of the file."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(original)) as old:
+        members = [(member, old.read(member)) for member in old.infolist()]
+        with zipfile.ZipFile(path, "a") as new:
+            for member, content in members:
+                new.writestr(member, content)
 
 
 def raise_versions(model: Any) -> None:

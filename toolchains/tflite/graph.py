@@ -184,5 +184,6 @@ def unquantized(graph: Graph) -> list[str]:
     return [
         node.op
         for node in graph.nodes
-        if node.op not in CASTS and any(each.dtype == "float32" and not each.constant for each in node.inputs)
+        if node.op not in (*CASTS, "SHAPE")
+        and any(each.dtype == "float32" and not each.constant for each in node.inputs)
     ]

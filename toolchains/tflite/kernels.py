@@ -79,6 +79,7 @@ _UNVERSIONED = {
     "PRELU": {"int8": "2.3", "int16": "2.21"},
     "RSQRT": {"int16": "2.15"},
     "SQRT": {"int8": "2.21", "int16": "2.21"},
+    "TRANSPOSE_CONV": {"hybrid": "2.17"},
 }
 
 

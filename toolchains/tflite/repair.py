@@ -22,13 +22,21 @@ def close_shapes(model: Any) -> None:
         tensor.shapeSignature = None
 
 
-def store_shapes(model: Any, details: Sequence[Mapping[str, Any]]) -> None:
-    """`details` are an interpreter's, after a run. Compilers and rewrites do not work shapes out."""
+def store_shapes(model: Any, details: Sequence[Mapping[str, Any]]) -> list[str]:
+    """`details` are an interpreter's, after a run.
+
+    Behind an open dimension the stored shapes are placeholders, which compilers and rewrites would build on.
+    """
     main = model.subgraphs[0]
-    for tensor in details:
-        if tensor["index"] < len(main.tensors):
-            main.tensors[tensor["index"]].shape = tensor["shape"]
-    close_shapes(model)
+    computed = {*main.inputs, *(index for operator in main.operators for index in operator.outputs)}
+    shapes = {each["index"]: list(map(int, each["shape"])) for each in details if each["index"] in computed}
+    wrong = [index for index, shape in shapes.items() if shape != file.shape_of(main.tensors[index])]
+    for index in wrong:
+        tensor = main.tensors[index]
+        tensor.shape = shapes[index]
+        if tensor.shapeSignature is not None and len(tensor.shapeSignature) != len(tensor.shape):
+            tensor.shapeSignature = None
+    return [f"stored the true shapes of {len(wrong)} tensors"] if wrong else []
 
 
 def quantized_dimensions(model: Any) -> list[str]:

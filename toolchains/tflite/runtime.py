@@ -31,3 +31,14 @@ def open_with(path: str, kernels: str, keep_tensors: bool = False) -> Any:
     )
     interpreter.allocate_tensors()
     return interpreter
+
+
+def details_after_a_run(path: str) -> list[dict[str, Any]] | None:
+    """Every tensor's, or None if LiteRT cannot run the model on random inputs."""
+    try:
+        runner = Runner(open_with(path, "BUILTIN_WITHOUT_DEFAULT_DELEGATES"))
+        runner.run(runner.probe(0), [None] * len(runner.inputs))
+    except (RuntimeError, ValueError) as error:
+        print(f"LiteRT cannot run {path} on random inputs: {error}")
+        return None
+    return list(runner.interpreter.get_tensor_details())

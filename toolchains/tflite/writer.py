@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import copy
-import io
 import re
-import zipfile
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -80,12 +77,3 @@ def set_oldest_runtime(model: Any, release: str) -> None:
         if entry.name == b"min_runtime_version":
             model.buffers.append(schema.BufferT(data=np.frombuffer(f"{release}.0".encode().ljust(16, b"\0"), np.uint8)))
             entry.buffer = len(model.buffers) - 1
-
-
-def keep_attachments(original: bytes, path: str) -> None:
-    """Labels and the like travel in a zip archive at the end of the file."""
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(original)) as old:
-        members = [(member, old.read(member)) for member in old.infolist()]
-        with zipfile.ZipFile(path, "a") as new:
-            for member, content in members:
-                new.writestr(member, content)

@@ -36,6 +36,7 @@ _NEEDS = (
 
 class LegalizeOptions(Options):
     inexact: list[Literal["resize-flags"]] = Field([], description="Rewrites that may change the results.")
+    skip: list[str] = Field([], description="Exact rewrites to leave out, by name.")
     host_runtime: bool = Field(True, description="Run the result in the board's own TFLite release, if it is pinned.")
 
 
@@ -47,6 +48,11 @@ def _host_runtime(variant: Variant, options: LegalizeOptions) -> Environment | N
 def check(stage: str, variant: Variant, options: LegalizeOptions) -> Iterator[tuple[str, str]]:
     if variant.runtime and (unknown := kernels.unknown(variant.runtime)):
         yield "targets", f"{variant.target} {unknown}"
+    if options.skip:
+        from toolchains.rewrites.legalize import SKIPPABLE  # with numpy
+
+        for name in set(options.skip) - set(SKIPPABLE):
+            yield "skip", f'there is no rewrite "{name}" to skip.\nFix: use any of {", ".join(SKIPPABLE)}'
 
 
 def compile_model(job: Job, model: Model, options: LegalizeOptions) -> Model:
@@ -62,6 +68,7 @@ def compile_model(job: Job, model: Model, options: LegalizeOptions) -> Model:
         "runtime": variant.runtime,
         "accelerator": {key: value for key, value in variant.accelerator.items() if key != "caveat"},
         "inexact": sorted(set(options.inexact)),
+        "skip": sorted(set(options.skip)),
         "chosen_types": list(model.chosen_types),
         "input_axes": litert.axes_of(model.inputs),
     }

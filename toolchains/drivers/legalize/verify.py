@@ -40,17 +40,6 @@ def _close(want: Array, got: Array, step: float = 0) -> bool:
     return want.shape == got.shape and bool(np.allclose(got, want, rtol=0, atol=room, equal_nan=True))
 
 
-def runs(path: str) -> bool:
-    """On random inputs."""
-    try:
-        runner = _open(path)
-        _run(runner, runner.probe(0))
-    except (RuntimeError, ValueError) as error:
-        print(f"LiteRT cannot run {path}: {brief(error)}")
-        return False
-    return True
-
-
 def _pairs(original: str, rewritten: str, samples: Iterable[list[Array]] | None, axes: Axes | None) -> Iterator[Any]:
     first, second = _open(original), _open(rewritten)
     # The second's probes, since it may take integers where the first takes floats.
@@ -80,7 +69,7 @@ def require_exact(original: str, rewritten: str, data: bytes, graph: Graph, done
         fault = f"made a model that LiteRT cannot run ({brief(error)})"
     raise ToolFailure(
         f"rewrites that should be exact {fault}. That is a fault in modelmake.\n"
-        'Fix: report it, with this log. Until then, driver = "none" in [compiler] delivers the model as it is'
+        "Fix: report it, with this log. Until then, name the rewrite at fault in skip of [compiler]"
     )
 
 

@@ -16,7 +16,7 @@ from toolchains.rewrites.legalize import EDGES, Legalized, legalize
 from toolchains.samples import stream
 from toolchains.tflite import file, reader, repair, writer
 from toolchains.tflite.graph import Graph
-from toolchains.tflite.runtime import Runtime
+from toolchains.tflite.runtime import details_after_a_run
 
 if TYPE_CHECKING:
     from toolchains.tflite.runner import Axes
@@ -28,17 +28,18 @@ def compile_model(
     runtime: str | None,
     accelerator: Mapping[str, Any],
     inexact: Sequence[str],
+    skip: Sequence[str],
     chosen_types: Sequence[str],
     input_axes: Axes,
 ) -> dict[str, Any]:
     rule_sets = (Path(f"rules/{name}.toml").read_text(encoding="utf-8") for name in accelerator.get("rule_sets", ()))
     judge = Judge(runtime, accelerator, map(tomli.loads, rule_sets))
-    runs, data = verify.runs(_MODEL), Path(_MODEL).read_bytes()
+    details, model = details_after_a_run(_MODEL), file.load(_MODEL)
+    runs = details is not None
+    data = file.pack(model) if repair.store_shapes(model, details or ()) else Path(_MODEL).read_bytes()
     graph = reader.read(data)
-    if runs and any(-1 in tensor.signature for tensor in graph.tensors):
-        graph = reader.read(data := _with_true_shapes(data))
 
-    done = legalize(graph, judge, (), chosen_types)
+    done = legalize(graph, judge, (), chosen_types, skip)
     rewrites = _write(data, graph, done, judge)
     print(*rewrites, sep="\n")
     warnings, metrics = [], {}
@@ -49,7 +50,7 @@ def compile_model(
     elif done.restructured:
         warnings.append("the rewrites were not run against the original, which this host cannot run")
 
-    bolder = legalize(graph, judge, inexact, chosen_types) if inexact else done
+    bolder = legalize(graph, judge, inexact, chosen_types, skip) if inexact else done
     if used := sorted({rewrite.name for rewrite, _ in bolder.changes if not rewrite.exact}):
         checked = [line for line in rewrites if line.startswith("checked: ")]
         rewrites, error = _write(data, graph, bolder, judge) + checked, "was not measured"
@@ -74,14 +75,6 @@ def compile_model(
     return result.describe() | found | {"rewrites": rewrites, "warnings": warnings, "metrics": metrics}
 
 
-def _with_true_shapes(data: bytes) -> bytes:
-    """Where a dimension is open, the stored shapes after it are guesses, and rewrites would build on them."""
-    runtime, model = Runtime(_MODEL, keep_tensors=True), file.parse(data)
-    runtime.run(runtime.probe(0), [None] * len(runtime.inputs))
-    repair.store_shapes(model, runtime.interpreter.get_tensor_details())
-    return file.pack(model)
-
-
 def _write(data: bytes, graph: Graph, done: Legalized, judge: Judge) -> list[str]:
     """Writes the result, and returns the manifest's lines. A file that needs nothing keeps its bytes."""
     lines, given = account.lines(done), Path(_MODEL).read_bytes()
@@ -94,7 +87,7 @@ def _write(data: bytes, graph: Graph, done: Legalized, judge: Judge) -> list[str
     if oldest := loading.oldest_runtime(reader.read(file.pack(model))):
         writer.set_oldest_runtime(model, oldest)
     file.save(model, _RESULT)
-    writer.keep_attachments(given, _RESULT)
+    file.keep_attachments(given, _RESULT)
     return lines
 
 

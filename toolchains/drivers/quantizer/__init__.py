@@ -24,6 +24,7 @@ _EDGE_TYPES = {
     "uint8": ("uint8", "int8", "float32"),
     "int16x8": ("int16", "int8", "float32"),
 }
+_KERNELS = {"int8": "int8", "uint8": "int8", "int16x8": "int16", "dynamic-int8": "hybrid"}
 _EDITING = litert.modules("edges", "file", "runtime")
 
 EdgeType = Annotated[Literal["float32", "int8", "uint8", "int16"], AnyCase]
@@ -100,11 +101,11 @@ def _quantized(job: Job, source: Model, model: Model, options: QuantizerOptions)
         inputs["ranges.json"] = _calibrate(job, source, model, options)
         settings["input_type"] = options.input_type or _EDGE_TYPES[precision][0]
         settings["output_type"] = options.output_type or _EDGE_TYPES[precision][0]
-        if options.suit_runtime and (runtime := job.variant.runtime):
-            dtype = "int16" if precision == "int16x8" else "int8"
-            if lacking := [op for op in model.ops if kernels.only_in_float(op, dtype, runtime)]:
-                settings["float_ops"] = lacking
-                job.warn(f"TFLite {runtime} has no {dtype} {', '.join(lacking)}, so that is left in float")
+    runtime, kernel = job.variant.runtime, _KERNELS.get(precision)
+    lacking = [op for op in model.ops if runtime and kernel and kernels.only_in_float(op, kernel, runtime)]
+    if lacking and options.suit_runtime:
+        settings["float_ops"] = lacking
+        job.warn(f"TFLite {runtime} has no {precision} {', '.join(lacking)}, so that is left in float")
     worker = Worker(
         f"{__name__}.worker",
         "quantize",

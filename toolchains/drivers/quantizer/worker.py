@@ -40,7 +40,9 @@ def quantize(
     float_ops: Collection[str] = (),
 ) -> dict[str, Any]:
     model = file.load("model.tflite")
-    rewrites = halves.widen(model)
+    rewrites, warnings = halves.widen(model), []
+    if precision not in ("fp32", "fp16") and len(model.signatureDefs or ()) > 1:
+        warnings.append("only the first of the model's signatures is quantized and kept.\nFix: export each by itself")
     repair.close_shapes(model)
     repair.drop_dead_operators(model)
     by_channel = dict.fromkeys(graph.WEIGHTED, per_channel) | {
@@ -79,7 +81,6 @@ def quantize(
             f"the quantizer was asked for {precision}, but the tensors of its result say {data['precision']}.\n"
             "Fix: choose another precision; the model may have no layer that this one applies to"
         )
-    warnings = []
     if ranges and (floats := Counter(graph.unquantized(reader.view("result.tflite")))):
         listed = ", ".join(f"{count} {op}" for op, count in floats.items())
         warnings.append(f"these operators stay in float, which no integer NPU runs: {listed}")
@@ -99,7 +100,8 @@ def _recipe(bits: int | None, by_channel: dict[str, bool]) -> Any:
 
 def _quantized(model: Any, recipe: Any, bounds: dict[int, Any], bits: int | None, float_ops: Collection[str]) -> Any:
     named = edges.edges_of(model)
-    edges.set_edges(model, *named)  # the quantizer needs a signature, and goes by tensors' names
+    # It needs a signature, goes by tensors' names, and would leave in float an output of a SPLIT that nothing reads.
+    edges.set_edges(model, named[0], [*named[1], *((f"unread_{index}", index) for index in _unread(model))])
     main, inner = model.subgraphs[0], _set_inner_graphs_aside(model)
     # Activations' are of rank 0: any other crashes the quantizer when a constant of lower rank shares the scale.
     statistics = {
@@ -124,11 +126,18 @@ def _quantized(model: Any, recipe: Any, bounds: dict[int, Any], bits: int | None
         file.set_code(result.operatorCodes[index], name)
     result.subgraphs += inner
     inputs, outputs = (
-        [(name, index) for (name, _), (_, index) in zip(before, after, strict=True)]
+        [(name, index) for (name, _), (_, index) in zip(before, after, strict=False)]
         for before, after in zip(named, edges.edges_of(result), strict=True)
     )
     edges.set_edges(result, inputs, outputs)
     return result
+
+
+def _unread(model: Any) -> list[int]:
+    main = model.subgraphs[0]
+    read = {*main.outputs, *(index for operator in main.operators for index in operator.inputs)}
+    splits = (each for each in main.operators if file.op_name(model, each) in ("SPLIT", "SPLIT_V", "UNPACK"))
+    return [index for operator in splits for index in operator.outputs if index not in read]
 
 
 def _set_inner_graphs_aside(model: Any) -> list[Any]:

@@ -3,6 +3,7 @@ from __future__ import annotations
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -11,7 +12,7 @@ from toolchains.errors import Mistake, brief
 from toolchains.shapes import fix_shapes
 from toolchains.tflite import compiled, file, reader, repair
 from toolchains.tflite.graph import Graph, Tensor
-from toolchains.tflite.runtime import Runtime
+from toolchains.tflite.runtime import Runtime, details_after_a_run
 
 _SOURCE, _RESULT = "source.tflite", "result.tflite"
 
@@ -50,7 +51,13 @@ def export(shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
     if any(list(tensor.shape) != fixed[tensor.name] for tensor in graph.inputs):
         _resize(model, [fixed[tensor.name] for tensor in graph.inputs])
         rewrites.append("resized the inputs")
+    elif any(-1 in tensor.signature for tensor in graph.tensors):
+        if stored := repair.store_shapes(model, details_after_a_run(_RESULT) or ()):
+            file.save(model, _RESULT)
+        rewrites += stored
 
+    if rewrites:
+        file.keep_attachments(Path(_SOURCE).read_bytes(), _RESULT)
     data = reader.view(_RESULT).describe() | {"rewrites": rewrites}
     try:
         Runtime(_RESULT)
@@ -79,4 +86,5 @@ def _resize(model: Any, shapes: Sequence[Sequence[int]]) -> None:
         ) from None
     del interpreter  # it maps the file that is about to be rewritten
     repair.store_shapes(model, details)
+    repair.close_shapes(model)
     file.save(model, _RESULT)
