@@ -130,6 +130,12 @@ class Case(TfliteModel):
         result = np.empty(shape)[tuple(parts)].shape
         return self.op("STRIDED_SLICE", inputs, result, ("StridedSliceOptions", masks), **self.kind)
 
+    def tile(self):
+        shape = self.sizes(1, 5)
+        times = [self.number(1, 3) for _ in shape]
+        result = np.tile(np.empty(shape), times).shape
+        return self.op("TILE", [self.source(shape), self.constant(times)], result, **self.kind)
+
     def reshape(self):
         shape = tuple(size + 1 for size in self.sizes(1, 3))
         if self.flag():

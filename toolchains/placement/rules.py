@@ -66,7 +66,8 @@ class Judge:
         """The runtime's first. As in the delegates, every check is made, so a node may draw several."""
         if node.op not in self._by_op:
             self._by_op[node.op] = [rule for rule in self._rules if rule.covers(node.op)]
-        found = list(loading.of_node(node, self.runtime, self.custom_ops))
+        of_runtime = loading.of_node(node, self.runtime, self.custom_ops)
+        found = [replace(each, fix=FLOAT_FIX) if node.hybrid else each for each in of_runtime]
         for rule in self._applying(node):
             # Where its being dynamic-range is all that is wrong, that is what to mend.
             cured = node.hybrid and rule not in self._applying(_as_int8(node))

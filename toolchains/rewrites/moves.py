@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from types import EllipsisType
 
 from toolchains.rewrites.parts import Nodes, Rewrite, alike
 from toolchains.tflite.graph import Node
+
+_MOST_COPIES = 16
 
 
 def pack(node: Node) -> Nodes | None:
@@ -68,6 +71,20 @@ def strided_slice(node: Node) -> Nodes | None:
     return nodes
 
 
+def tile(node: Node) -> Nodes | None:
+    """An axis at a time, as the columns of a matrix, so that the number of axes is no obstacle."""
+    times = node.input(1).values
+    if len(times) != node.data.rank or not all(0 < each <= _MOST_COPIES for each in times):
+        return None
+    nodes, result = Nodes(), node.data
+    for axis in reversed(range(node.data.rank)):
+        if times[axis] > 1:
+            rows = math.prod(node.data.shape[:axis])
+            result = nodes.join([nodes.reshape(result, (rows, result.size // rows))] * times[axis], 1)
+    nodes.reshape(result, node.output.shape, node.output)
+    return nodes if alike(node.data, node.output) else None
+
+
 def as_reshape(node: Node) -> Nodes | None:
     if node.op == "RESHAPE" and len(node.inputs) > 1:
         return None
@@ -80,5 +97,6 @@ REWRITES = (
     Rewrite("pack", ("PACK",), pack, "made RESHAPE and CONCATENATION"),
     Rewrite("split", ("SPLIT", "SPLIT_V", "UNPACK"), split, "made a SLICE for each output"),
     Rewrite("strided-slice", ("STRIDED_SLICE",), strided_slice, "made SLICE and RESHAPE"),
+    Rewrite("tile", ("TILE",), tile, "made a CONCATENATION of copies"),
     Rewrite("reshape", ("EXPAND_DIMS", "RESHAPE", "SQUEEZE"), as_reshape, "made a RESHAPE with a constant shape"),
 )
