@@ -169,6 +169,7 @@ def test_a_version_that_is_stored_too_low_does_not_hide_what_the_runtime_lacks()
         ("data.__class__", "unknown name"),
         ("__import__('os')", "unknown name"),
         ("[each for each in inputs]", "cannot use"),
+        (" ", "is empty"),
         ("version >", "is not an expression"),
     ],
 )

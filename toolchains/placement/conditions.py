@@ -56,6 +56,8 @@ _NAMES = facts(Node("", (), ()), "", 0, False).keys() - {"__builtins__"} | _ALWA
 @cache
 def parse(text: str) -> CodeType:
     """Raises ValueError, with words that follow the key's name."""
+    if not text.strip():
+        raise ValueError("is empty: remove it, and the rule applies to every node of its operators")
     try:
         tree = ast.parse(f"({text}\n)", mode="eval")
     except (SyntaxError, RecursionError):
