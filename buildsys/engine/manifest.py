@@ -1,7 +1,7 @@
 """`manifest.json`: what a build folder holds, and how good it is. The same build gives the same bytes."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -30,7 +30,7 @@ def describe(
     warnings = [warning for outcome in outcomes.values() for warning in outcome.warnings]
     if model and "validate" in outcomes:
         failures = [*failures, *limits.failures(planned, model)]
-        warnings += limits.warnings(planned, model)
+        warnings += (*limits.warnings(planned, model), *_overlap(outcomes))
     tools: dict[str, Any] = {}
     for done in (done for outcome in outcomes.values() for done in outcome.actions):
         tools[done.action.tool.name] = tools.get(done.action.tool.name, {}) | _tool(plan, done)
@@ -59,6 +59,18 @@ def describe(
         "rewrites": list(model.rewrites) if model else [],
         "tools": tools,
     }
+
+
+def _overlap(outcomes: Mapping[str, Outcome]) -> Iterator[str]:
+    """By content, so that a copy under another name counts."""
+    read = [done.facts.files for outcome in outcomes.values() for done in outcome.actions]
+    calibration = {digest for files in read for digest in files.get("calibration", {}).values()}
+    validation = {path: digest for files in read for path, digest in files.get("validation", {}).items()}
+    if both := sum(digest in calibration for digest in validation.values()):
+        yield (
+            f"{both} of the {len(validation)} validation files were also calibrated on, which flatters the result.\n"
+            "Fix: keep the two sets apart"
+        )
 
 
 def _tool(plan: Plan, done: Done) -> dict[str, Any]:

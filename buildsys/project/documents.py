@@ -1,6 +1,5 @@
 """TOML files, the line of any key in them, and tables merged from several."""
 
-import codecs
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,9 +10,11 @@ from typing import Any
 import tomli
 
 from buildsys.project.problems import Place, Problems
+from toolchains.text import NotText, read
 
 KeyPath = tuple[str | int, ...]
 _ABSENT: Any = object()
+_MOST_MB = 1
 
 # What a word processor, a web page or Windows does to a line, and the cure.
 _HINTS = (
@@ -29,20 +30,11 @@ _HINTS = (
 
 
 def read_text(path: Path, name: str, problems: Problems) -> str | None:
-    """UTF-8, or UTF-16 with its mark as PowerShell writes it, with any line ends."""
     try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except OSError as error:
-        problems.add(Place(name), f"cannot be read: {error.strerror}")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        problems.add(Place(name, line), "this is not UTF-8 text.\nFix: save the file as UTF-8")
-    else:
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-        problems.add(Place(name), "this is not UTF-8 text: it holds zero bytes.\nFix: save the file as UTF-8")
-    return None
+        return read(path, _MOST_MB)
+    except NotText as fault:
+        problems.add(Place(name, fault.line), str(fault))
+        return None
 
 
 def _at(value: Any, path: KeyPath) -> Any:
@@ -77,6 +69,11 @@ def load(path: Path, name: str, problems: Problems) -> Document | None:
         return None
     try:
         return Document(name, text, tomli.loads(text))
+    except RecursionError:
+        problems.add(
+            Place(name), "its lists or tables are nested far too deeply.\nFix: check that it is the file you meant"
+        )
+        return None
     except tomli.TOMLDecodeError as error:
         line = text.split("\n")[error.lineno - 1]
         hint = next((f"\nFix: {fix}" for pattern, fix in _HINTS if re.search(pattern, line)), "")

@@ -16,8 +16,10 @@ from buildsys.project.validation import validate
 from buildsys.project.variants import Expansion, PlannedVariant, misplaced
 from toolchains.envs.pins import Environment, Pins
 from toolchains.errors import Mistake
-from toolchains.samples.select import Selection, select
+from toolchains.samples.lists import sample_files
+from toolchains.samples.select import SAMPLE_SUFFIXES, Selection, select
 
+_MOST_VARIANTS = 50_000
 _DOIT_COMMANDS = "auto clean dumpdb forget help ignore info list reset-dep run strace tabcompletion"
 RESERVED = (*STAGES, *_DOIT_COMMANDS.split(), "report", "package", "last-run.json", "junit.xml", "summary.md")
 
@@ -51,7 +53,10 @@ class Plan:
         """Looked up once a run, so that all its stages see the same files."""
         key = (selection, suffixes and tuple(suffixes))
         if key not in self._selected:
-            self._selected[key] = select(self.root, selection, suffixes)
+            of_samples = key[1] == SAMPLE_SUFFIXES
+            self._selected[key] = (
+                sample_files(self.root, selection) if of_samples else select(self.root, selection, suffixes)
+            )
         return self._selected[key]
 
 
@@ -84,7 +89,7 @@ def load(root: Path, problems: Problems) -> Plan:
         problems.add(child.place("extends"), f'extends "{name}", which does not exist.{fix}')
         return None
 
-    files, recipes = _recipe_files(root), {}
+    files, recipes, variants = _recipe_files(root), {}, 0
     _check_names(files, problems)
     for file in files:
         name, own = Path(file).stem, document(file)
@@ -93,6 +98,9 @@ def load(root: Path, problems: Problems) -> Plan:
         if layers and recipe and not name.startswith("_"):
             expansion = Expansion(name, recipe, layers, root, base.sdk_names, problems)
             recipes[name] = PlannedRecipe(name, file, layers, recipe, tuple(expansion.variants(targets)))
+            if (variants := variants + len(recipes[name].variants)) > _MOST_VARIANTS:
+                problems.add(Place(file), f"the project has over {_MOST_VARIANTS:,} variants.\nFix: split it in two")
+                break
     if all(Path(file).name.startswith("_") for file in files):
         problems.add(Place("recipes/"), "there is no recipe (a .toml file).\nFix: modelmake init MODEL")
     return replace(base, recipes=recipes)

@@ -7,7 +7,7 @@ from buildsys.project.problems import Problems
 from buildsys.project.variants import missing_source
 from toolchains.errors import Mistake
 from toolchains.kinds import wrong_kind
-from toolchains.samples.select import SAMPLE_SUFFIXES, Selection
+from toolchains.samples.select import SAMPLE_SUFFIXES
 
 
 def check_files(plan: Plan, recipe: PlannedRecipe, problems: Problems) -> None:
@@ -19,10 +19,8 @@ def check_files(plan: Plan, recipe: PlannedRecipe, problems: Problems) -> None:
     if (source := recipe.recipe.source.path) and (fault := source_fault(plan, source, opaque)):
         problems.add(layers.place("source", "path"), f"{source} {fault}")
 
-    calibration = recipe.recipe.calibration
     named = []
-    if calibration.files:
-        selection = Selection("calibration", tuple(calibration.files), calibration.limit)
+    if selection := recipe.recipe.calibration.selection("calibration"):
         named.append((selection, layers.table("calibration")))
     for planned in recipe.variants:
         if (validation := planned.variant.validation) and validation.label == "validation":

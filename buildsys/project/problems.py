@@ -35,8 +35,10 @@ class Problems:
 
 def closest(word: str, known: Iterable[str]) -> str | None:
     by_spelling = {each.lower().replace("-", "_"): each for each in known}
-    matches = difflib.get_close_matches(word.lower().replace("-", "_"), by_spelling, 1, 0.65)
-    return by_spelling[matches[0]] if matches else None
+    spelt = word.lower().replace("-", "_")
+    matches = difflib.get_close_matches(spelt, by_spelling, 5, 0.65)
+    # Two swapped characters are the likeliest slip, and difflib rates that no higher than a wrong one.
+    return by_spelling[min(matches, key=lambda each: sorted(each) != sorted(spelt))] if matches else None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from toolchains.options import AnyCase, Many, Paths, Precisions, ProjectPath, RuntimeVersion, Table, one_or_more
+from toolchains.samples.select import Selection
 
 STAGE_TABLES = {"export": "export", "quantize": "converter", "compile": "compiler", "validate": "validate"}
 """The stages in order, each with the table that sets its driver."""
@@ -41,8 +42,18 @@ class Preprocess(Table):
 
 
 class Samples(Table):
-    files: Paths | None = Field(None, description="A folder, a glob or a file, or a list of them.")
+    files: Paths | None = Field(
+        None, description="A folder, a glob, a file, a text list or a YOLO dataset; or several."
+    )
     limit: int | None = Field(None, gt=0, description="At most this many samples, evenly spaced.")
+    split: Annotated[Literal["train", "val", "test"], AnyCase] | None = Field(None, description="Of a YOLO dataset.")
+    classes: list[str] = Field([], description="The names of the class folders, in the model's order.")
+
+    def selection(self, label: str) -> Selection | None:
+        patterns = tuple(self.files or ())
+        return (
+            Selection(label, patterns, self.limit, split=self.split, classes=tuple(self.classes)) if patterns else None
+        )
 
 
 class Limits(Table):

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from buildsys.project.documents import KeyPath, Layers
@@ -14,7 +14,7 @@ from toolchains.driver import Driver, Variant, driver_names, drivers, exporter_f
 from toolchains.errors import Mistake
 from toolchains.kinds import wrong_kind
 from toolchains.options import Options, Table
-from toolchains.samples.select import Selection, suffix_of
+from toolchains.samples.select import suffix_of
 from toolchains.targets import Board
 
 
@@ -121,8 +121,13 @@ class Expansion:
         others = table.merged().keys() - set(keys_of(Validation))
         validation = validate(Validation, table, self.problems, others) or Validation()
 
-        calibration = self.recipe.calibration
-        files = validation.files or (calibration.files if validation.limit else None)
+        calibration, measuring = self.recipe.calibration.selection("calibration"), validation.selection("validation")
+        if calibration and not measuring and (validation.limit or validation.classes):
+            measuring = replace(
+                calibration, limit=validation.limit or calibration.limit, classes=tuple(validation.classes)
+            )
+        if calibration and not validation.files and validation.split:  # another part of the same dataset
+            measuring = replace(calibration, label="validation", limit=validation.limit, split=validation.split)
         for precision in dict.fromkeys((override and override.precision) or self.recipe.precision or ["int8"]):
             if precision not in target.profile.precisions:
                 self.problems.add(
@@ -138,10 +143,8 @@ class Expansion:
                 target.name,
                 precision,
                 self.recipe.preprocess.model_dump(),
-                Selection("calibration", tuple(calibration.files), calibration.limit) if calibration.files else None,
-                Selection("validation" if validation.files else "calibration", tuple(files), validation.limit)
-                if files
-                else None,
+                calibration,
+                measuring,
                 self.sdks,
                 board.runtime,
                 target.accelerator,

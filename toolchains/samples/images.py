@@ -13,12 +13,16 @@ from toolchains.samples.layout import image_size
 from toolchains.samples.stream import Array
 
 _BILINEAR = Image.Resampling.BILINEAR
+_MOST_PIXELS = 250_000_000
+Image.MAX_IMAGE_PIXELS = None  # its own limit is below a phone camera's 200 million
 
 
 def decode(path: str) -> Image.Image:
     """The picture as a viewer shows it, with 8 bits a channel."""
     try:
         with Image.open(path) as stored:
+            if stored.width * stored.height > _MOST_PIXELS:
+                raise ValueError(f"it has {stored.width} x {stored.height} pixels, and the most is {_MOST_PIXELS:,}")
             image = ImageOps.exif_transpose(stored)
     except Exception as error:  # each of Pillow's decoders has its own
         raise Mistake(f"{path} is not a readable image: {brief(error)}.\nFix: replace or remove it") from None
@@ -50,9 +54,22 @@ def fit(image: Image.Image, tensor: Mapping[str, Any], preprocess: Mapping[str, 
     return pixels.reshape(tensor["shape"])
 
 
+def _sampled(image: Image.Image, width: int, height: int) -> Image.Image:
+    """Bilinear as in OpenCV, which YOLO models are trained with. Pillow's would smooth a picture that it shrinks."""
+    pixels = np.asarray(image)
+    for axis, size in enumerate((height, width)):
+        places = np.clip((np.arange(size) + 0.5) * (pixels.shape[axis] / size) - 0.5, 0, pixels.shape[axis] - 1)
+        below = places.astype(int)
+        weight = np.expand_dims(
+            (places - below).astype(np.float32), [each for each in range(pixels.ndim) if each != axis]
+        )
+        pixels = pixels.take(below, axis) * (1 - weight) + pixels.take(below + 1, axis, mode="clip") * weight
+    return Image.fromarray((pixels + 0.5).astype(np.uint8))
+
+
 def _letterbox(image: Image.Image, width: int, height: int, pad: int) -> Image.Image:
     ratio = min(width / image.width, height / image.height)
-    inner = image.resize((max(1, round(image.width * ratio)), max(1, round(image.height * ratio))), _BILINEAR)
+    inner = _sampled(image, max(1, round(image.width * ratio)), max(1, round(image.height * ratio)))
     canvas = Image.new(image.mode, (width, height), (pad,) * len(image.getbands()))
     canvas.paste(inner, ((width - inner.width) // 2, (height - inner.height) // 2))
     return canvas

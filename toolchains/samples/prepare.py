@@ -4,41 +4,48 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from toolchains.errors import Mistake
-from toolchains.samples import images, stream
+from toolchains.samples import images, stream, video
 from toolchains.samples.arrays import StoredArray, open_arrays
 from toolchains.samples.layout import image_size
-from toolchains.samples.select import IMAGE_SUFFIXES, spread
+from toolchains.samples.select import IMAGE_SUFFIXES, VIDEO_SUFFIXES, spread
 from toolchains.samples.stream import Array
 
 Tensor = Mapping[str, Any]
 _NO_CLASS = -1
+_FRAMES = 200
+"""Of each video, unless there is a limit."""
 
 
 def prepare(inputs: Sequence[Tensor], limit: int | None, **preprocess: Any) -> dict[str, Any]:
     """The worker: from the folder `samples` to `samples.bin` and `labels.json`."""
     paths = sorted(map(str, Path("samples").iterdir()))
     headers = [_header(tensor, preprocess) for tensor in inputs]
-    picked = set(spread(sum(_count_file(path, inputs) for path in paths), limit))
+    frames = limit or _FRAMES
+    picked = set(spread(sum(_count_file(path, inputs, frames) for path in paths), limit))
     labels: list[int | None] = []
     any_pixels = False
 
     def samples() -> Iterator[list[Array]]:
         nonlocal any_pixels
-        every = (sample for path in paths for sample in _read_file(path, inputs, preprocess))
-        for index, (arrays, label) in enumerate(every):
+        every = (sample for path in paths for sample in _read_file(path, inputs, preprocess, frames))
+        for index, (make, label) in enumerate(every):
             if index in picked:
+                arrays = make()
                 labels.append(label)
                 any_pixels = any_pixels or any(array.dtype == np.uint8 for array in arrays)
                 yield arrays
 
     count = stream.write("samples.bin", samples(), headers)
+    if not count:
+        raise Mistake(f"{paths[0]} has no frame that can be decoded.\nFix: replace or remove it")
     warnings = []
     if _NO_CLASS in labels:
         warnings.append("the labels are not class numbers from 0, or one-hot rows, so they were left unused")
@@ -70,32 +77,39 @@ def _header(tensor: Tensor, preprocess: Mapping[str, Any]) -> dict[str, Any]:
     return header
 
 
-def _count_file(path: str, inputs: Sequence[Tensor]) -> int:
-    if path.endswith(IMAGE_SUFFIXES):
-        return 1
+def _count_file(path: str, inputs: Sequence[Tensor], frames: int) -> int:
+    if path.endswith((*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)):
+        return video.count(path, frames) if path.endswith(VIDEO_SUFFIXES) else 1
     with open_arrays(path) as arrays:
         return _count(path, _match(path, arrays, inputs), inputs)
 
 
 def _read_file(
-    path: str, inputs: Sequence[Tensor], preprocess: Mapping[str, Any]
-) -> Iterator[tuple[list[Array], int | None]]:
-    if path.endswith(IMAGE_SUFFIXES):
+    path: str, inputs: Sequence[Tensor], preprocess: Mapping[str, Any], frames: int
+) -> Iterator[tuple[Callable[[], list[Array]], int | None]]:
+    """Each sample as a function, so that a picture that is not picked is not resized."""
+    of_folder = int(mark) if (mark := Path(path).stem.partition("-")[2]) else None
+    if path.endswith((*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)):
         if len(inputs) > 1 or not inputs[0]["layout"]:
             raise Mistake(
                 f"{path} is an image, but the model takes {_describe(inputs)}, not one grey or colour image.\n"
                 "Fix: give .npy or .npz samples, or set a batch of 1 with shapes in [export]"
             )
-        yield [images.fit(images.decode(path), inputs[0], preprocess)], None
+
+        def fitted(picture: Callable[[], Any]) -> list[Array]:
+            return [images.fit(picture(), inputs[0], preprocess)]
+
+        pictures = video.frames(path, frames) if path.endswith(VIDEO_SUFFIXES) else [partial(images.decode, path)]
+        yield from ((partial(fitted, picture), of_folder) for picture in pictures)
         return
     with open_arrays(path) as arrays:
         stored = _match(path, arrays, inputs)
         count = _count(path, stored, inputs)
         has_labels = "labels" in arrays and arrays["labels"] not in stored
-        labels = _labels(arrays["labels"], count) if has_labels else [None] * count
+        labels = _labels(arrays["labels"], count) if has_labels else [of_folder] * count
         columns = [_samples(array, tensor, preprocess) for array, tensor in zip(stored, inputs, strict=True)]
         for label, *sample in zip(labels, *columns, strict=True):
-            yield sample, label
+            yield sample.copy, label
 
 
 def _describe(inputs: Sequence[Tensor]) -> str:

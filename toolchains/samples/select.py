@@ -13,7 +13,9 @@ from pathlib import Path
 from toolchains.errors import Mistake
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
-SAMPLE_SUFFIXES = (*IMAGE_SUFFIXES, ".npy", ".npz")
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm")
+SAMPLE_SUFFIXES = (*IMAGE_SUFFIXES, ".npy", ".npz", *VIDEO_SUFFIXES)
+_DEEPEST = 100
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", ".ds_store", ".git"}
 
 
@@ -26,6 +28,10 @@ class Selection:
     limit: int | None = None
     hidden: bool = False
     """Whether files whose names start with a dot count. Litter never does."""
+    split: str | None = None
+    """The part of a YOLO dataset."""
+    classes: tuple[str, ...] = ()
+    """The names of the class folders, in the model's order."""
 
 
 def spread(count: int, limit: int | None) -> list[int]:
@@ -47,6 +53,8 @@ def _walk(root: Path, folder: str, hidden: bool, parents: frozenset[str] = froze
     real = os.path.realpath(root / folder)
     if real in parents:  # a link to a folder above it
         return
+    if len(parents) > _DEEPEST:
+        raise Mistake(f"{folder[:200]} is more than {_DEEPEST} folders deep.\nFix: name a folder nearer to the files")
     with os.scandir(real) as entries:
         for entry in entries:
             if is_litter(entry.name, hidden):
@@ -88,5 +96,9 @@ def select(root: Path, selection: Selection, suffixes: Collection[str] | None = 
                 f"Fix: use {', '.join(suffixes or ())} files"
             )
         paths.update(usable)
+    return pick(paths, selection.limit)
+
+
+def pick(paths: Collection[str], limit: int | None) -> tuple[str, ...]:
     ordered = sorted(paths, key=lambda path: (unicodedata.normalize("NFC", path), path))  # macOS may decompose
-    return tuple(ordered[index] for index in spread(len(ordered), selection.limit))
+    return tuple(ordered[index] for index in spread(len(ordered), limit))

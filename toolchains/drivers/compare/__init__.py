@@ -1,13 +1,17 @@
 """Validates by running the source and the built model on the same samples."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from pydantic import Field
 
 from toolchains.action import Action, Worker
-from toolchains.driver import Driver, Job, Model, Tensor
+from toolchains.driver import Driver, Job, Model, Tensor, Variant
+from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 from toolchains.options import Options
+from toolchains.samples.lists import sample_files
 from toolchains.steps import samples
 
 _NEEDS = ("toolchains.metrics.compare", "toolchains.metrics.lost_scores", "toolchains.samples.stream")
@@ -88,9 +92,16 @@ def _classes(source: Model, options: CompareOptions) -> str | None:
     return options.top1_output
 
 
+def needs(variant: Variant, options: CompareOptions) -> Iterator[Environment]:
+    for selection in filter(None, (variant.calibration, variant.validation)):
+        yield samples.ENVIRONMENT
+        with suppress(Mistake):  # the files need not be there yet
+            yield samples.environment_for(sample_files(variant.root, selection))
+
+
 DRIVER = Driver(
     CompareOptions,
-    (samples.ENVIRONMENT,),
+    (samples.ENVIRONMENT, samples.VIDEO),
     {"validate": validate},
-    needs=lambda variant, options: [samples.ENVIRONMENT] if variant.measuring else [],
+    needs=needs,
 )

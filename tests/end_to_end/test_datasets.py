@@ -1,0 +1,47 @@
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.project import EXAMPLE
+from tests.toolchains.test_datasets import film
+
+
+def test_class_folders_give_accuracy_and_a_file_that_was_calibrated_on_gets_a_warning(built):
+    holdout = np.load(EXAMPLE / "holdout.npz")
+    for index, (pixels, label) in enumerate(zip(holdout["image"][:30], holdout["labels"], strict=False)):
+        (built / f"data/by class/{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(built / f"data/by class/{label}/{index}.png")
+    built.edit("data/holdout.npz", "data/by class")
+    assert "calibrated on" not in built.doit()
+    metrics = built.manifest()["metrics"]
+    assert metrics["labelled_samples"] == 30 and metrics["top1_accuracy"] > 0.9
+
+    shutil.copy(built / "data/calibration/a.bmp", built / f"data/by class/{holdout['labels'][0]}/copy.bmp")
+    assert "1 of the 31 validation files were also calibrated on" in built.doit()
+
+
+def test_a_dataset_that_names_the_same_files_reruns_nothing(built):
+    built.write("data/data.yaml", "train: calibration\r\nval: holdout.npz\r\n".encode("utf-16"))
+    built.edit('"data/calibration"', "'data\\data.yaml'")
+    built.edit('files = "data/holdout.npz"', 'split = "val"')
+    assert built.ran() == []
+    assert built.manifest()["metrics"]["samples_from"] == "validation"
+
+
+def test_a_video_is_measured_on(built):
+    film(built / "data/clip.MP4", 40)
+    built.edit('"data/holdout.npz"\nmin_top1_agreement = 0.95', '"data/clip.MP4"\nlimit = 7')
+    built.doit()
+    assert built.manifest()["metrics"]["samples"] == 7
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("#" * 1_000_001, "over 1 MB"), ("a = " + "[" * 5000, "nested far too")],
+    ids=["size", "depth"],
+)
+def test_a_recipe_past_a_limit_is_refused(project, text, message):
+    project.recipe(text)
+    assert message in project.modelmake("check", status=3)

@@ -1,0 +1,36 @@
+"""Takes the names of a folder's subfolders for the classes of the samples in them."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from toolchains.errors import Mistake
+from toolchains.samples.select import Selection, is_litter
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
+def labels_of(root: Path, selection: Selection, paths: Sequence[str], counts: Sequence[int]) -> list[int] | None:
+    """None unless the folders are surely classes. `counts` are the lengths of the model's outputs that are vectors."""
+    tops = [each for each in selection.patterns if (root / each).is_dir()]
+    inner = (next((posixpath.relpath(path, top) for top in tops if path.startswith(f"{top}/")), "") for path in paths)
+    folders = [_plain(each.partition("/")[0]) if "/" in each else None for each in inner]
+    if selection.classes:
+        known = list(map(_plain, selection.classes))
+        if stray := next((path for path, folder in zip(paths, folders, strict=True) if folder not in known), None):
+            raise Mistake(f"{stray} is not in a folder that classes names.\nFix: move it, or add its folder to classes")
+        return [known.index(str(folder)) for folder in folders]
+    if None in folders:
+        return None
+    every = {_plain(each.name) for top in tops for each in os.scandir(root / top) if each.is_dir()}
+    names = sorted(name for name in every if not is_litter(name, hidden=False))
+    if all(name.isascii() and name.isdigit() for name in names):
+        return [int(str(folder)) for folder in folders] if max(map(int, names)) < max(counts, default=0) else None
+    # In the order of their names, as torchvision and Keras number them.
+    return [names.index(str(folder)) for folder in folders] if len(names) in counts else None

@@ -1,0 +1,52 @@
+"""Reads evenly spaced frames of a video."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from PIL import Image
+
+from toolchains.errors import Mistake, brief
+from toolchains.samples.select import spread
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Any]:
+    import av  # only the environment for videos has it
+
+    try:
+        # A file may be a playlist in disguise, which must not lead to other files or hosts.
+        with open(path, "rb") as file, av.open(file, options={"protocol_whitelist": "none"}) as container:
+            if not container.streams.video:
+                raise ValueError("it has no picture")
+            yield container
+    except (av.FFmpegError, OSError, ValueError) as error:
+        raise Mistake(f"{path} is not a readable video: {brief(error)}.\nFix: replace or remove it") from None
+
+
+def _picture(frame: Any) -> Image.Image:
+    """Upright, as a player shows it."""
+    picture: Image.Image = frame.to_image()
+    return picture.rotate(frame.rotation, expand=True) if frame.rotation else picture
+
+
+def _total(path: str) -> int:
+    """Counted, since a header's figure is often missing or wrong."""
+    with _opened(path) as container:
+        return sum(bool(packet.size) and not packet.is_discard for packet in container.demux(video=0))
+
+
+def count(path: str, most: int) -> int:
+    return min(_total(path), most)
+
+
+def frames(path: str, most: int) -> Iterator[Callable[[], Image.Image]]:
+    """Each is converted only when it is asked for."""
+    wanted = set(spread(_total(path), most))
+    with _opened(path) as container:
+        yield from (
+            partial(_picture, frame) for index, frame in enumerate(container.decode(video=0)) if index in wanted
+        )
