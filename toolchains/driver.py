@@ -78,6 +78,8 @@ class Model:
     """The runtime that `infer` uses, if that is the target's own."""
     opset: int | None = None
     """Of an ONNX model."""
+    assembly: tuple[Mapping[str, Any], ...] = ()
+    """After an export that split the outputs: the steps that join them."""
     needs_runtime: str | None = None
     """What the board must have to load it."""
 

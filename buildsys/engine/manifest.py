@@ -50,6 +50,7 @@ def describe(
         "precision": model.precision if model else None,
         "inputs": list(model.inputs) if model else [],
         "outputs": list(model.outputs) if model else [],
+        "assembly": list(outcomes["export"].model.assembly) if "export" in outcomes else [],
         "preprocess": {key: each[0] if isinstance(each, list) and len(each) == 1 else each for key, each in preprocess},
         "metrics": dict(model.metrics) if model else {},
         "measured_on": model.measured_on if model else None,

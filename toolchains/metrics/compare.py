@@ -100,7 +100,8 @@ def compare(
         "outputs": outputs,
         "warnings": [
             f'{lost[0]} rows of the output "{name}" hold scores up to {lost[1]:.2f} in the source, and are constant '
-            "after quantizing: they share a scale with larger values.\nFix: export them as an output of their own"
+            "after quantizing: they share a scale with larger values.\n"
+            "Fix: for an ONNX source, set split_outputs or normalize_boxes in [export]"
             for name, each in extremes.items()
             if (lost := each.lost_rows())
         ],

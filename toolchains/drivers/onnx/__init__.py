@@ -4,15 +4,31 @@ import posixpath
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic import Field
+
 from toolchains.action import Action, File, Folder, Input, Worker
 from toolchains.driver import Driver, Job, Model
 from toolchains.errors import Mistake
 from toolchains.options import ShapeOptions
-from toolchains.steps.onnx import ENVIRONMENT, MODULES, on_cpu
+from toolchains.steps.onnx import ENVIRONMENT, MODULES, on_cpu, within_opsets
+
+
+class OnnxOptions(ShapeOptions):
+    inputs: list[str] = Field([], description="Tensors at which to cut the graph, and start it.")
+    outputs: list[str] = Field([], description="Tensors at which to end it.")
+    split_outputs: bool = Field(
+        False, description="Take apart a final concatenation, so that each part has its own scale."
+    )
+    normalize_boxes: bool = Field(False, description="Divide a YOLO head's boxes and keypoints by the picture's size.")
+    opset: int | None = Field(None, ge=7, description="Convert it to this opset.")
 
 
 def _worker(function: str) -> Worker:
-    return Worker(f"{__name__}.worker", function, (*MODULES, "toolchains.shapes"))
+    return Worker(
+        f"{__name__}.worker",
+        function,
+        (*MODULES, "toolchains.onnx.edits", "toolchains.samples.layout", "toolchains.shapes"),
+    )
 
 
 def describe(job: Job, source: Model) -> Mapping[str, Any]:
@@ -36,13 +52,12 @@ def _external_data(job: Job, source: Model) -> dict[str, Input]:
     return {"external": Folder(files, "external data")}
 
 
-def export(job: Job, source: Model, options: ShapeOptions) -> Model:
+def export(job: Job, source: Model, options: OnnxOptions) -> Model:
     inputs = {"source.onnx": source.file, **_external_data(job, source)}
-    result = job.run(
-        Action("export", ENVIRONMENT, _worker("export"), inputs, ("result.onnx",), {"shapes": options.shapes})
-    )
+    settings = options.model_dump(exclude={"timeout", "opset"})
+    result = job.run(Action("export", ENVIRONMENT, _worker("export"), inputs, ("result.onnx",), settings))
     file, data = result.outputs["result.onnx"], result.data
-    return Model(
+    model = Model(
         file,
         ".onnx",
         opaque=False,
@@ -52,8 +67,10 @@ def export(job: Job, source: Model, options: ShapeOptions) -> Model:
         operators=data["operators"],
         infer=on_cpu(file),
         opset=data["opset"],
-        rewrites=source.rewrites,
+        rewrites=(*source.rewrites, *data["rewrites"]),
+        assembly=tuple(data["assembly"]),
     )
+    return within_opsets(job, model, options.opset, options.opset) if options.opset else model
 
 
-DRIVER = Driver(ShapeOptions, (ENVIRONMENT,), {"export": export}, suffixes=(".onnx",), describe=describe)
+DRIVER = Driver(OnnxOptions, (ENVIRONMENT,), {"export": export}, suffixes=(".onnx",), describe=describe)

@@ -8,8 +8,9 @@ from typing import Any
 import onnx
 
 from toolchains.errors import Mistake, brief
-from toolchains.onnx import graph
+from toolchains.onnx import edits, graph
 from toolchains.onnx.runtime import Runtime
+from toolchains.samples.layout import image_layout, image_size
 from toolchains.shapes import fix_shapes
 
 _PROTOBUF_LIMIT = 2**31
@@ -32,17 +33,19 @@ def describe() -> dict[str, Any]:
     }
 
 
-def export(shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
+def export(shapes: Mapping[str, Sequence[int]], **wanted: Any) -> dict[str, Any]:
     model = graph.load("source.onnx")
     declared = {value.name: graph.describe(value)["shape"] for value in graph.real_inputs(model)}
     graph.set_shapes(model, fix_shapes(declared, shapes, fix_batch=False))
     _load_external_data(model)
     graph.strip(model)
     try:
-        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+        model, edited = _edited(onnx.shape_inference.infer_shapes(model, data_prop=True), **wanted)
         onnx.save(model, "result.onnx")
         runtime = Runtime("result.onnx")
         results = runtime.run(runtime.probe())
+    except Mistake:
+        raise
     except Exception as error:  # ONNX Runtime's exceptions share no base
         fix = "check shapes in [export]" if shapes else "export it again, with standard operators only"
         raise Mistake(f"source.onnx does not run in ONNX Runtime: {brief(error, 500)}\nFix: {fix}") from None
@@ -60,7 +63,36 @@ def export(shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
         "precision": graph.precision(model),
         "operators": len(model.graph.node),
         "opset": graph.opset(model),
+        **edited,
     }
+
+
+def _edited(
+    model: onnx.ModelProto,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    normalize_boxes: bool = False,
+    split_outputs: bool = False,
+) -> tuple[onnx.ModelProto, dict[str, Any]]:
+    """Also gives the manifest's `rewrites` and `assembly`."""
+    rewrites, steps = [], list[edits.Step]()
+    if normalize_boxes:
+        shape = graph.describe(model.graph.input[0])["shape"]
+        if not (layout := image_layout(shape, None, "nchw")):
+            raise Mistake(f"the model's input {shape} is not a picture.\nFix: remove normalize_boxes")
+        height, width, _ = image_size(shape, layout)
+        both = edits.normalize_boxes(model, width, height) > 1
+        rewrites.append(f"divided the boxes{' and keypoints' * both} by the picture's size, {width} x {height}")
+        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    if inputs or outputs:
+        model = edits.cut(model, inputs, outputs)
+        rewrites.append(f"cut the graph at {', '.join((*inputs, *outputs))}")
+    if split_outputs:
+        model, steps = edits.split_outputs(model)
+        rewrites.append(f"split the outputs into {len(model.graph.output)}; assembly says how to join them")
+    if rewrites:
+        graph.strip(model)
+    return model, {"rewrites": rewrites, "assembly": steps}
 
 
 def _load_external_data(model: onnx.ModelProto) -> None:
