@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-from toolchains.action import Action, Input, Product, Worker
+from toolchains.action import Action, Input, Product, Program, Worker
 from toolchains.driver import Infer, Job
 from toolchains.envs.pins import Environment
 
 
-def inference(environment: Environment, worker: Worker, model: Mapping[str, Input], **options: Any) -> Infer:
+def inference(tool: Environment | Program, worker: Worker, model: Mapping[str, Input], **options: Any) -> Infer:
     """The worker reads the files of `model` and `samples.bin`, and writes `outputs.bin`."""
 
     def infer(job: Job, name: str, samples: Product) -> Product:
         # Private, since what a model makes of a picture may be much like the picture.
         outputs = ("outputs.bin",)
-        action = Action(name, environment, worker, {**model, "samples.bin": samples}, outputs, options, private=outputs)
+        action = Action(name, tool, worker, {**model, "samples.bin": samples}, outputs, options, private=outputs)
         return job.run(action).outputs["outputs.bin"]
 
     return infer

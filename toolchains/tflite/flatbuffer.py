@@ -62,6 +62,12 @@ class Table:
         at = self._at(slot)
         return default if at is None else self._source.numbers(at, 1, kind)[0]
 
+    def overwrite(self, slot: int, kind: str, value: int) -> None:
+        """In bytes that can be written. A field that holds its default may have no place there."""
+        at = self._at(slot)
+        assert at is not None
+        struct.pack_into(f"<{kind}", self._source.view, at, value)
+
     def numbers(self, slot: int, kind: str) -> tuple[Any, ...]:
         return self._source.numbers(*self._vector(slot), kind)
 

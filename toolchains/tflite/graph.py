@@ -163,13 +163,14 @@ class Graph:
 def precision(graph: Graph) -> str:
     """By the types in which most of the work is done, whatever the file's name or its edges say."""
     working = [node for node in graph.nodes if node.op not in CASTS and node.outputs]
-    judged = [node for node in working if node.op in WEIGHTED] or working
+    weighted = [node for node in working if node.op.removeprefix("MTKEXT_") in WEIGHTED]  # or MediaTek's own forms
+    judged = weighted or working
     results = [node.outputs[0] for node in judged]
     kinds = Counter(each.dtype for each in results if each.scale or each.dtype.startswith("float"))
     kind = kinds.most_common(1)[0][0] if kinds else "float32"
     constants = [tensor for node in graph.nodes for tensor in node.inputs if tensor.constant]
     if kind == "int16":
-        weights = {node.input(1).dtype for node in judged if node.op in WEIGHTED and node.input(1).constant}
+        weights = {node.input(1).dtype for node in weighted if node.input(1).constant}
         return "int16" if weights == {"int16"} else "int16x8"
     if kind in ("int8", "uint8"):
         edges = {tensor.dtype for tensor in (*graph.inputs, *graph.outputs) if tensor.scale} or {kind}
