@@ -1,0 +1,95 @@
+"""The few ONNX operators that the tests' models have, as TFLite's. Inputs and outputs keep their layout."""
+
+import numpy as np
+
+from mtk_converter.kernels import KERNELS, Graph, Node
+
+_SAME_MEANING = {"Add": "ADD", "Mul": "MUL", "Relu": "RELU", "Sigmoid": "LOGISTIC"}
+_VALID = 1
+
+
+class _Builder:
+    def __init__(self):
+        self.graph = Graph()
+
+    def constant(self, values, dtype=np.float32):
+        name = f"constant_{len(self.graph.values)}"
+        self.graph.values[name] = np.asarray(values, dtype)
+        return name
+
+    def add(self, op, inputs, output=None, **options):
+        values, output = self.graph.values, output or f"tensor_{len(self.graph.values)}"
+        values[output] = np.asarray(KERNELS[op](*(values[name] for name in inputs), **options), np.float32)
+        self.graph.nodes.append(Node(op, list(inputs), output, options))
+        return output
+
+    def with_list(self, op, source, numbers, output=None, **options):
+        return self.add(op, [source, self.constant(numbers, np.int32)], output, **options)
+
+    def sliding(self, op, inputs, output, attributes, **options):
+        x = self.with_list("TRANSPOSE", inputs[0], [0, 2, 3, 1])
+        if any(pads := attributes.get("pads", [0])):
+            x = self.with_list("PAD", x, [(0, 0), pads[::2], pads[1::2], (0, 0)])
+        down, across = attributes.get("strides", (1, 1))
+        x = self.add(op, [x, *inputs[1:]], padding=_VALID, strideH=down, strideW=across, **options)
+        self.with_list("TRANSPOSE", x, [0, 3, 1, 2], output)
+
+    def layer(self, weights, biases):
+        bias = self.graph.values[biases[0]].ravel() if biases else np.zeros(len(weights))
+        return [self.constant(weights), self.constant(bias)]
+
+    def node(self, op, inputs, output, attributes):
+        first, second = (self.graph.values[name] for name in (inputs * 2)[:2])
+        if op in _SAME_MEANING:
+            self.add(_SAME_MEANING[op], inputs, output)
+        elif op == "Conv":
+            if attributes.get("auto_pad") == b"SAME_UPPER":
+                attributes["pads"] = [size // 2 for size in second.shape[2:]] * 2
+            layer = self.layer(second.transpose(0, 2, 3, 1), inputs[2:])
+            self.sliding("CONV_2D", [inputs[0], *layer], output, attributes)
+        elif op == "MaxPool":
+            height, width = attributes["kernel_shape"]
+            self.sliding("MAX_POOL_2D", inputs, output, attributes, filterHeight=height, filterWidth=width)
+        elif op in ("Gemm", "MatMul"):
+            layer = self.layer(second if attributes.get("transB") else second.T, inputs[2:])
+            self.add("FULLY_CONNECTED", [inputs[0], *layer], output)
+        elif op == "Reshape" and inputs[0] not in self.graph.computed:
+            self.graph.values[output] = first.reshape(second)
+        elif op in ("Flatten", "Reshape"):
+            shape = first.reshape(second if op == "Reshape" else (len(first), -1)).shape
+            self.with_list("RESHAPE", inputs[0], shape, output)
+        elif op == "Transpose":
+            self.with_list("TRANSPOSE", inputs[0], attributes["perm"], output)
+        elif op == "Gather":
+            self.with_list("GATHER", inputs[0], second, output, axis=attributes.get("axis", 0))
+        elif op == "Concat":
+            self.add("CONCATENATION", inputs, output, axis=attributes["axis"])
+        else:
+            raise RuntimeError(f"the stand-in cannot export {op}")
+
+
+def lower(model):
+    from onnx import helper, numpy_helper
+
+    builder = _Builder()
+    graph = builder.graph
+    graph.values |= {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
+    graph.inputs, graph.outputs = ([each.name for each in side] for side in (model.graph.input, model.graph.output))
+    for value in model.graph.input:
+        graph.values[value.name] = np.zeros([dim.dim_value for dim in value.type.tensor_type.shape.dim], np.float32)
+    for node in model.graph.node:
+        attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        if node.op_type == "Constant":
+            graph.values[node.output[0]] = numpy_helper.to_array(attributes["value"])
+        else:
+            builder.node(node.op_type, list(node.input), node.output[0], attributes)
+    return graph
+
+
+def fuse_silu(graph):
+    gates = {node.output: node for node in graph.nodes if node.op == "LOGISTIC"}
+    for node in list(graph.nodes):
+        gate = gates.get(node.inputs[-1])
+        if node.op == "MUL" and gate and gate.inputs == node.inputs[:1]:
+            node.op, node.inputs = "MTKEXT_SILU", gate.inputs
+            graph.nodes.remove(gate)

@@ -1,0 +1,138 @@
+"""Converts and quantizes an ONNX model for MediaTek's MDLA, with `mtk_converter`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from toolchains.action import Action, Input, Product, Sdk, Worker
+from toolchains.driver import Driver, Job, Model, Variant, exporter_for
+from toolchains.drivers.mtk_converter.options import SCHEMES, MtkOptions, attributes, edge_types
+from toolchains.envs.pins import Environment
+from toolchains.errors import Mistake
+from toolchains.samples.layout import image_layout
+from toolchains.samples.select import suffix_of
+from toolchains.steps import litert, onnx, samples
+from toolchains.steps.inference import inference
+
+ENVIRONMENT = Environment(
+    "mtk-converter", Path(__file__).with_name("pins.txt"), licence="MediaTek's NeuroPilot licence agreement"
+)
+SDK = Sdk(
+    "mtk-converter",
+    "from neuropilot.mediatek.com: 8.13 is public, and 8.16 is in offline_tool/ of the NeuroPilot 8 SDK",
+    ("mtk_converter",),
+    ENVIRONMENT,
+)
+_TOOL = SDK.program("mtk_converter")
+_OPSETS = 11, 18
+"""The oldest that it is known to have converted, and the newest of onnx 1.13, which it needs."""
+_NHWC = [0, 2, 3, 1]
+_OPEN_CONVERTER = 'set driver = "ai-edge-quantizer" in [converter]'
+
+
+def check(stage: str, variant: Variant, options: MtkOptions) -> Iterator[tuple[str, str]]:
+    suffix = "/" if (variant.root / variant.source).is_dir() else suffix_of(variant.source)
+    if variant.source and suffix != ".onnx" and exporter_for(suffix):
+        yield "source", _not_onnx(variant)
+        return
+    if variant.precision == "dynamic-int8":
+        yield "precision", 'the MDLA has no dynamic-int8.\nFix: precision = "int8"'
+    allowed = edge_types(variant.precision)
+    for key in ("input_type", "output_type"):
+        if (value := getattr(options, key)) not in (None, *allowed):
+            yield key, f'{key} "{value}" does not suit {variant.precision}.\nFix: use {" or ".join(allowed)}'
+    if variant.precision in SCHEMES and not variant.calibration:
+        fix = "set files in [calibration] to a folder of typical inputs"
+        yield "calibration", f"{variant.precision} needs calibration samples.\nFix: {fix}"
+
+
+def _not_onnx(variant: Variant) -> str:
+    return (
+        f"{variant.target} converts with mtk_converter, which is given ONNX models only.\n"
+        f"Fix: start from an ONNX file, or {_OPEN_CONVERTER}"
+    )
+
+
+def _worker(function: str, *needs: str) -> Worker:
+    shipped = (f"{__name__}.calls", "toolchains.envs.sdk", "toolchains.samples.stream", *needs)
+    return Worker(f"{__name__}.worker", function, shipped)
+
+
+def quantize(job: Job, source: Model, options: MtkOptions) -> Model:
+    source, precision = job.read(source), job.variant.precision
+    if source.suffix != ".onnx":
+        raise Mistake(_not_onnx(job.variant))
+    if source.precision not in ("fp32", "fp16"):
+        raise Mistake(
+            f"the ONNX model is already quantized ({source.precision}), and is not quantized again.\n"
+            "Fix: start from the float model, and give it [calibration] files"
+        )
+    if options.calibration_method != "percentile" and options.percentile != MtkOptions().percentile:
+        job.warn('percentile has no effect without calibration_method = "percentile"')
+    model = _adapted(job, onnx.within_opsets(job, source, *_OPSETS), options)
+    edges = {
+        side: [{"name": tensor["name"], "shape": tensor["shape"]} for tensor in tensors]
+        for side, tensors in (("inputs", model.inputs), ("outputs", model.outputs))
+    }
+    inputs: dict[str, Input] = {"model.onnx": model.file}
+    if precision in SCHEMES and job.variant.calibration:
+        inputs["samples.bin"] = samples.prepare(job, source, job.variant.calibration).outputs["samples.bin"]
+    settings = {
+        **edges,
+        "input_axes": litert.axes_of(model.inputs),
+        "attributes": attributes(precision, options),
+        "export_spec": options.export_spec,
+    }
+    converted = job.run(Action("quantize", _TOOL, _worker("convert"), inputs, ("converted.tflite",), settings))
+
+    types = {key: getattr(options, key) or edge_types(precision)[0] for key in ("input_type", "output_type")}
+    action = Action(
+        "verify",
+        litert.ENVIRONMENT,
+        Worker(f"{__name__}.verify", "verify", ("toolchains.precisions", *litert.modules("edges", "file", "runtime"))),
+        inputs={"converted.tflite": converted.outputs["converted.tflite"]},
+        outputs=("result.tflite",),
+        options={**edges, **types, "precision": precision},
+    )
+    checked = job.run(action)
+    result = litert.model_from(checked, model)
+    chosen = tuple(key for key in types if getattr(options, key) or precision == "uint8")
+    result = replace(result, chosen_types=chosen)
+    return result if result.infer else _in_executor(result, checked.outputs["result.tflite"])
+
+
+def _adapted(job: Job, model: Model, options: MtkOptions) -> Model:
+    stated = job.variant.preprocess["layout"]
+    images = [
+        tensor["name"]
+        for tensor in model.inputs
+        if options.nhwc_inputs and len(tensor["shape"]) == 4 and image_layout(tensor["shape"], stated, "nchw") == "nchw"
+    ]
+    worker = Worker(f"{__name__}.adapt", "adapt", onnx.MODULES)
+    inputs = {"model.onnx": model.file}
+    result = job.run(Action("adapt", onnx.ENVIRONMENT, worker, inputs, ("result.onnx",), {"images": images}))
+    moved = (
+        {**tensor, "shape": [tensor["shape"][axis] for axis in _NHWC], "axes": _NHWC}
+        if tensor["name"] in images
+        else tensor
+        for tensor in model.inputs
+    )
+    rewrites = (*model.rewrites, *result.data["rewrites"])
+    return replace(model, file=result.outputs["result.onnx"], inputs=tuple(moved), rewrites=rewrites)
+
+
+def _in_executor(model: Model, file: Product) -> Model:
+    """For what LiteRT cannot run: 16-bit weights, and MediaTek's own operators."""
+    worker = _worker("infer", *litert.modules("runner"))
+    edges = {"inputs": list(model.inputs), "outputs": list(model.outputs)}
+    return replace(model, infer=inference(_TOOL, worker, {"model.tflite": file}, **edges))
+
+
+DRIVER = Driver(
+    MtkOptions,
+    (ENVIRONMENT, onnx.ENVIRONMENT, litert.ENVIRONMENT, samples.ENVIRONMENT),
+    {"quantize": quantize},
+    check,
+    needs=lambda variant, options: (onnx.ENVIRONMENT, litert.ENVIRONMENT, samples.ENVIRONMENT),
+    sdks=(SDK,),
+)
