@@ -160,6 +160,8 @@ class Driver:
     opaque: bool = False
     """Its tool may take models and samples of any kind, so a recipe that uses it is not held to ours."""
     sdks: tuple[Sdk, ...] = ()
+    sdk_for: Callable[[Variant, Any], str] | None = None
+    """The name of the SDK that a variant uses, if that takes more than an option `sdk` to tell."""
     targets: Path | None = None
     """A plug-in's folder of target profiles."""
 

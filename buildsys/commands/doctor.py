@@ -110,7 +110,8 @@ def _targets(project: Plan, lacking: set[Environment], sdks: Mapping[str, str]) 
 
 def _sdks_of(planned: PlannedVariant) -> Iterator[str]:
     for choice in planned.choices.values():
-        named = getattr(choice.options, "sdk", None)
+        pick = choice.driver.sdk_for
+        named = pick(planned.variant, choice.options) if pick else getattr(choice.options, "sdk", None)
         yield from [named] if named else (each.name for each in choice.driver.sdks)
 
 
