@@ -1,5 +1,6 @@
 """The two drivers together, on the example recipe and on others."""
 
+import re
 import shutil
 
 import numpy as np
@@ -7,14 +8,16 @@ import pytest
 from filelock import FileLock
 from PIL import Image
 
+from buildsys.conformance import Conformance
 from cache import upkeep
 from cache.backends.folder import FolderBackend
 from cache.digest import digest_file
+from tests import mediatek_models as models
 from tests import servers
-from tests.mediatek import installs, models
-from tests.mediatek.installs import received
 from tests.project import ROOT, Project
 from tests.sdks import is_real, point_at
+from tests.stand_ins.mediatek import installs
+from tests.stand_ins.mediatek.installs import received
 from toolchains.tflite import reader
 
 POSE, RECIPE = "yolo11n-pose/genio-700-int16", "recipes/yolo11n-pose.toml"
@@ -156,6 +159,8 @@ def test_a_missing_sdk_stops_only_the_variants_that_need_it(project, tmp_path):
     assert "neuropilot.mediatek.com" in printed
     passed = [project.manifest(f"a/{target}-int8")["passed"] for target in ("genio-720", "genio-700", "cpu")]
     assert passed == [False, True, True]
+    needs = dict(re.findall(r"(genio-7\d0) +needs the SDK ([^;\n]+)", project.modelmake("doctor")))
+    assert needs == {"genio-700": "mtk-converter", "genio-720": "mtk-converter and neuropilot"}
 
 
 @pytest.mark.sdk
@@ -214,24 +219,6 @@ def test_options_that_other_converters_have_mean_the_same(project, sdks):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize(
-    ("install", "status", "said"),
-    [
-        ({"fault": "old"}, 3, "mtk_converter 8.13.0 has no decompose_silu_ops"),
-        ({"fault": "crash"}, 2, "was ended by signal 11"),
-        ({"fault": "silent"}, 2, "raised no error, but wrote no model"),
-        ({"fault": "truncated"}, 2, "wrote a file that is not a TFLite model"),
-        ({"fault": "float"}, 2, "was asked for int8, but the tensors of its result say fp32"),
-        ({"onnx": "1.24.0"}, 3, "needs onnx below 1.14, and its Python has 1.24.0"),
-    ],
-)
-def test_a_converter_that_does_not_do_its_work_fails_the_build(project, tmp_path, install, status, said):
-    models.add_two_ways(project)
-    env = {"MODELMAKE_SDK_MTK_CONVERTER": str(installs.converter_python(tmp_path / "python", **install))}
-    assert said in project.doit("quantize", env=env, status=status)
-
-
-@pytest.mark.heavy
 def test_an_operator_of_a_newer_sdk_is_named_and_the_ones_that_are_read_are_not(project, sdks):
     newer = 'converter = { export_spec = "builtin_first", decompose_silu_ops = false }'
     models.add_two_ways(project, extra=f'precision = "int16"\n{newer}')
@@ -240,26 +227,16 @@ def test_an_operator_of_a_newer_sdk_is_named_and_the_ones_that_are_read_are_not(
 
 
 @pytest.mark.heavy
-def test_outputs_that_the_converter_shuffles_are_put_back(project, sdks, tmp_path):
-    models.add_two_ways(project)
-    python = installs.converter_python(tmp_path / "python", "shuffled")
-    project.doit(env=sdks | {"MODELMAKE_SDK_MTK_CONVERTER": str(python)})
-    outputs = reader.view(project / "build/a/genio-700-int8/quantized.tflite").outputs
-    assert [(each.name, each.shape) for each in outputs] == [("map", (1, 3, 3, 3)), ("classes", (1, 5))]
+@pytest.mark.sdk
+class TestGenio700(Conformance):
+    target, neuropilot = "genio-700", "6.3.3"
+
+    @classmethod
+    def variables(cls, folder):
+        compiler = point_at(f"neuropilot-{cls.neuropilot[0]}", installs.neuron_sdk(folder / "np", cls.neuropilot))
+        converter = point_at("mtk-converter", installs.converter_wheel(folder))
+        return converter | {"MODELMAKE_SDK_NEUROPILOT": next(iter(compiler.values()))}
 
 
-def test_mistakes_are_found_before_any_tool_starts(project):
-    models.add_two_ways(project, extra='converter.input_type = "int16"\ntarget.genio-700.runtime = "2.16"')
-    project.edit('calibration.files = "samples.npz"', 'compiler.sdk = "np7"', "recipes/a.toml")
-    models.add_compiled_only(project, models.chain("RELU"), extra='compiler.arch = "tflite_cpu"', name="b")
-    project.edit('converter.driver = "none"', "", "recipes/b.toml")
-    printed = project.modelmake("check", status=3)
-    for said in (
-        'input_type "int16" does not suit int8',
-        "int8 needs calibration samples",
-        "no ncc-tflite is known for genio-700 with the Neuron runtime 2.16",
-        'there is no SDK "np7"',
-        "is not an MDLA",
-        'set driver = "ai-edge-quantizer" in [converter]',
-    ):
-        assert said in printed
+class TestGenio720(TestGenio700):
+    target, neuropilot = "genio-720", "8.2.31"

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from tests.mediatek import installs
-from tests.mediatek.installs import received
-from tests.mediatek.models import INT8, add_compiled_only, chain
+from tests.mediatek_models import INT8, add_compiled_only, chain
 from tests.models import TfliteModel
 from tests.sdks import point_at
+from tests.stand_ins.mediatek import installs
+from tests.stand_ins.mediatek.installs import received
 from toolchains.drivers.ncc_tflite import importer, log
 from toolchains.tflite import reader
 

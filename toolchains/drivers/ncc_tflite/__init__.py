@@ -56,9 +56,9 @@ def _generation(variant: Variant) -> int | None:
     return int(variant.runtime.partition(".")[0]) if variant.runtime else None
 
 
-def _sdk(variant: Variant, options: NccOptions) -> Sdk:
+def _sdk(variant: Variant, options: NccOptions) -> str:
     own = f"{SDK.name}-{_generation(variant)}"
-    return replace(SDK, name=options.sdk or (own if own in variant.sdks else SDK.name))
+    return options.sdk or (own if own in variant.sdks else SDK.name)
 
 
 def check(stage: str, variant: Variant, options: NccOptions) -> Iterator[tuple[str, str]]:
@@ -87,7 +87,8 @@ def compile_model(job: Job, model: Model, options: NccOptions) -> Model:
         "flags": _flags(options, native_inputs),
         "generation": _generation(job.variant),
     }
-    tool, worker = _sdk(job.variant, options).program("ncc-tflite"), Worker(f"{__name__}.worker", "run", _NEEDS)
+    tool = replace(SDK, name=_sdk(job.variant, options)).program("ncc-tflite")
+    worker = Worker(f"{__name__}.worker", "run", _NEEDS)
     result = job.run(Action("compile", tool, worker, {"model.tflite": model.file}, ("model.dla",), settings))
     data = result.data
     model = replace(
@@ -160,4 +161,4 @@ def _refused(found: Sequence[Mapping[str, Any]], operators: int) -> Placement:
     return Placement("compiler", False, operators - len(cured), len(cured), refusals=cured, errors=errors)
 
 
-DRIVER = Driver(NccOptions, steps={"compile": compile_model}, check=check, sdks=(SDK,))
+DRIVER = Driver(NccOptions, steps={"compile": compile_model}, check=check, sdks=(SDK,), sdk_for=_sdk)

@@ -52,4 +52,4 @@ def unread(graph: Graph, readable: Readable, extensions: Collection[str]) -> Ite
             yield node, _UNKNOWN, _REPLACE
         elif known and node.version not in known and not _version_for([node], known):
             reason = f"it is version {node.version}, and the importer reads {', '.join(map(str, known))}"
-            yield node, reason, _UNGROUP if node.grouped else f"convert with mtk_converter, or {_REPLACE}"
+            yield node, reason, _UNGROUP if node.grouped else f"{_REPLACE}; or try mtk_converter"
