@@ -50,7 +50,8 @@ def _pose_built_once(tmp_path_factory, worker_id):
 @pytest.fixture
 def pose(_pose_built_once, tmp_path):
     """The example recipe, built with the converter as a Python. It has its own copies of the SDKs."""
-    shutil.copytree(_pose_built_once, tmp_path, symlinks=True, dirs_exist_ok=True)
+    ignore = shutil.ignore_patterns("other-packages")
+    shutil.copytree(_pose_built_once, tmp_path, symlinks=True, ignore=ignore, dirs_exist_ok=True)
     return Project(tmp_path / "project", tmp_path / "store")
 
 

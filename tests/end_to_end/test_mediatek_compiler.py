@@ -71,12 +71,12 @@ def test_each_refused_operator_is_in_the_message_and_the_manifest(project, tmp_p
     ("version", "fault", "op", "extra", "status", "said"),
     [
         ("6.2.3", "silent", "RELU", "", 2, "exited with status 0, but wrote no DLA"),
-        ("6.2.3", "empty", "RELU", "", 2, "exited with status 0, but wrote an empty DLA"),
         ("6.2.3", "", "BATCH_MATMUL", "", 2, 'crash on a BATCH_MATMUL with constant weights, such as "y"'),
         ("8.2.31", "", "RELU", "", 3, "is of NeuroPilot 8, and the board's runtime is of NeuroPilot 6"),
         *(
             pytest.param(*case, marks=pytest.mark.heavy)
             for case in (
+                ("6.2.3", "empty", "RELU", "", 2, "exited with status 0, but wrote an empty DLA"),
                 ("6.2.3", "", "EXP", "", 1, "1 EXP (it is version 2, and the importer reads 1)"),
                 ("8.2.31", "elsewhere", "RELU", "opt = 2", 2, "compiled for MDLA_2_0, not mdla5.3"),
                 ("8.2.31", "", "RELU", "suppress_input = false", 3, "set suppress_input = true"),

@@ -52,9 +52,11 @@ def converter_python(folder, fault="", onnx="1.13.1"):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
     python = folder / "bin/python"
     pinned = ["-c", ENVIRONMENT.shipped] if onnx == "1.13.1" else []
-    install = [BIN / "uv", "pip", "install", "-q", "-p", python, *pinned, "flatbuffers", f"onnx=={onnx}"]
-    subprocess.run(install, check=True)
+    others = folder.with_name("other-packages")  # apart, so that the environment is quick to copy
+    install = [BIN / "uv", "pip", "install", "-q", "-p", python, "--target", others, *pinned]
+    subprocess.run([*install, "flatbuffers", f"onnx=={onnx}"], check=True)
     (packages,) = folder.glob("lib/*/site-packages")
+    (packages / "others.pth").write_text(str(others))
     (packages / "mtk_converter").mkdir()
     for name, content in (_package() | {"mtk_converter/fault.txt": fault.encode()}).items():
         (packages / name).write_bytes(content)
