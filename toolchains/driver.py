@@ -70,6 +70,7 @@ class Model:
     placement: Placement = Placement()
     metrics: Mapping[str, Any] = field(default_factory=dict)
     measured_on: str | None = None
+    """Validation sets it. A quantize step says "quantized" if its `infer` only simulates the file."""
     ops: tuple[str, ...] = ()
     """The kinds of operator in it."""
     chosen_types: tuple[str, ...] = ()

@@ -56,7 +56,7 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
     del metrics["warnings"]
     if selection.label == "calibration":
         job.warn("measured on the calibration samples, which flatters the result; set files in [validate]")
-    measured_on = "deliverable" if built.file == deliverable.file else "quantized"
+    measured_on = built.measured_on or ("deliverable" if built.file == deliverable.file else "quantized")
     return replace(deliverable, metrics={**metrics, **deliverable.metrics}, measured_on=measured_on)
 
 
