@@ -57,3 +57,7 @@ def test_a_conversion_that_changes_the_outputs_is_refused(convert, monkeypatch):
     monkeypatch.setattr(lowering, "_lower_node", lambda node, *_: None)
     with pytest.raises(Mistake, match='changed its output "y"'):
         convert([("Softmax", ["x"], "y", {"axis": 1})], 13, 12)
+
+
+def test_a_definition_leaves_no_cast_that_depends_on_the_input(convert):
+    assert "CastLike" not in graph.operators(convert([("Gelu", ["x"], "y")], 21, 19))

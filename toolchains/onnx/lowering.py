@@ -42,6 +42,7 @@ def lower(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
         model = inliner.inline_selected_functions(
             _typed(model), [("", op) for op in newer], inline_schema_functions=True
         )
+        model = _with_plain_casts(_typed(model))
     for inner in graph.graphs(model.graph):
         stored = dict(_constants(inner))
         for node in inner.node:
@@ -61,6 +62,17 @@ def _typed(model: onnx.ModelProto) -> onnx.ModelProto:
         helper.make_tensor_value_info(each.name, each.data_type, each.dims) for each in stored
     )
     return onnx.shape_inference.infer_shapes(model)
+
+
+def _with_plain_casts(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Definitions type their constants with CastLike, which a compiler may leave to the CPU instead of folding it."""
+    main = model.graph
+    types = {each.name: each.type.tensor_type.elem_type for each in (*main.input, *main.value_info, *main.output)}
+    for node in main.node:
+        if node.op_type == "CastLike" and types.get(node.input[1]):
+            node.op_type = "Cast"
+            node.attribute.append(helper.make_attribute("to", types[node.input.pop()]))
+    return model
 
 
 def _defined(op: str, opset: int) -> bool:
