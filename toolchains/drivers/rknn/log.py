@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TIME = re.compile(r"^(. RKNN: )\[[\d:.]+\] ")
-_NOISE = re.compile(r"\s*$|. *$|.*(>>>>>>|<<<<<<<<|\d+%\|.*\||= WARN\(\d+\) =)|E rknn-toolkit2 version")
+_NOISE = re.compile(r"\s*$|. *$|.*(>>>>>>|<<<<<<<<|\d+%\|.*\||= WARN\(\d+\) =|Traceback \()|E rknn-toolkit2 version")
 _ROW = re.compile(r"D RKNN: \d+ +(\S+) +([A-Z]\w+) +(NPU|CPU|GPU) +(.*)")
-_ERROR = re.compile(r"^E (\w+): (?!Traceback)(.+)", re.MULTILINE)
-_EXCEPTION = re.compile(r"^\w+(?:Error|Exception): (?!Traceback).+", re.MULTILINE)
+_ERROR = re.compile(r"^E (\w+): (.+)", re.MULTILINE)
+_EXCEPTION = re.compile(r"^\w+(?:Error|Exception): .+", re.MULTILINE)
 _HARMLESS = ("Unkown op target",)  # printed, in this spelling, for sound models that end in a Reshape
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from toolchains.drivers.rknn.log import Layer
 
 _EDGES = ("InputOperator", "OutputOperator")
+_MOVES = ("Reshape", "Transpose", "exDataConvert")
 # Rockchip's RKNNToolKit2_OP_Support-2.3.0.md has these as "Not Supported". The toolkit hands them to the CPU all
 # the same, and a librknnrt that lacks one stops with "Unsupport CPU op".
 _UNLISTED = """
@@ -42,6 +43,8 @@ def _refusal(layers: Sequence[Layer], index: int, remove_reshape: bool) -> dict[
     if layer.op == "Reshape" and not remove_reshape and (before == "InputOperator" or after == "OutputOperator"):
         reason = "the NPU's tensors have four axes, and an input or output has not"
         fix = "remove_reshape = true in this target's [converter], which gives them four"
+    elif layer.op in _MOVES:
+        fix = "it may be the toolkit's own: look in its log's table of layers for the operator beside it"
     return {"op": layer.op, "name": layer.name, "reason": reason, "fix": fix}
 
 

@@ -117,4 +117,6 @@ def failure(status: int, printed: str) -> str:
     message = f"rknn-toolkit2 failed: {log.cause(printed) or f'it exited with status {status}'}"
     if rule := log.failed_rule(printed):
         return f'{message}\nFix: add "{rule}" to disable_rules in [converter]'
+    if "not match input num" in message:
+        return f"{message}\nFix: it drops inputs that no operator reads. Export the model without them"
     return f"{message}\nFix: if that names an operator, replace it in the source, or cut it off the model"
