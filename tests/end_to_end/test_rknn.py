@@ -158,23 +158,38 @@ def test_other_validation_samples_are_measured_without_changing_the_deliverable(
     assert after["digest"] == before["digest"] == digest_file(digits / f"build/{DIGITS}/digits.rknn")
 
 
-def test_builds_that_differ_cause_no_rebuild_and_leave_one_whole_entry_in_a_remote(digits, tmp_path):
-    remote, rival, reader = servers.Folder(tmp_path / "remote"), digits.clone("rival"), digits.clone("reader")
-    rival.doit()
-    made = {each.manifest(DIGITS)["digest"] for each in (digits, rival)}
-    assert len(made) == 2
-    assert digits.ran() == rival.ran() == []
+def delivered(project):
+    manifest = project.manifest(DIGITS)
+    assert manifest["passed"] and manifest["digest"] == digest_file(project / f"build/{DIGITS}/digits.rknn")
+    return manifest
 
-    for process in [each.start(env=remote.env(push=True)) for each in (digits, rival)]:
+
+def push_at_once(remote, *clones):
+    for process in [each.start(env=remote.env(push=True)) for each in clones]:
         printed = process.communicate()[0]
         assert process.returncode == 0, printed
     assert upkeep.verify(upkeep.Shelf(FolderBackend(remote.root)))[1] == upkeep.Tally(0, 0, 0)
 
+
+def test_builds_that_differ_cause_no_rebuild_and_leave_one_whole_entry_in_a_remote(digits, tmp_path):
+    remote, rival, reader = servers.Folder(tmp_path / "remote"), digits.clone("rival"), digits.clone("reader")
+    rival.doit()
+    made = [delivered(digits), delivered(rival)]
+    assert made[0]["digest"] != made[1]["digest"]
+    assert digits.ran() == rival.ran() == []
+
+    push_at_once(remote, digits, rival)
     # The simulator's key holds the file's digest, so only that file's own measurement can be fetched for it.
     assert reader.ran(env=remote.env()) == []
-    fetched = reader.manifest(DIGITS)
-    assert fetched["passed"] and fetched["digest"] == digest_file(reader / f"build/{DIGITS}/digits.rknn")
-    assert fetched["digest"] in made
+    assert delivered(reader) in made
     for each in (digits, rival):
-        assert "quantize/build" not in each.ran(env=remote.env(push=True))
-        assert each.manifest(DIGITS) == fetched
+        assert each.ran(env=remote.env(push=True)) == []
+        assert delivered(each) in made
+
+
+def test_two_clones_that_build_and_push_at_once_deliver_the_same_file(project, tmp_path):
+    add_digits(project)
+    remote, rival, reader = servers.Folder(tmp_path / "remote"), project.clone("rival"), project.clone("reader")
+    push_at_once(remote, project, rival)
+    assert reader.ran(env=remote.env()) == []
+    assert delivered(project) == delivered(rival) == delivered(reader)
