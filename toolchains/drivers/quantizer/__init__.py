@@ -130,7 +130,7 @@ def _calibrate(job: Job, source: Model, model: Model, options: QuantizerOptions)
     action = Action(
         "calibrate",
         litert.ENVIRONMENT,
-        Worker(f"{__name__}.calibrate", "calibrate", (*litert.modules("runtime"), "toolchains.samples.stream")),
+        Worker(f"{__name__}.calibrate", "calibrate", (*litert.modules("runtime"), *samples.RANGES)),
         inputs={"model.tflite": model.file, "samples.bin": prepared.outputs["samples.bin"]},
         outputs=("ranges.json",),
         options=settings,

@@ -12,6 +12,8 @@ from toolchains.samples.select import SAMPLE_SUFFIXES, VIDEO_SUFFIXES, Selection
 
 ENVIRONMENT = Environment("samples", Path(__file__).with_name("pins.txt"), megabytes=90)
 VIDEO = Environment("video", Path(__file__).with_name("video.txt"), megabytes=220)
+RANGES = ("toolchains.samples.ranges", "toolchains.samples.stream")
+"""What a worker that calibrates needs."""
 _NEEDS = tuple(f"toolchains.samples.{name}" for name in ("arrays", "images", "layout", "select", "stream", "video"))
 
 
