@@ -11,6 +11,7 @@ from onnx import TensorProto
 from toolchains.errors import Mistake, brief
 
 _QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "QLinear", "ConvInteger", "MatMulInteger")
+_WIDE = (TensorProto.INT16, TensorProto.UINT16)
 
 
 def load(path: str) -> onnx.ModelProto:
@@ -82,8 +83,24 @@ def precision(model: onnx.ModelProto) -> str:
     if "DynamicQuantizeLinear" in used:
         return "dynamic-int8"
     if any(name.startswith(_QUANTIZED) for name in used):
-        return "int8"
+        return _integer_precision(model)
     return "fp16" if any(tensor.data_type == TensorProto.FLOAT16 for tensor in tensors(model)) else "fp32"
+
+
+def _integer_precision(model: onnx.ModelProto) -> str:
+    """By the type of most activations, and of most weights: a few of another width do not change the name."""
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    casts = (node for node in model.graph.node if node.op_type == "DequantizeLinear" and node.input[0] in stored)
+    read = {node.output[0]: stored[node.input[0]].data_type for node in casts}
+    activations = weights = 0  # the wide ones, less the narrow
+    for node in model.graph.node:
+        if node.op_type == "QuantizeLinear" and node.input[0] not in stored:
+            stated = [each.i for each in node.attribute if each.name == "output_dtype"]
+            stated += [stored[name].data_type for name in node.input[2:] if name in stored]
+            activations += 1 if any(each in _WIDE for each in stated) else -1
+        elif node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
+            weights += 1 if read.get(node.input[1]) in _WIDE else -1 if node.input[1] in read else 0
+    return "int8" if activations <= 0 else "int16" if weights > 0 else "int16x8"
 
 
 def set_shapes(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> None:
