@@ -103,6 +103,10 @@ class Variant:
     accelerator: Mapping[str, Any] = field(default_factory=dict)
     """The target's table of that name."""
     bsp: str | None = None
+    exporter: str = ""
+    """The driver of its export stage."""
+    local: bool = True
+    """Whether `source` is the path of a model in the project."""
 
     @property
     def measuring(self) -> Selection | None:

@@ -149,6 +149,7 @@ class Expansion:
                 board.runtime,
                 target.accelerator,
                 board.bsp,
+                choices["export"].name if choices["export"] else "",
             )
             chosen = {stage: choice for stage, choice in choices.items() if choice}
             self._ask_drivers(variant, chosen)

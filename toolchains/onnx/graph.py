@@ -116,6 +116,13 @@ def set_shapes(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> N
         value.type.tensor_type.ClearField("shape")
 
 
+def rename(model: onnx.ModelProto, names: Mapping[str, str]) -> None:
+    """Tensors, wherever nodes read or write them. What the graph declares keeps its names."""
+    for node in (node for inner in graphs(model.graph) for node in inner.node):
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+
+
 def strip(model: onnx.ModelProto) -> None:
     """Drops what does not change the numbers. Exporters stamp dates and stack traces there."""
     holders: list[Any] = [model, *tensors(model)]

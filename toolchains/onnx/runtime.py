@@ -13,20 +13,22 @@ _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 
 class Runtime:
-    def __init__(self, path: str) -> None:
-        settings = onnxruntime.SessionOptions()
+    def __init__(self, path: str, settings: Any = None) -> None:
+        """On the CPU, unless `settings` have a provider."""
+        providers = None if settings else ["CPUExecutionProvider"]
+        settings = settings or onnxruntime.SessionOptions()
         settings.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(path, settings, providers, enable_fallback=False)
         self._inputs = self._session.get_inputs()
         names = [each.type.removeprefix("tensor(").removesuffix(")") for each in self._inputs]
         self._dtypes = [np.dtype(_NUMPY_NAMES.get(name, name)) for name in names]
 
     def run(self, sample: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-        feed = {
-            each.name: np.asarray(values, dtype)
-            for each, dtype, values in zip(self._inputs, self._dtypes, sample, strict=True)
-        }
+        feed = {each.name: values for each, values in zip(self._inputs, self.typed(sample), strict=True)}
         return list(self._session.run(None, feed))
+
+    def typed(self, sample: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        return [np.asarray(values, dtype) for dtype, values in zip(self._dtypes, sample, strict=True)]
 
     def probe(self) -> list[NDArray[Any]]:
         """A made-up sample, the same every time, in which no two axes can be mistaken for each other."""

@@ -6,9 +6,8 @@ from collections import Counter
 from typing import Any
 
 import onnx
-from onnx import numpy_helper
 
-from toolchains.onnx import graph
+from toolchains.onnx import casts, graph
 
 # ONNX Runtime's compatibility table: the first release for each opset, and for each IR version.
 _BY_OPSET = {
@@ -33,8 +32,8 @@ def summarize(model: onnx.ModelProto) -> dict[str, Any]:
     counts = Counter((node.domain or "ai.onnx", node.op_type) for node in nodes)
     return {
         "precision": graph.precision(model),
-        "inputs": [_edge(model, value) for value in graph.real_inputs(model)],
-        "outputs": [_edge(model, value) for value in model.graph.output],
+        "inputs": [casts.describe(model, value) for value in graph.real_inputs(model)],
+        "outputs": [casts.describe(model, value) for value in model.graph.output],
         "operators": [
             {
                 "op": op if domain == "ai.onnx" else f"{domain}.{op}",
@@ -64,15 +63,3 @@ def _oldest_runtime(opset: int, ir_version: int) -> str | None:
         for table, wanted in ((_BY_OPSET, opset), (_BY_IR, ir_version))
     ]
     return None if None in needs else max(map(str, needs), key=lambda release: list(map(int, release.split("."))))
-
-
-def _edge(model: onnx.ModelProto, value: onnx.ValueInfoProto) -> dict[str, Any]:
-    """An integer edge has the scale of the cast next to it."""
-    described, stored = graph.describe(value), {tensor.name: tensor for tensor in model.graph.initializer}
-    for node in model.graph.node:
-        side = {"DequantizeLinear": node.input, "QuantizeLinear": node.output}.get(node.op_type, ())
-        parameters = [stored.get(name) for name in node.input[1:3] if name]
-        if value.name in side[:1] and parameters and all(each and each.data_location == 0 for each in parameters):
-            scale, zero_point, *_ = (*(numpy_helper.to_array(each).item(0) for each in parameters if each), 0)
-            return described | {"scale": float(scale), "zero_point": int(zero_point)}
-    return described

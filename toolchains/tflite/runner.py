@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from toolchains import scales
+
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
@@ -49,15 +51,8 @@ class Runner:
 
 
 def _encode(values: Array, tensor: Mapping[str, Any]) -> Array:
-    scale, zero_point = tensor["quantization"]
-    if scale and np.issubdtype(tensor["dtype"], np.integer):
-        limits = np.iinfo(tensor["dtype"])
-        values = np.clip(np.rint(values / scale) + zero_point, limits.min, limits.max)
-    return np.ascontiguousarray(values, tensor["dtype"])
+    return scales.encode(values, tensor["dtype"], *tensor["quantization"])
 
 
 def _decode(values: Array, tensor: Mapping[str, Any]) -> Array:
-    scale, zero_point = tensor["quantization"]
-    if scale and np.issubdtype(values.dtype, np.integer):
-        return np.asarray((values.astype(np.float32) - zero_point) * scale, np.float32)
-    return values
+    return scales.decode(values, *tensor["quantization"])

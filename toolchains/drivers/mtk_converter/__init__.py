@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from toolchains.action import Action, Input, Product, Sdk, Worker
-from toolchains.driver import Driver, Job, Model, Variant, exporter_for
-from toolchains.drivers.mtk_converter.options import SCHEMES, MtkOptions, attributes, edge_types
+from toolchains.driver import Driver, Job, Model, Variant
+from toolchains.drivers.mtk_converter.options import SCHEMES, MtkOptions, attributes
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 from toolchains.samples.layout import image_layout
-from toolchains.samples.select import suffix_of
-from toolchains.steps import litert, onnx, samples
+from toolchains.steps import calibration, litert, onnx, samples
+from toolchains.steps.calibration import edge_types
 from toolchains.steps.inference import inference
 
 ENVIRONMENT = Environment(
@@ -27,30 +27,14 @@ _TOOL = SDK.program("mtk_converter")
 _OPSETS = 11, 18
 """The oldest that it is known to have converted, and the newest of onnx 1.13, which it needs."""
 _NHWC = [0, 2, 3, 1]
-_OPEN_CONVERTER = 'set driver = "ai-edge-quantizer" in [converter]'
+_OPEN_CONVERTER = '; or set driver = "ai-edge-quantizer" in [converter]'
 
 
 def check(stage: str, variant: Variant, options: MtkOptions) -> Iterator[tuple[str, str]]:
-    suffix = "/" if (variant.root / variant.source).is_dir() else suffix_of(variant.source)
-    if variant.source and suffix != ".onnx" and exporter_for(suffix):
-        yield "source", _not_onnx(variant)
-        return
     if variant.precision == "dynamic-int8":
         yield "precision", 'the MDLA has no dynamic-int8.\nFix: precision = "int8"'
-    allowed = edge_types(variant.precision)
-    for key in ("input_type", "output_type"):
-        if (value := getattr(options, key)) not in (None, *allowed):
-            yield key, f'{key} "{value}" does not suit {variant.precision}.\nFix: use {" or ".join(allowed)}'
-    if variant.precision in SCHEMES and not variant.calibration:
-        fix = "set files in [calibration] to a folder of typical inputs"
-        yield "calibration", f"{variant.precision} needs calibration samples.\nFix: {fix}"
-
-
-def _not_onnx(variant: Variant) -> str:
-    return (
-        f"{variant.target} converts with mtk_converter, which is given ONNX models only.\n"
-        f"Fix: start from an ONNX file, or {_OPEN_CONVERTER}"
-    )
+    yield from calibration.check_edge_types(variant, options, edge_types(variant.precision))
+    yield from onnx.check_source(variant, _OPEN_CONVERTER) or calibration.check_samples(variant)
 
 
 def _worker(function: str, *needs: str) -> Worker:
@@ -59,24 +43,21 @@ def _worker(function: str, *needs: str) -> Worker:
 
 
 def quantize(job: Job, source: Model, options: MtkOptions) -> Model:
-    source, precision = job.read(source), job.variant.precision
-    if source.suffix != ".onnx":
-        raise Mistake(_not_onnx(job.variant))
+    source, precision = job.read(source, ".onnx"), job.variant.precision
     if source.precision not in ("fp32", "fp16"):
         raise Mistake(
             f"the ONNX model is already quantized ({source.precision}), and is not quantized again.\n"
-            "Fix: start from the float model, and give it [calibration] files"
+            f"Fix: start from the float model, and give it [calibration] files{_OPEN_CONVERTER}"
         )
-    if options.calibration_method != "percentile" and options.percentile != MtkOptions().percentile:
-        job.warn('percentile has no effect without calibration_method = "percentile"')
+    calibration.method(job, options)  # for its warning
     model = _adapted(job, onnx.within_opsets(job, source, *_OPSETS), options)
     edges = {
         side: [{"name": tensor["name"], "shape": tensor["shape"]} for tensor in tensors]
         for side, tensors in (("inputs", model.inputs), ("outputs", model.outputs))
     }
     inputs: dict[str, Input] = {"model.onnx": model.file}
-    if precision in SCHEMES and job.variant.calibration:
-        inputs["samples.bin"] = samples.prepare(job, source, job.variant.calibration).outputs["samples.bin"]
+    if precision in SCHEMES:
+        inputs["samples.bin"] = calibration.prepared(job, source)
     settings = {
         **edges,
         "input_axes": litert.axes_of(model.inputs),

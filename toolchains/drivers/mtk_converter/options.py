@@ -5,19 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from toolchains.options import AnyCase, Options
+from toolchains.steps.calibration import EdgeType
 
-EdgeType = Annotated[Literal["float32", "int8", "uint8", "int16"], AnyCase]
 ExportSpec = Literal["builtin_first", "builtin_ignore_version", "custom_first", "npsdk_v5", "npsdk_v6", "npsdk_v7"]
 
 SCHEMES = {"int8": "8W8A", "uint8": "8W8A", "int16x8": "8W16A", "int16": "16W16A"}
 """The bits of the weights, then of the activations."""
-# Its default first.
-_EDGE_TYPES = {
-    "int8": ("int8", "uint8", "float32"),
-    "uint8": ("uint8", "int8", "float32"),
-    "int16x8": ("int16", "int8", "float32"),
-    "int16": ("int16", "int8", "float32"),
-}
 
 
 class MtkOptions(Options):
@@ -37,10 +30,6 @@ class MtkOptions(Options):
     decompose_log_softmax_ops: bool | None = Field(None, description="Write LOG_SOFTMAX in simpler operators.")
     decompose_batched_matmul_ops: bool | None = Field(None, description="Write a product for each batch.")
     rewrite_batchnorm_to_dwconv_ops: bool | None = Field(None, description="Write batch norms as convolutions.")
-
-
-def edge_types(precision: str) -> tuple[str, ...]:
-    return _EDGE_TYPES.get(precision, ("float32",))
 
 
 def attributes(precision: str, options: MtkOptions) -> dict[str, Any]:

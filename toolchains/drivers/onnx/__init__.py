@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
@@ -10,7 +11,7 @@ from toolchains.action import Action, File, Folder, Input, Worker
 from toolchains.driver import Driver, Job, Model
 from toolchains.errors import Mistake
 from toolchains.options import ShapeOptions
-from toolchains.steps.onnx import ENVIRONMENT, MODULES, on_cpu, within_opsets
+from toolchains.steps.onnx import ENVIRONMENT, MODULES, model_from, within_opsets
 
 
 class OnnxOptions(ShapeOptions):
@@ -56,20 +57,7 @@ def export(job: Job, source: Model, options: OnnxOptions) -> Model:
     inputs = {"source.onnx": source.file, **_external_data(job, source)}
     settings = options.model_dump(exclude={"timeout", "opset"})
     result = job.run(Action("export", ENVIRONMENT, _worker("export"), inputs, ("result.onnx",), settings))
-    file, data = result.outputs["result.onnx"], result.data
-    model = Model(
-        file,
-        ".onnx",
-        opaque=False,
-        precision=data["precision"],
-        inputs=tuple({**tensor, "axes": None} for tensor in data["inputs"]),
-        outputs=tuple({**tensor, "axes": None} for tensor in data["outputs"]),
-        operators=data["operators"],
-        infer=on_cpu(file),
-        opset=data["opset"],
-        rewrites=(*source.rewrites, *data["rewrites"]),
-        assembly=tuple(data["assembly"]),
-    )
+    model = replace(model_from(result, source), assembly=tuple(result.data["assembly"]))
     return within_opsets(job, model, options.opset, options.opset) if options.opset else model
 
 

@@ -55,10 +55,8 @@ def _rename_edges(model: onnx.ModelProto) -> list[list[str]]:
     """onnx2tf rewrites names that hold / or :, so it gets names that it will keep."""
     sides = {"input": model.graph.input, "output": model.graph.output}
     plain = {each.name: f"edge_{side}_{index}" for side in sides for index, each in enumerate(sides[side])}
+    graph.rename(model, plain)
     for inner in graph.graphs(model.graph):
-        for node in inner.node:
-            node.input[:] = [plain.get(name, name) for name in node.input]
-            node.output[:] = [plain.get(name, name) for name in node.output]
         for value in (*inner.input, *inner.output, *inner.value_info):
             value.name = plain.get(value.name, value.name)
         for tensor in inner.initializer:

@@ -3,38 +3,25 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 from pydantic import Field
 
 from toolchains.action import Action, Input, Product, Worker
 from toolchains.driver import Driver, Job, Model, Variant
 from toolchains.envs.pins import Environment
-from toolchains.errors import Mistake
-from toolchains.options import AnyCase, Options
-from toolchains.precisions import satisfies
-from toolchains.steps import litert, samples
+from toolchains.precisions import INTEGER, satisfies
+from toolchains.steps import calibration, litert, samples
+from toolchains.steps.calibration import EdgeType, edge_types
 from toolchains.tflite import kernels
 
 ENVIRONMENT = Environment("ai-edge-quantizer", Path(__file__).with_name("pins.txt"), megabytes=280)
 
-# The precisions that quantize activations, each with the edge types that it allows, its default first.
-_EDGE_TYPES = {
-    "int8": ("int8", "uint8", "float32"),
-    "uint8": ("uint8", "int8", "float32"),
-    "int16x8": ("int16", "int8", "float32"),
-}
 _KERNELS = {"int8": "int8", "uint8": "int8", "int16x8": "int16", "dynamic-int8": "hybrid"}
 _EDITING = litert.modules("edges", "file", "runtime")
 
-EdgeType = Annotated[Literal["float32", "int8", "uint8", "int16"], AnyCase]
 
-
-class QuantizerOptions(Options):
-    calibration_method: Annotated[Literal["minmax", "percentile"], AnyCase] = Field(
-        "minmax", description="Cover every value that the samples give, or leave out the rarest."
-    )
-    percentile: float = Field(99.99, gt=50, le=100, description="The share of values to keep at each end.")
+class QuantizerOptions(calibration.CalibrationOptions):
     per_channel: bool = Field(True, description="A scale for each channel of a convolution's weights.")
     per_channel_dense: bool = Field(
         False, description="Likewise for dense layers. TFLite 2.8 runs those with wrong numbers."
@@ -51,20 +38,8 @@ def check(stage: str, variant: Variant, options: QuantizerOptions) -> Iterator[t
             'TFLite has no 16-bit weights, so it cannot make int16.\nFix: precision = "int16x8"',
         )
         return
-    allowed = _EDGE_TYPES.get(variant.precision, ("float32",))
-    for key in ("input_type", "output_type"):
-        if (value := getattr(options, key)) not in (None, *allowed):
-            yield key, f'{key} "{value}" does not suit {variant.precision}.\nFix: use {" or ".join(allowed)}'
-    # Whether another kind of source is already quantized is known only once it has been read.
-    if variant.precision in _EDGE_TYPES and not variant.calibration and variant.source.endswith(".onnx"):
-        yield "calibration", _no_calibration(variant)
-
-
-def _no_calibration(variant: Variant) -> str:
-    return (
-        f"{variant.precision} needs calibration samples.\n"
-        "Fix: set files in [calibration] to a folder of typical inputs: images, .npy or .npz"
-    )
+    yield from calibration.check_edge_types(variant, options, edge_types(variant.precision))
+    yield from calibration.check_samples(variant)
 
 
 def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
@@ -86,21 +61,17 @@ def _asked_types(job: Job, options: QuantizerOptions) -> dict[str, Any]:
 def _quantized(job: Job, source: Model, model: Model, options: QuantizerOptions) -> Model:
     precision = job.variant.precision
     if model.precision not in ("fp32", "fp16"):
-        raise Mistake(
-            f"the source is already quantized as {model.precision} (read from its tensors), and cannot become "
-            f'{precision}.\nFix: start from the float model, or set precision = "{model.precision}" '
-            "for a target that has it"
-        )
+        raise calibration.already_quantized(model, precision)
 
     inputs: dict[str, Input] = {"model.tflite": model.file}
     settings: dict[str, Any] = {"precision": precision}
     if precision not in ("fp32", "fp16"):
         settings["per_channel"] = options.per_channel
         settings["per_channel_dense"] = options.per_channel and options.per_channel_dense
-    if precision in _EDGE_TYPES:
+    if precision in INTEGER:
         inputs["ranges.json"] = _calibrate(job, source, model, options)
-        settings["input_type"] = options.input_type or _EDGE_TYPES[precision][0]
-        settings["output_type"] = options.output_type or _EDGE_TYPES[precision][0]
+        settings["input_type"] = options.input_type or edge_types(precision)[0]
+        settings["output_type"] = options.output_type or edge_types(precision)[0]
     runtime, kernel = job.variant.runtime, _KERNELS.get(precision)
     lacking = [op for op in model.ops if runtime and kernel and kernels.only_in_float(op, kernel, runtime)]
     if lacking and options.suit_runtime:
@@ -116,22 +87,12 @@ def _quantized(job: Job, source: Model, model: Model, options: QuantizerOptions)
 
 
 def _calibrate(job: Job, source: Model, model: Model, options: QuantizerOptions) -> Product:
-    if not job.variant.calibration:
-        raise Mistake(_no_calibration(job.variant))
-    prepared = samples.prepare(job, source, job.variant.calibration)
-    settings: dict[str, Any] = {
-        "input_axes": litert.axes_of(model.inputs),
-        "calibration_method": options.calibration_method,
-    }
-    if options.calibration_method == "percentile":
-        settings["percentile"] = options.percentile
-    elif options.percentile != QuantizerOptions().percentile:
-        job.warn('percentile has no effect without calibration_method = "percentile"')
+    settings = {"input_axes": litert.axes_of(model.inputs), **calibration.method(job, options)}
     action = Action(
         "calibrate",
         litert.ENVIRONMENT,
         Worker(f"{__name__}.calibrate", "calibrate", (*litert.modules("runtime"), *samples.RANGES)),
-        inputs={"model.tflite": model.file, "samples.bin": prepared.outputs["samples.bin"]},
+        inputs={"model.tflite": model.file, "samples.bin": calibration.prepared(job, source)},
         outputs=("ranges.json",),
         options=settings,
     )
@@ -143,7 +104,7 @@ def _passed_through(job: Job, model: Model, types: dict[str, Any]) -> Model:
     sides = zip(types.values(), (model.inputs, model.outputs), strict=True)
     if all(dtype in (None, tensor["dtype"]) for dtype, tensors in sides for tensor in tensors):
         return model
-    if job.variant.precision not in _EDGE_TYPES:
+    if job.variant.precision not in INTEGER:
         return model
     worker = Worker(f"{__name__}.cast", "cast", _EDITING)
     action = Action("cast", litert.ENVIRONMENT, worker, {"model.tflite": model.file}, ("result.tflite",), types)

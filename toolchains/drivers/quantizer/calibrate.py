@@ -17,14 +17,14 @@ if TYPE_CHECKING:
     from toolchains.tflite.runner import Array, Axes
 
 
-def calibrate(input_axes: Axes, calibration_method: str, percentile: float = 100) -> dict[str, Any]:
+def calibrate(input_axes: Axes, percentile: float | None) -> dict[str, Any]:
     try:
         runtime = Runtime("model.tflite", keep_tensors=True)
         found = ranges.find(
             lambda: _activations(runtime, input_axes),
             {tensor["index"]: tensor["name"] for tensor in runtime.inputs},
             [tensor["index"] for tensor in runtime.interpreter.get_output_details()],
-            percentile if calibration_method == "percentile" else None,
+            percentile,
         )
     except (RuntimeError, ValueError) as error:
         raise ToolFailure(f"LiteRT cannot run the float model: {brief(error)}") from None

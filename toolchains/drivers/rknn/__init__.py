@@ -11,14 +11,13 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from toolchains.action import Action, Input, Worker
-from toolchains.driver import Driver, Job, Model, Placement, Tensor, Variant, exporter_for
+from toolchains.driver import Driver, Job, Model, Placement, Tensor, Variant
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 from toolchains.options import AnyCase, Options
 from toolchains.precisions import satisfies
 from toolchains.samples.layout import image_layout, image_size
-from toolchains.samples.select import suffix_of
-from toolchains.steps import onnx, samples
+from toolchains.steps import calibration, onnx, samples
 from toolchains.steps.inference import inference
 
 _NEWEST = "2.5.0"
@@ -70,15 +69,7 @@ def check(stage: str, variant: Variant, options: RknnOptions) -> Iterator[tuple[
         )
     if variant.precision not in _PRECISIONS:
         yield "precision", f'the driver "rknn" cannot make {variant.precision}.\nFix: use {" or ".join(_PRECISIONS)}'
-    suffix = "/" if (variant.root / variant.source).is_dir() else suffix_of(variant.source)
-    if variant.source and exporter_for(suffix) in ("tensorflow", "tflite"):
-        yield (
-            "source",
-            f"{variant.target} is built from ONNX only, and {variant.source} is a TensorFlow model.\n"
-            "Fix: convert it, for example with tf2onnx, and name the .onnx file in [source]",
-        )
-    elif variant.precision == "int8" and not variant.calibration:
-        yield "calibration", "int8 needs calibration samples.\nFix: set files in [calibration] to some typical inputs"
+    yield from onnx.check_source(variant) or calibration.check_samples(variant)
 
 
 def _input(job: Job, tensor: Tensor) -> dict[str, Any]:
@@ -103,16 +94,13 @@ def build(job: Job, source: Model, options: RknnOptions) -> Model:
     variant, source = job.variant, job.read(source, ".onnx")
     calibrating = variant.precision == "int8" and source.precision in ("fp32", "fp16")
     if source.precision not in ("fp32", "fp16") and not satisfies(source.precision, variant.precision):
-        raise Mistake(
-            f"the source is already quantized as {source.precision}, and cannot become {variant.precision}.\n"
-            "Fix: start from the float model"
-        )
+        raise calibration.already_quantized(source, variant.precision)
     model = onnx.within_opsets(job, source, *_OPSETS)
     files: dict[str, Input] = {"model.onnx": model.file}
     unread = {"timeout"} if calibrating else {"timeout", "calibration_method", "per_channel"}
     settings = options.model_dump(exclude=unread) | {"inputs": [_input(job, tensor) for tensor in source.inputs]}
-    if calibrating and variant.calibration:
-        files["calibration.bin"] = samples.prepare(job, source, variant.calibration).outputs["samples.bin"]
+    if calibrating:
+        files["calibration.bin"] = calibration.prepared(job, source)
 
     environment = ENVIRONMENTS[_version(variant)]
     settings["outputs"] = [{"name": tensor["name"], "shape": tensor["shape"]} for tensor in source.outputs]

@@ -16,7 +16,7 @@ _IMPORTS = {"file": ("reader", "versions"), "reader": ("flatbuffer", "graph", "s
 def modules(*names: str) -> tuple[str, ...]:
     """For a worker's `needs`: these modules of `toolchains.tflite`, with those that they are built on."""
     found = (each for name in names for each in (f"toolchains.tflite.{name}", *modules(*_IMPORTS.get(name, ()))))
-    return tuple(dict.fromkeys(found))
+    return tuple(dict.fromkeys((*found, *["toolchains.scales"] * ("runner" in names))))
 
 
 def axes_of(tensors: Sequence[Tensor]) -> list[Any]:

@@ -2,36 +2,63 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from toolchains.action import Action, Input, Worker
-from toolchains.driver import Infer, Job, Model
+from toolchains.action import Action, Result, Worker
+from toolchains.driver import Job, Model, Variant
 from toolchains.envs.pins import Environment
 from toolchains.steps.inference import inference
 
 ENVIRONMENT = Environment("onnx", Path(__file__).with_name("pins.txt"), megabytes=170)
 MODULES = ("toolchains.onnx.graph", "toolchains.onnx.runtime")
+RUNNING = (*MODULES, f"{__name__}.worker", "toolchains.samples.stream", "toolchains.scales")
+"""What a worker needs to run a model on samples."""
 
 
-def on_cpu(file: Input) -> Infer:
-    worker = Worker(f"{__name__}.worker", "infer", (*MODULES, "toolchains.samples.stream"))
-    return inference(ENVIRONMENT, worker, {"model.onnx": file})
+def scales_of(model: Model) -> dict[str, Any]:
+    """The options of such a worker."""
+    keys = ("name", "dtype", "scale", "zero_point")
+    return {side: [{key: each[key] for key in keys} for each in getattr(model, side)] for side in ("inputs", "outputs")}
 
 
-def within_opsets(job: Job, model: Model, lowest: int, highest: int) -> Model:
+def _on_cpu(model: Model) -> Model:
+    worker = Worker(f"{__name__}.worker", "infer", RUNNING)
+    return replace(model, infer=inference(ENVIRONMENT, worker, {"model.onnx": model.file}, **scales_of(model)))
+
+
+def model_from(result: Result, before: Model) -> Model:
+    """For an action that wrote `result.onnx`, and described it."""
+    data = result.data
+    model = Model(
+        result.outputs["result.onnx"],
+        ".onnx",
+        opaque=False,
+        precision=data["precision"],
+        inputs=tuple({**tensor, "axes": None} for tensor in data["inputs"]),
+        outputs=tuple({**tensor, "axes": None} for tensor in data["outputs"]),
+        operators=data["operators"],
+        opset=data["opset"],
+        rewrites=(*before.rewrites, *data["rewrites"]),
+    )
+    return _on_cpu(model)
+
+
+def check_source(variant: Variant, or_else: str = "") -> list[tuple[str, str]]:
+    """For a converter that reads nothing but ONNX."""
+    if variant.exporter not in ("tensorflow", "tflite"):
+        return []
+    fix = f"convert it, for example with tf2onnx, and name the .onnx file in [source]{or_else}"
+    return [("source", f"{variant.target} is built from ONNX only, and {variant.source} is not ONNX.\nFix: {fix}")]
+
+
+def within_opsets(job: Job, model: Model, lowest: int, highest: int | None) -> Model:
     """The model at the nearest opset that a tool reads, once it has given the same outputs."""
-    if model.opset is None or lowest <= model.opset <= highest:
+    if model.opset is None or (opset := max(lowest, min(model.opset, highest or model.opset))) == model.opset:
         return model
-    opset = max(lowest, min(model.opset, highest))
     worker = Worker(f"{__name__}.opsets", "convert", (*MODULES, "toolchains.onnx.lowering"))
     result = job.run(
         Action("opset", ENVIRONMENT, worker, {"model.onnx": model.file}, ("result.onnx",), {"opset": opset})
     )
     file, line = result.outputs["result.onnx"], f"converted opset {model.opset} to {opset}, and checked the outputs"
-    return replace(
-        model,
-        file=file,
-        opset=opset,
-        operators=result.data["operators"],
-        infer=on_cpu(file),
-        rewrites=(*model.rewrites, line),
-    )
+    operators = result.data["operators"]
+    return _on_cpu(replace(model, file=file, opset=opset, operators=operators, rewrites=(*model.rewrites, line)))

@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from toolchains import scales
 from toolchains.errors import ToolFailure, brief
-from toolchains.onnx import graph
 from toolchains.onnx.runtime import Runtime
 from toolchains.samples import stream
 
+Tensors = Sequence[Mapping[str, Any]]
 
-def infer() -> None:
-    runtime = Runtime("model.onnx")
-    names = [{"name": value.name} for value in graph.load("model.onnx").graph.output]
+
+def infer(inputs: Tensors, outputs: Tensors) -> None:
+    run_samples(Runtime("model.onnx"), inputs, outputs)
+
+
+def run_samples(runtime: Runtime, inputs: Tensors, outputs: Tensors) -> None:
+    """Real values in, and real values out."""
+
+    def run(sample: Sequence[stream.Array]) -> list[stream.Array]:
+        given = zip(sample, inputs, strict=True)
+        encoded = [scales.encode(values, each["dtype"], each["scale"], each["zero_point"]) for values, each in given]
+        results = zip(runtime.run(encoded), outputs, strict=True)
+        return [scales.decode(values, each["scale"], each["zero_point"]) for values, each in results]
+
     try:
-        stream.write("outputs.bin", map(runtime.run, stream.read("samples.bin")), names)
+        stream.write("outputs.bin", map(run, stream.read("samples.bin")), [{"name": each["name"]} for each in outputs])
     except Exception as error:
-        raise ToolFailure(f"ONNX Runtime cannot run the source on these samples: {brief(error)}") from None
+        raise ToolFailure(f"ONNX Runtime cannot run the model on these samples: {brief(error)}") from None

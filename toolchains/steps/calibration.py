@@ -1,0 +1,87 @@
+"""What every converter says about calibration, in the same words."""
+
+import mmap
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from toolchains.action import Product
+from toolchains.driver import Job, Model, Variant
+from toolchains.errors import Mistake
+from toolchains.options import AnyCase, Options
+from toolchains.steps import samples
+
+_PERCENTILE = 99.99
+CALIBRATED = ("int8", "uint8", "int16x8", "int16")
+
+EdgeType = Annotated[Literal["float32", "int8", "uint8", "int16"], AnyCase]
+_SIGNED_EDGES = {
+    "int8": ("int8", "uint8", "float32"),
+    "uint8": ("uint8", "int8", "float32"),
+    "int16x8": ("int16", "int8", "float32"),
+    "int16": ("int16", "int8", "float32"),
+}
+
+
+class CalibrationOptions(Options):
+    calibration_method: Annotated[Literal["minmax", "percentile"], AnyCase] = Field(
+        "minmax", description="Cover every value that the samples give, or leave out the rarest."
+    )
+    percentile: float = Field(_PERCENTILE, gt=50, le=100, description="The share of values to keep at each end.")
+
+
+def edge_types(precision: str) -> tuple[str, ...]:
+    """Those that a TFLite model may have, its default first."""
+    return _SIGNED_EDGES.get(precision, ("float32",))
+
+
+def check_edge_types(variant: Variant, options: Options, allowed: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for key in ("input_type", "output_type"):
+        if (value := getattr(options, key)) not in (None, *allowed):
+            yield key, f'{key} "{value}" does not suit {variant.precision}.\nFix: use {" or ".join(allowed)}'
+
+
+def check_samples(variant: Variant) -> Iterator[tuple[str, str]]:
+    if variant.precision in CALIBRATED and not variant.calibration and not _may_have_scales(variant):
+        yield "calibration", _no_samples(variant)
+
+
+def _may_have_scales(variant: Variant) -> bool:
+    """Of most sources, that is known only once they have been read."""
+    if variant.exporter != "onnx" or not variant.local:
+        return True
+    with suppress(OSError, ValueError), (variant.root / variant.source).open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(b"QuantizeLinear") >= 0
+    return False
+
+
+def _no_samples(variant: Variant) -> str:
+    return (
+        f"{variant.precision} needs calibration samples.\n"
+        "Fix: set files in [calibration] to a folder of typical inputs: images, .npy or .npz"
+    )
+
+
+def prepared(job: Job, source: Model) -> Product:
+    if not job.variant.calibration:
+        raise Mistake(_no_samples(job.variant))
+    return samples.prepare(job, source, job.variant.calibration).outputs["samples.bin"]
+
+
+def method(job: Job, options: Any) -> dict[str, float | None]:
+    """For a worker that finds ranges. Without a percentile it covers every value."""
+    if options.calibration_method == "percentile":
+        return {"percentile": options.percentile}
+    if options.percentile != _PERCENTILE:
+        job.warn('percentile has no effect without calibration_method = "percentile"')
+    return {"percentile": None}
+
+
+def already_quantized(model: Model, precision: str) -> Mistake:
+    return Mistake(
+        f"the source is already quantized as {model.precision} (read from its tensors), and cannot become "
+        f'{precision}.\nFix: start from the float model, or set precision = "{model.precision}" '
+        "for a target that has it"
+    )
