@@ -3,9 +3,9 @@ import onnx
 import pytest
 
 from tests.models import noise, onnx_model
-from toolchains.drivers.onnx.worker import export
 from toolchains.errors import Mistake
 from toolchains.onnx.runtime import Runtime
+from toolchains.steps.onnx_export.worker import export
 
 SAMPLE = noise(1, 3, 4, 8)
 WEIGHTS = {

@@ -1,4 +1,4 @@
-"""Exports an ONNX file: gathers its external data, fixes its shapes, and checks that it runs."""
+"""The end of every export to ONNX: gathers external data, fixes shapes, edits the graph, and checks that it runs."""
 
 import posixpath
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from toolchains.action import Action, File, Folder, Input, Worker
-from toolchains.driver import Driver, Job, Model
+from toolchains.driver import Job, Model
 from toolchains.errors import Mistake
 from toolchains.options import ShapeOptions
 from toolchains.steps.onnx import ENVIRONMENT, MODULES, model_from, within_opsets
@@ -55,10 +55,7 @@ def _external_data(job: Job, source: Model) -> dict[str, Input]:
 
 def export(job: Job, source: Model, options: OnnxOptions) -> Model:
     inputs = {"source.onnx": source.file, **_external_data(job, source)}
-    settings = options.model_dump(exclude={"timeout", "opset"})
+    settings = options.model_dump(include=OnnxOptions.model_fields.keys() - {"timeout", "opset"})
     result = job.run(Action("export", ENVIRONMENT, _worker("export"), inputs, ("result.onnx",), settings))
     model = replace(model_from(result, source), assembly=tuple(result.data["assembly"]))
     return within_opsets(job, model, options.opset, options.opset) if options.opset else model
-
-
-DRIVER = Driver(OnnxOptions, (ENVIRONMENT,), {"export": export}, suffixes=(".onnx",), describe=describe)
