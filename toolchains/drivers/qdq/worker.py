@@ -3,12 +3,14 @@ from __future__ import annotations
 import json
 import logging
 import shutil
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+from onnx import numpy_helper
 from onnxruntime import quantization
 from onnxruntime.quantization import calibrate as tables
 from onnxruntime.quantization.execution_providers import qnn
@@ -31,6 +33,8 @@ def calibrate(percentile: float | None) -> None:
         shutil.copy("folded.onnx", _PREPARED)
 
     model = graph.load(_PREPARED)
+    _flatten_biases(model)
+    onnx.save(model, _PREPARED)
     inputs, outputs = ([value.name for value in side] for side in (model.graph.input, model.graph.output))
     inner = [name for node in model.graph.node for name in node.output if name and name not in outputs]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
@@ -46,6 +50,29 @@ def calibrate(percentile: float | None) -> None:
 
     found = ranges.find(activations, {name: name for name in inputs}, outputs, percentile)
     Path("ranges.json").write_text(json.dumps(found))
+
+
+def _flatten_biases(model: onnx.ModelProto) -> None:
+    """A Gemm's bias may have any shape that broadcasts, but the quantizer takes only one value for each channel."""
+    stored, nodes = {tensor.name: tensor for tensor in model.graph.initializer}, []
+    for node in model.graph.node:
+        nodes.append(node)
+        if node.op_type != "Gemm" or len(node.input) < 3 or not {*node.input[1:]} <= stored.keys():
+            continue
+        settings = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+        bias = numpy_helper.to_array(stored[node.input[2]])
+        channels = stored[node.input[1]].dims[0 if settings.get("transB") else 1]
+        if bias.shape == (channels,):
+            continue
+        result, name = node.output[0], f"{node.output[0]}/bias"
+        if bias.ndim < 2 or len(bias) == 1:
+            node.input[2], bias = name, np.broadcast_to(bias.ravel(), channels)
+        else:
+            node.input[:], node.output[0], bias = node.input[:2], f"{result}/product", bias * settings.get("beta", 1)
+            nodes.append(onnx.helper.make_node("Add", [node.output[0], name], [result], name))
+        model.graph.initializer.append(numpy_helper.from_array(bias, name))
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
 
 
 def quantize(bits: int, per_channel: bool, **edges: bool) -> dict[str, Any]:
@@ -66,6 +93,7 @@ def quantize(bits: int, per_channel: bool, **edges: bool) -> dict[str, Any]:
         settings = {name: getattr(config, name) for name in names}
         quantization.quantize_static(_PREPARED, "model.onnx", calibration_cache_path="table.json", **settings)
     except (AssertionError, KeyError, RuntimeError, ValueError) as error:
+        traceback.print_exc()  # for the log
         raise ToolFailure(f"ONNX Runtime's quantizer failed: {brief(error)}") from None
     data, wanted = keep(**edges), "int16x8" if bits == 16 else "int8"
     if data["precision"] != wanted:
