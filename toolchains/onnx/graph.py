@@ -123,6 +123,15 @@ def rename(model: onnx.ModelProto, names: Mapping[str, str]) -> None:
         node.output[:] = [names.get(name, name) for name in node.output]
 
 
+def drop_unused_domains(model: onnx.ModelProto) -> None:
+    """ONNX Runtime's optimizer imports every domain that it knows, at versions that an older one refuses."""
+    nodes = [node for holder in (*graphs(model.graph), *model.functions) for node in holder.node]
+    used = {"", "ai.onnx", *(node.domain for node in nodes)}
+    kept = sorted((each.domain, each.version) for each in model.opset_import if each.domain in used)
+    del model.opset_import[:]
+    model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in kept)
+
+
 def strip(model: onnx.ModelProto) -> None:
     """Drops what does not change the numbers. Exporters stamp dates and stack traces there."""
     holders: list[Any] = [model, *tensors(model)]

@@ -112,6 +112,7 @@ def keep(input_type: bool, output_type: bool) -> dict[str, Any]:
         casts.drop_at_inputs(model)
     if output_type:
         casts.drop_at_outputs(model)
+    graph.drop_unused_domains(model)
     graph.strip(model)
     onnx.save(model, "result.onnx")
     try:

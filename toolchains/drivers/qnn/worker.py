@@ -1,7 +1,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +20,8 @@ from toolchains.onnx.runtime import Runtime
 from toolchains.steps.onnx.worker import run_samples
 
 _PROVIDER = onnxruntime_qnn.get_ep_name()
+_LOG = Path("provider.log")
+_PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 _MULTIPLYING = ("Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN")
 _FIX = "replace it in the source with operators that the HTP has, or cut it off with outputs in [export]"
 
@@ -44,26 +50,57 @@ def compile_model(soc_model: int, htp_arch: int, optimization_level: int, vtcm_m
         "ep.context_enable": "1",
         "ep.context_embed_mode": "1",
         "ep.context_file_path": "result.onnx",
-        "session.record_ep_graph_assignment_info": "1",
     }
     try:
-        session = onnxruntime.InferenceSession("model.onnx", _settings(provider, entries), enable_fallback=False)
+        with _logging_to(_LOG):
+            onnxruntime.InferenceSession("model.onnx", _settings(provider, entries), enable_fallback=False)
     except Exception as error:  # ONNX Runtime's exceptions share no base
         fix = _FIX if "OpType:" in str(error) else "if its log names a layer, replace that in the source"
-        raise ToolFailure(f"QNN cannot compile the model: {brief(error)}\nFix: {fix}") from None
+        cause = brief(Exception(_PREAMBLE.sub("", str(error))))
+        raise ToolFailure(f"QNN cannot compile the model: {cause}\nFix: {fix}") from None
 
-    compiled = graph.load("result.onnx") if Path("result.onnx").is_file() else None
+    source, compiled = graph.load("model.onnx"), graph.load("result.onnx") if Path("result.onnx").is_file() else None
     if not compiled or not (found := context.read(compiled)):
-        causes = list(dict.fromkeys(f"{each['op_type']}: {_reason(each)}" for each in _unsupported()))[:5]
-        fix = _FIX if causes else f"check soc_model: QNN compiles nothing for a SoC that it does not know ({soc_model})"
-        raise Mistake("\n".join(["QNN put no operator on the HTP.", *causes, f"Fix: {fix}"]))
-    _verify(found, compiled, soc_model, htp_arch)
-    parts = [part for part in session.get_provider_graph_assignment_info() if part.ep_name == _PROVIDER]
-    taken = sum(node.op_type not in CASTS for part in parts for node in part.get_nodes())
-    return {"release": found.release, "placement": _placement(compiled, taken)}
+        raise _nothing_compiled(source, soc_model)
+    _verify(found, source, compiled, soc_model, htp_arch)
+    # It is stamped with this ONNX Runtime's IR version and every domain that it knows, which an older one refuses.
+    graph.drop_unused_domains(compiled)
+    compiled.ir_version = source.ir_version
+    onnx.save(compiled, "result.onnx")
+    return {"release": found.release, "placement": _placement(source, compiled)}
 
 
-def _verify(found: context.Context, compiled: onnx.ModelProto, soc_model: int, htp_arch: int) -> None:
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    """The provider tells of some failures only on the standard error, from C++. The action's log gets a copy."""
+    kept = os.dup(2)
+    try:
+        with path.open("wb") as file:
+            os.dup2(file.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        sys.stderr.write(re.sub(r"\x1b\[[\d;]*m", "", path.read_text(errors="replace")))
+
+
+def _nothing_compiled(source: onnx.ModelProto, soc_model: int) -> Exception:
+    if failed := re.search(r"SetupBackend failed ([^\x1b\n]*)", _LOG.read_text(errors="replace")):
+        if "INVALID_CONFIG" not in failed[1]:
+            return ToolFailure(f"QNN cannot start its HTP backend: {failed[1]}")
+        return Mistake(
+            f"this release of QNN does not know soc_model {soc_model}, and compiled nothing.\n"
+            "Fix: correct soc_model in [compiler]; for a new SoC, set a newer runtime"
+        )
+    kinds = ", ".join(sorted({node.op_type for node in _working(source)}))
+    return Mistake(f"QNN put no operator on the HTP. The model has: {kinds}.\nFix: use operators that the HTP has")
+
+
+def _working(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """A cast counts with the operator that it serves."""
+    return [node for node in model.graph.node if node.op_type not in (*CASTS, "Constant", context.OP)]
+
+
+def _verify(found: context.Context, source: onnx.ModelProto, compiled: onnx.ModelProto, soc_model: int, htp_arch: int) -> None:
     chip = f"soc_model {soc_model} is the {found.soc}"
     if not found.archs:
         raise ToolFailure("the context binary does not say which Hexagon version it is for, so it cannot be checked")
@@ -74,7 +111,6 @@ def _verify(found: context.Context, compiled: onnx.ModelProto, soc_model: int, h
         )
     if found.archs != (htp_arch,):
         raise Mistake(f"{chip}, an HTP v{found.archs[0]}, and not v{htp_arch}.\nFix: correct soc_model or htp_arch")
-    source = graph.load("model.onnx")
     for side in ("input", "output"):
         wanted, made = ([value.name for value in getattr(each.graph, side)] for each in (source, compiled))
         if wanted != made:
@@ -93,10 +129,10 @@ def _reason(entry: Mapping[str, Any]) -> str:
     return brief(Exception(entry["reason"].partition(f"{entry['op_type']} node `")[0] or entry["reason"]), 200)
 
 
-def _placement(compiled: onnx.ModelProto, taken: int) -> dict[str, Any]:
-    """What is not in a context binary runs on the CPU. A cast counts with the operator that it serves."""
+def _placement(source: onnx.ModelProto, compiled: onnx.ModelProto) -> dict[str, Any]:
+    """What is not in a context binary runs on the CPU."""
     left = [node for node in compiled.graph.node if node.op_type != context.OP]
-    on_cpu = [node for node in left if node.op_type not in CASTS] or left
+    on_cpu = _working(compiled) or left
     reasons = {key: _reason(each) for each in _unsupported() for key in (each["op_type"], each["node_name"])}
     refusals = [
         {
@@ -110,7 +146,7 @@ def _placement(compiled: onnx.ModelProto, taken: int) -> dict[str, Any]:
     return {
         "evidence": "compiler",
         "loads": True,
-        "accelerator_ops": taken,
+        "accelerator_ops": max(1, len(_working(source)) - len(_working(compiled))),
         "cpu_ops": len(refusals),
         "partitions": len(compiled.graph.node) - len(left),
         "refusals": refusals,
