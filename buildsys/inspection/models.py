@@ -73,11 +73,12 @@ def _of_tflite(graph: Graph) -> dict[str, Any]:
 
 
 def _of_onnx(name: str) -> dict[str, Any]:
-    from toolchains.onnx import graph, summary  # with onnx, which a TFLite file should not wait for
+    from toolchains.onnx import context, graph, summary  # with onnx, which a TFLite file should not wait for
 
     model = graph.load(name)
     try:
         facts = summary.summarize(model)
+        found = context.read(model)
         missing = [each for each in graph.external_files(model) if not (Path(name).parent / each).is_file()]
         if not all(isinstance(each["name"], str) for each in facts["inputs"] + facts["outputs"]):
             raise ValueError("a name is not UTF-8")
@@ -88,4 +89,15 @@ def _of_onnx(name: str) -> dict[str, Any]:
     warnings = [
         f"its weights are in {each}, which is missing\nFix: copy that file along with the model" for each in missing
     ]
-    return facts | {"macs": None, "custom_ops": [], "compiled": None, "warnings": warnings}
+    facts |= {"macs": None, "custom_ops": [], "compiled": None, "warnings": warnings}
+    if not found:
+        return facts
+    htp = f"HTP v{found.archs[-1]}" if found.archs else None
+    made = {
+        "op": context.OP,
+        "compiler": f"QAIRT {found.release}" if found.release else "QAIRT",
+        "npu": "HTP",
+        "config": f"{found.soc} ({htp})" if found.soc and htp else htp,
+        **found._asdict(),
+    }
+    return facts | {"compiled": made, "precision": None, "oldest_runtime": None}

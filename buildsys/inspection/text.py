@@ -30,14 +30,14 @@ def report(model: Facts, verdicts: Sequence[Facts], detailed: bool) -> str:
 
 
 def _model(model: Facts) -> str:
-    operators = model["operators"]
+    operators, precision = model["operators"], model["precision"]
     work = counted(sum(each["count"] for each in operators), "node")
     if model["macs"]:
         work += f", {model['macs'] / 1e6:,.1f} million multiply-accumulates (MACs)"
     # Joined by a character at which no line breaks, until it is wrapped.
     kinds = ", ".join(f"{each['count']}\0{each['op']}\0v{each['version']}" for each in operators)
     rows = {
-        "precision": f"{model['precision']}: {_PRECISIONS[model['precision']]}",
+        "precision": f"{precision}: {_PRECISIONS[precision]}" if precision else "hidden in the compiled binary",
         "compiled": model["compiled"]
         and "by {compiler} for {}".format(
             model["compiled"]["config"] or f"the {model['compiled']['npu']}", **model["compiled"]
@@ -52,6 +52,8 @@ def _model(model: Facts) -> str:
 
 def _runtimes(model: Facts) -> str:
     oldest = model["oldest_runtime"]
+    if model["format"] == "onnx" and model["compiled"]:
+        return f"ONNX Runtime's QNN provider, with {model['compiled']['compiler']} or later"
     if model["format"] == "onnx":
         release = f"ONNX Runtime {oldest} and later" if oldest else "only an ONNX Runtime newer than 1.18"
         return f"{release}, going by its opset ({model['opset']}) and IR version ({model['ir_version']})"

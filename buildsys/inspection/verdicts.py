@@ -1,5 +1,6 @@
 """What one target will make of a model."""
 
+import re
 import shlex
 from dataclasses import asdict
 from functools import cache
@@ -76,8 +77,11 @@ def _predicted(graph: Graph, judge: Judge, try_rewrites: bool) -> Verdict:
 def _of_compiled(made: dict[str, Any], target: LoadedTarget) -> Verdict:
     wanted = target.profile.compiler.get("accelerator_config")
     origin = f"compiled by {made['compiler']} for {made['config'] or 'the ' + made['npu']}"
+    matches: bool | None
     if made["op"] != target.profile.compiled_op:
         matches, summary = False, f"not for this target: {origin}"
+    elif "archs" in made:
+        matches, summary = _of_context(made, target, origin)
     elif not (made["config"] and wanted):
         matches, summary = None, f"{origin}; which model of that NPU, the file does not say"
     else:
@@ -88,3 +92,25 @@ def _of_compiled(made: dict[str, Any], target: LoadedTarget) -> Verdict:
         error = {"reason": f"it was {origin}", "fix": "build the model that it was compiled from, for this target"}
         result["placement"] = asdict(Placement("predicted", loads=False, errors=(error,)))
     return result
+
+
+def _of_context(made: dict[str, Any], target: LoadedTarget, origin: str) -> tuple[bool | None, str]:
+    """For Qualcomm's context binaries."""
+    soc_model, arch = (target.profile.compiler.get(key) for key in ("soc_model", "htp_arch"))
+    runtime = target.profile.board().runtime
+    if len(made["archs"]) > 1:
+        return False, f"not for this target: {origin}, though that SoC has no HTP"
+    if made["archs"] and arch not in made["archs"]:
+        return False, f"not for this target (HTP v{arch}): {origin}"
+    if runtime and made["release"] and _release(runtime) < _release(made["release"]):
+        return False, f"too new for this target (QAIRT {runtime}): {origin}"
+    # Releases before 2.49 record the SoC's name, but not its number.
+    if made["soc_model"] == soc_model if made["soc_model"] else str(made["soc"]).lower() == target.name:
+        return True, f"for this target: {origin}"
+    if made["archs"]:
+        return None, f"{origin}; the HTP version is this target's, so it may load"
+    return None, f"{origin}; for which version, the file does not say"
+
+
+def _release(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)[:2]]

@@ -11,7 +11,7 @@ OP = "EPContext"
 
 
 class Context(NamedTuple):
-    release: str
+    release: str | None
     """Of QAIRT."""
     soc_model: int | None
     soc: str | None
@@ -26,13 +26,13 @@ def read(model: onnx.ModelProto) -> Context | None:
     if not (nodes := [each for each in nodes if b"qnn" in each.get("source", b"").lower()]):
         return None
     binary = b"".join(each.get("ep_cache_context", b"") for each in nodes)
-    release = re.search(rb"\d+\.\d+", nodes[0].get("ep_sdk_version", b""))
+    release = re.search(rb"\d{1,4}\.\d{1,4}", nodes[0].get("ep_sdk_version", b""))
     soc = re.search(rb"soc_type=(\w{1,20})", binary)
     archs = sorted(set(map(int, re.findall(rb"arch=(\d\d)\b", binary))))
     asked = (each.value for each in model.metadata_props if each.key == "ep_compatibility_info.QNNExecutionProvider")
     number = re.match(r"v2(?::[\d.]+){4}:(\d{1,6}):", str(next(asked, "")))
     return Context(
-        release[0].decode() if release else "?",
+        release[0].decode() if release else None,
         int(number[1]) if number else None,
         soc[1].decode() if soc else None,
         tuple(archs),

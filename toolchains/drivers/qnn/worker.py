@@ -102,8 +102,8 @@ def _working(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 
 def _verify(found: context.Context, source: onnx.ModelProto, compiled: onnx.ModelProto, soc_model: int, htp_arch: int) -> None:
     chip = f"soc_model {soc_model} is the {found.soc}"
-    if not found.archs:
-        raise ToolFailure("the context binary does not say which Hexagon version it is for, so it cannot be checked")
+    if not (found.archs and found.release):
+        raise ToolFailure("the context binary does not say what it is for, so it cannot be checked")
     if len(found.archs) > 1:
         raise Mistake(
             f"{chip}, whose Hexagon v{found.archs[0]} has no HTP. QNN wrote a binary for v{found.archs[-1]} without "
