@@ -127,6 +127,16 @@ def test_an_operator_with_no_integer_form_is_named_and_so_is_velas_reason(projec
     assert manifest["placement"]["partitions"] == 2
 
 
+def test_an_operator_that_the_ethos_u_lacks_fails_max_cpu_ops_by_name(project):
+    model, shape = TfliteModel(), (1, 4, 4, 4)
+    shuffle(model, model.conv(model.input(shape), shape))
+    model.save(project / "m.tflite")
+    lines = 'targets = "imx93"', "validate.max_cpu_ops = 0"
+    manifest = build(project, "m.tflite", {"x": noise(9, *shape[1:])}, *lines, folder="a/imx93-int8", status=1)
+    (failure,) = manifest["failures"]
+    assert "cpu_ops is 1, above max_cpu_ops = 0" in failure and "GATHER: " in failure
+
+
 def test_a_model_with_nothing_on_the_npu_is_not_green(project):
     model = TfliteModel()
     shuffle(model, model.input((1, 4, 4, 4)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -60,6 +60,15 @@ def _environment(variant: Variant) -> Environment:
     return ENVIRONMENTS[_release(variant) or next(iter(ENVIRONMENTS))]
 
 
+def _scales(model: Model, source: Model) -> dict[str, Any]:
+    """Where the source has integers with no known scale, its samples and results are those integers as they are."""
+    bare = {each["name"] for each in (*source.inputs, *source.outputs) if "int" in each["dtype"] and not each["scale"]}
+    return {
+        side: [each | {"scale": None} if each["name"] in bare else each for each in tensors]
+        for side, tensors in onnx.scales_of(model).items()
+    }
+
+
 def compile_model(job: Job, model: Model, options: QnnOptions) -> Model:
     model, environment = job.read(model, ".onnx"), _environment(job.variant)
     floating = model.precision in ("fp32", "fp16")
@@ -73,13 +82,12 @@ def compile_model(job: Job, model: Model, options: QnnOptions) -> Model:
     result = job.run(Action("compile", environment, worker, {"model.onnx": model.file}, ("result.onnx",), settings))
     file, release = result.outputs["result.onnx"], result.data["release"]
     chip = {"soc_model": options.soc_model, "htp_arch": options.htp_arch}
+    scales = _scales(model, job.after("export"))
     return replace(
         model,
         file=file,
         precision="fp16" if floating else model.precision,
-        infer=inference(
-            environment, replace(worker, function="infer"), {"model.onnx": file}, **chip, **onnx.scales_of(model)
-        ),
+        infer=inference(environment, replace(worker, function="infer"), {"model.onnx": file}, **chip, **scales),
         runs_in=f"QAIRT {release}'s HTP emulator",
         needs_runtime=f"ONNX Runtime's QNN provider, with QAIRT {release} or later",
         placement=Placement.from_json(result.data["placement"]),
