@@ -29,7 +29,7 @@ BUILT = "a/qcs6490-int8"
 
 
 def small(project, nodes, *lines, targets=("qcs6490",)):
-    weights = {"w": noise(4, 3, 3, 3), "v": noise(4, 4, 1, 1)}
+    weights = {"w": noise(4, 3, 3, 3), "v": noise(4, 4, 1, 1), "gain": noise(8), "shift": noise(8, seed=1)}
     onnx_model(project / "m.onnx", nodes, {"x": (1, 3, 8, 8)}, ["y"], weights)
     np.savez(project / "s.npz", x=noise(8, 3, 8, 8))
     head = [f"targets = {json.dumps(targets)}", 'source.path = "m.onnx"', 'calibration.files = "s.npz"']
@@ -158,6 +158,13 @@ def test_a_dense_layer_quantizes_whatever_shape_its_bias_has(project):
     project.recipe('targets = "qcs6490"\nsource.path = "m.onnx"\ncalibration.files = "s.npz"')
     project.doit()
     assert project.manifest(BUILT)["metrics"]["sqnr_db"] > 25
+
+
+def test_a_layer_normalization_stays_on_the_htp_beside_per_channel_weights(project):
+    nodes = [CONV, ("LayerNormalization", ["c", "gain", "shift"], "y")]
+    small(project, nodes, 'precision = ["int8", "int16x8"]', "validate = { min_sqnr_db = 25, max_cpu_ops = 0 }")
+    project.doit()
+    assert project.manifest("a/qcs6490-int16x8")["placement"]["accelerator_ops"] == 2
 
 
 def test_two_builds_give_the_same_bytes_which_ask_for_no_newer_onnx_than_they_use(project):

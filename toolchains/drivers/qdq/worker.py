@@ -75,6 +75,13 @@ def _flatten_biases(model: onnx.ModelProto) -> None:
     model.graph.node.extend(nodes)
 
 
+def _gains() -> list[str]:
+    """The HTP refuses a LayerNormalization whose gain is signed, or has a scale for each channel."""
+    main = graph.load(_PREPARED).graph
+    gains = {node.input[1] for node in main.node if node.op_type == "LayerNormalization"}
+    return [tensor.name for tensor in main.initializer if tensor.name in gains]
+
+
 def quantize(bits: int, per_channel: bool, **edges: bool) -> dict[str, Any]:
     logging.disable(logging.WARNING)
     stored = json.loads(Path("ranges.json").read_text()).items()
@@ -87,6 +94,7 @@ def quantize(bits: int, per_channel: bool, **edges: bool) -> dict[str, Any]:
         activation_type=types.QUInt16 if bits == 16 else types.QUInt8,
         weight_type=types.QInt8 if per_channel else types.QUInt8,
         per_channel=per_channel,
+        init_overrides={name: [{"quant_type": types.QUInt8, "symmetric": False}] for name in _gains()},
     )
     names = ("op_types_to_quantize", "per_channel", "activation_type", "weight_type", "extra_options")
     try:

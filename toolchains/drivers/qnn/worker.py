@@ -100,7 +100,9 @@ def _working(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     return [node for node in model.graph.node if node.op_type not in (*CASTS, "Constant", context.OP)]
 
 
-def _verify(found: context.Context, source: onnx.ModelProto, compiled: onnx.ModelProto, soc_model: int, htp_arch: int) -> None:
+def _verify(
+    found: context.Context, source: onnx.ModelProto, compiled: onnx.ModelProto, soc_model: int, htp_arch: int
+) -> None:
     chip = f"soc_model {soc_model} is the {found.soc}"
     if not (found.archs and found.release):
         raise ToolFailure("the context binary does not say what it is for, so it cannot be checked")
