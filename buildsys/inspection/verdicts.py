@@ -53,6 +53,10 @@ def verdict(model: Opened, target: LoadedTarget, try_rewrites: bool) -> Verdict:
     made = model.facts["compiled"]
     if made and made["op"] not in target.accelerator.get("custom_ops", ()):
         return result | _of_compiled(made, target)
+    if target.profile.onnx_only and model.graph:
+        return result | {"summary": "it is built from ONNX only, so start from an ONNX export", "next": None}
+    if target.profile.onnx_only:
+        return result | {"summary": f"only its compiler ({driver}) can tell"}
     if not model.graph:
         return result | {"summary": "only a build can tell: it must be converted first, which changes its operators"}
     if driver not in _ON_HOST:

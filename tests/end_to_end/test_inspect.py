@@ -36,6 +36,13 @@ def test_it_needs_no_project_no_environment_and_no_heavy_import(grouped, tmp_pat
     assert not (tmp_path / "envs").exists() and not grouped.store.exists()
 
 
+@pytest.mark.parametrize(("target", "compiler"), [("qcs6490", "qnn"), ("rk3588", "rknn")])
+def test_a_target_that_takes_only_onnx_offers_no_build_of_a_tflite_file(grouped, target, compiler):
+    found = report("m.tflite", target)
+    assert "built from ONNX only" in found["summary"] and found["next"] is None
+    assert report(EXAMPLE / "digits.onnx", target)["summary"] == f"only its compiler ({compiler}) can tell"
+
+
 def test_a_refusal_that_a_build_cures_says_so(grouped):
     found = report("m.tflite", "voxl2-nnapi")
     assert (found["oldest_runtime"], found["placement"]["loads"]) == ("2.9", False)

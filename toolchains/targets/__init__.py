@@ -37,6 +37,7 @@ class Target(Table):
     precisions: Precisions
     converter: dict[str, Any] = Field(description="The default driver, and defaults for its options.")
     compiler: dict[str, Any] = Field(description="The default driver, and defaults for its options.")
+    onnx_only: bool = Field(False, description="Its tools read ONNX, and no TFLite.")
     delegate: str | None = Field(None, description="The library with which the runtime loads the result.")
     compiled_op: str | None = Field(None, description="The custom operator by which a compiled file is known.")
     runtime: RuntimeVersion | None = Field(None, description="The version of the board's runtime, if not its BSP's.")
