@@ -142,6 +142,7 @@ def test_a_qdq_source_keeps_its_scales_and_needs_no_calibration(project, edges):
     first = project.manifest(BUILT)
     assert (edge_types(first), first["placement"]["cpu_ops"]) == ([edges] * 2, 0)
     shutil.copy(project / f"build/{BUILT}/quantized.onnx", project / "qdq.onnx")
+    # Large values, on which a host's fast integer kernels would saturate.
     np.savez(project / "t.npz", x=np.abs(noise(8, 3, 8, 8) * (50 if edges == "uint8" else 1)).astype(edges))
     project.recipe('targets = "qcs6490"\nsource.path = "qdq.onnx"\nvalidate = { files = "t.npz", min_sqnr_db = 30 }')
     assert "quantize/calibrate" not in project.ran()

@@ -18,6 +18,8 @@ class Runtime:
         providers = None if settings else ["CPUExecutionProvider"]
         settings = settings or onnxruntime.SessionOptions()
         settings.log_severity_level = 3
+        # Without VNNI, the fast kernels for uint8 values and int8 weights saturate, and give wrong sums.
+        settings.add_session_config_entry("session.x64quantprecision", "1")
         self._session = onnxruntime.InferenceSession(path, settings, providers, enable_fallback=False)
         self._inputs = self._session.get_inputs()
         names = [each.type.removeprefix("tensor(").removesuffix(")") for each in self._inputs]
