@@ -43,8 +43,8 @@ def _parser() -> argparse.ArgumentParser:
     pin.add_argument("--shipped", action="store_true", help="rewrite the driver's own list (for its authors)")
     install = add("install", "make the tool environments that this project needs, ahead of a build")
     install.add_argument("--all", dest="every", action="store_true", help="every driver's, needed or not")
-    lock = add("lock", "accept the SDKs installed here, in modelmake.lock")
-    lock.add_argument("names", nargs="*", metavar="SDK", help="only these")
+    lock = add("lock", "accept the SDKs installed here, and the sources as they are now, in modelmake.lock")
+    lock.add_argument("names", nargs="*", metavar="NAME", help="only these")
 
     verbs = add("cache", "look after the local cache and the remote").add_subparsers(dest="verb", required=True)
     verbs.add_parser("push", help="upload this project's results to the remote").add_argument(

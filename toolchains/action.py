@@ -34,6 +34,15 @@ class Product:
     action: str
 
 
+@dataclass(frozen=True)
+class Packed(Product):
+    """A folder that an earlier action wrote with `toolchains.packing`. A tool gets it unpacked."""
+
+    @classmethod
+    def of(cls, product: Product) -> "Packed":
+        return cls(product.digest, product.size, product.action)
+
+
 Input = File | Folder | Product
 
 

@@ -6,7 +6,7 @@ they are also replayed, against recorded results, to find out whether anything i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,7 +14,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, Protocol
 
-from toolchains.action import Action, Input, Product, Result, Sdk
+from toolchains.action import Action, Folder, Input, Product, Result, Sdk
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake, brief
 from toolchains.options import Options
@@ -48,12 +48,19 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class Sampler:
+    suffixes: tuple[str, ...]
+    make: Callable[[Job, Folder], Input]
+    """From a folder of such files to one of `.npz` files."""
+
+
+@dataclass(frozen=True)
 class Model:
     """A model at one point of a build, with what is known about it."""
 
     file: Input
     suffix: str
-    """Such as ".onnx"; "/" for a folder."""
+    """Such as ".onnx". A folder's ends in "/", which alone is a SavedModel."""
     opaque: bool = True
     """Nothing has checked that the file is what its suffix says."""
     name: str | None = None
@@ -79,6 +86,14 @@ class Model:
     """The runtime that `infer` uses, if that is the target's own."""
     opset: int | None = None
     """Of an ONNX model."""
+    beside: Callable[[Job, Sequence[str]], Input] | None = None
+    """Of a source that was fetched: gets a folder of the files with those paths from the model's own folder."""
+    preprocess: Mapping[str, Any] = field(default_factory=dict)
+    """After an export: what the model was trained with, for the keys that the recipe leaves out."""
+    sampler: Sampler | None = None
+    """After an export: reads samples of a kind that only this model's tool can."""
+    extras: Mapping[str, Product] = field(default_factory=dict)
+    """After an export: files to deliver with the model, by name."""
     assembly: tuple[Mapping[str, Any], ...] = ()
     """After an export that split the outputs: the steps that join them."""
     needs_runtime: str | None = None
@@ -86,11 +101,27 @@ class Model:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where a source comes from."""
+
+    kind: str
+    """path, hub, url or python."""
+    name: str
+    file: str | None = None
+    """In a repository."""
+    revision: str | None = None
+    member: str | None = None
+    """In an archive."""
+    inputs: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Variant:
     """One recipe for one target at one precision, as far as drivers may know it."""
 
     root: Path
-    source: str
+    origin: Origin
     target: str
     precision: str
     preprocess: Mapping[str, Any]
@@ -105,8 +136,15 @@ class Variant:
     bsp: str | None = None
     exporter: str = ""
     """The driver of its export stage."""
-    local: bool = True
-    """Whether `source` is the path of a model in the project."""
+
+    @property
+    def source(self) -> str:
+        return self.origin.name
+
+    @property
+    def local(self) -> bool:
+        """Whether `source` is the path of a model in the project."""
+        return self.origin.kind == "path" and not self.origin.member
 
     @property
     def measuring(self) -> Selection | None:
@@ -156,6 +194,8 @@ class Driver:
     """Finds what it can before any tool starts."""
     suffixes: tuple[str, ...] = ()
     """The sources that choose this driver for export."""
+    writes: str | None = None
+    """The suffix of what it exports, if that is not the source's."""
     describe: Callable[[Job, Model], Mapping[str, Any]] | None = None
     """A source's `inputs`, `outputs` and `precision`, with None for each open dimension."""
     converts: Mapping[tuple[str, str], Callable[[Job, Model], Model]] = field(default_factory=dict)

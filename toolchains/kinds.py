@@ -1,18 +1,36 @@
-"""Tells from its first bytes that a model file is not what its name says, before a tool is installed for it."""
+"""Tells what kind of model a file is, by its name and its first bytes, before a tool is installed for it."""
 
+import posixpath
 from pathlib import Path
+
+from toolchains.errors import Mistake
+
+ARCHIVE = ".zip"
+"""Stands for every kind of archive."""
+_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+HUB_FOLDER = ".hub/"
+FOLDER_MARKS = {"saved_model.pb": "/", "model.safetensors": HUB_FOLDER, "pytorch_model.bin": HUB_FOLDER} | {
+    f"{name}.index.json": HUB_FOLDER for name in ("model.safetensors", "pytorch_model.bin")
+}
+"""The suffix of a folder that holds such a file."""
+_ZIP_MARKS = {
+    "constants.pkl": ".torchscript",
+    "archive_format": ".pt2",
+    "data.pkl": ".pt",
+    "model.weights.h5": ".keras",
+}
 
 # Offset, magic bytes, what they show, and the suffixes that suit them.
 _MAGIC: tuple[tuple[int, bytes, str, tuple[str, ...]], ...] = (
     (4, b"TFL3", "a TFLite model", (".tflite",)),
     (0, b"\x89HDF\r\n", "an HDF5 file", (".h5", ".hdf5", ".keras")),
-    (0, b"PK\x03\x04", "a zip archive (as .keras and PyTorch files are)", (".keras",)),
+    (0, b"PK\x03\x04", "a zip archive (as .keras and PyTorch files are)", (".keras", ".pt", ".pt2", ".torchscript")),
     (0, b"\x08", "an ONNX model or another protobuf file", (".onnx",)),
     (0, b"\x89PNG", "a PNG image", ()),
     (0, b"\xff\xd8\xff", "a JPEG image", ()),
     (0, b"\x93NUMPY", "a NumPy array", ()),
     (0, b"\x1f\x8b", "a gzip archive", ()),
-    (0, b"\x80\x02", "a Python pickle", ()),
+    (0, b"\x80\x02", "a Python pickle", (".pt",)),
     (0, b"<", "a web page or other markup", ()),
 )
 _LFS = b"version https://git-lfs"
@@ -26,13 +44,58 @@ def what_it_is(head: bytes) -> str | None:
     return next((kind for offset, magic, kind, _ in _MAGIC if head.startswith(magic, offset)), None)
 
 
-def wrong_kind(path: Path) -> str | None:
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(512)
+
+
+def suffix_by_name(name: str) -> str:
+    return ARCHIVE if name.lower().endswith(_ARCHIVES) else posixpath.splitext(name)[1].lower()
+
+
+def _of_zip(path: Path) -> str | None:
+    import zipfile  # which most builds never wait for
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = {name.rpartition("/")[2] for name in archive.namelist() if name.count("/") < 2}
+    except (OSError, zipfile.BadZipFile):
+        return None
+    return next((suffix for mark, suffix in _ZIP_MARKS.items() if mark in names), ARCHIVE)
+
+
+def _refined(path: Path, suffix: str) -> str:
+    """PyTorch's three formats all go by its two suffixes."""
+    inner = _of_zip(path) if suffix in (".pt", ".pth") else None
+    return inner if inner in (".torchscript", ".pt2") else suffix
+
+
+def suffix_on_disk(path: Path) -> str:
+    if path.is_dir():
+        return next((suffix for mark, suffix in FOLDER_MARKS.items() if (path / mark).exists()), "/")
+    return _refined(path, suffix_by_name(path.name))
+
+
+def checked_suffix(path: Path, name: str, called: str) -> str:
+    """For a download of that name, which may have no suffix, or be an error page."""
+    head, suffix = _head(path), suffix_by_name(name)
+    if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise Mistake(f"{called} is a web page, not a model.\nFix: use the link that downloads the file itself")
+    if fault := wrong_kind(path, suffix):
+        raise Mistake(f"{called} {fault.splitlines()[0]}\nFix: name the model's own file in [source]")
+    if suffix in (*_KNOWN, ARCHIVE, ".pth"):
+        return _refined(path, suffix)
+    if head.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")) or head.startswith(b"ustar", 257):
+        return ARCHIVE
+    by_magic = (suffixes[0] for offset, magic, _, suffixes in _MAGIC if suffixes and head.startswith(magic, offset))
+    return (_of_zip(path) if head.startswith(b"PK") else next(by_magic, None)) or suffix
+
+
+def wrong_kind(path: Path, suffix: str | None = None) -> str | None:
     """The cause and the fix, to follow the file's name. None where the bytes prove nothing."""
     if path.is_dir():
         return None
-    with path.open("rb") as file:
-        head = file.read(64)
-    suffix = path.suffix.lower()
+    head, suffix = _head(path), suffix or path.suffix.lower()
     if not head:
         return "is empty.\nFix: export or download it again"
     if head.startswith(_LFS):

@@ -58,6 +58,24 @@ Many = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list)]
 ProjectPath = Annotated[str, AfterValidator(_clean_path)]
 Paths = Annotated[Many[ProjectPath], one_or_more({"type": "string"})]
 
+
+def _function(name: str) -> str:
+    file, _, function = (part.strip() for part in name.rpartition(":"))
+    if not file or not function.isidentifier():
+        raise ValueError('must name a file and a function, as "models/net.py:build" does')
+    return f"{_clean_path(file if file.endswith('.py') else file.replace('.', '/') + '.py')}:{function}"
+
+
+def _requirements(lines: list[str]) -> list[str]:
+    for line in lines:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]*(\[[\w,. -]+\])?( *[=!<>~]=? *[\w.*+!]+ *,?)*", line.strip()):
+            raise ValueError(f'has "{line}", which is not a package with optional versions, such as "einops>=0.8"')
+    return sorted({line.replace(" ", "").lower() for line in lines})
+
+
+Function = Annotated[str, AfterValidator(_function)]
+Requirements = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(_requirements)]
+
 PrecisionName = Literal["fp32", "fp16", "int8", "uint8", "int16x8", "int16", "dynamic-int8"]
 PRECISIONS: tuple[str, ...] = get_args(PrecisionName)
 Precisions = Annotated[Many[Annotated[PrecisionName, AnyCase]], one_or_more({"enum": list(PRECISIONS)})]

@@ -15,7 +15,9 @@ from buildsys.console import reports
 from buildsys.console.summary import summary
 from buildsys.console.terminal import Terminal
 from buildsys.engine.builder import Builder
+from buildsys.engine.state import write_lock
 from buildsys.project import lockfile
+from buildsys.project.plan import Plan
 from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems
 from buildsys.project.settings import in_ci
@@ -68,7 +70,7 @@ def run(
     events = [event for task in builder.events.values() for event in task]
     report = reports.Run(status, builder.failures, results, events, time.monotonic() - started, terminal.warnings)
     try:
-        _lock_new_sdks(builder, terminal)
+        _lock_what_is_new(builder.plan, terminal)
         reports.write(builder.plan.root, report)
     except OSError as error:
         terminal.warn(f"{error.filename or 'build/'} cannot be written: {error.strerror}")
@@ -79,17 +81,22 @@ def run(
     return int(status)
 
 
-def _lock_new_sdks(builder: Builder, terminal: Terminal) -> None:
-    if not (new := builder.sdks.unlocked):
+def _lock_what_is_new(plan: Plan, terminal: Terminal) -> None:
+    if not (new := ", ".join(name for pins in plan.newly_locked.values() for name in pins)):
         return
-    if in_ci():
+    if not in_ci():
+        write_lock(plan.root, plan.newly_locked, replace=False)
+        terminal.say(f"added {new} to {lockfile.FILE}; commit it")
+    elif "sdk" in plan.newly_locked:
         terminal.warn(
-            f"{lockfile.FILE} lacks {', '.join(new)}, so a machine without that SDK cannot use these results.\n"
+            f"{lockfile.FILE} lacks {new}, so a machine without that SDK cannot use these results.\n"
             "Fix: run `modelmake lock` where it is installed, and commit the file"
         )
     else:
-        builder.sdks.record(new, replace=False)
-        terminal.say(f"added {', '.join(new)} to {lockfile.FILE}; commit it")
+        terminal.warn(
+            f"{lockfile.FILE} lacks {new}, so the next build may get another.\n"
+            "Fix: run `modelmake lock`, and commit the file"
+        )
 
 
 def _preflight(builder: Builder, tasks: Sequence[OurTask]) -> None:

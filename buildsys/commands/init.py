@@ -15,10 +15,11 @@ from buildsys.engine.describe import describe_source
 from buildsys.project import plan
 from buildsys.project.preflight import source_fault
 from buildsys.project.problems import Problems
+from buildsys.project.sources import unknown_kind
 from buildsys.project.targets import Targets
-from buildsys.project.variants import source_suffix, unknown_kind
 from toolchains.driver import exporter_for
 from toolchains.errors import Mistake
+from toolchains.kinds import suffix_on_disk
 
 _DODO = "from buildsys.dodo import *  # noqa: F403\n"
 _CALIBRATION = "data/calibration"
@@ -75,7 +76,7 @@ def _recipe_name(source: str) -> str:
 def _describe(project: plan.Plan, source: str) -> Mapping[str, Any]:
     if fault := source_fault(project, source):
         raise Mistake(f"{source} {fault}")
-    exporter = exporter_for(source_suffix(project.root, source))
+    exporter = exporter_for(suffix_on_disk(project.root / source))
     if not exporter:
         raise Mistake(f"{source} {unknown_kind(project.root, source)}")
     with closing(Terminal(sys.stderr, sys.stderr)) as terminal:

@@ -1,36 +1,73 @@
 """`modelmake lock`"""
 
+import sys
 from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
 
+from buildsys.console.terminal import Terminal
+from buildsys.engine import pinning
+from buildsys.engine.keys import Keys
+from buildsys.engine.runner import Runner
 from buildsys.engine.sdks import Sdks, how_to_get, show
-from buildsys.engine.state import open_ledger
+from buildsys.engine.state import open_ledger, write_lock
+from buildsys.engine.workspace import ActionFailed
 from buildsys.project import plan
-from buildsys.project.problems import suggest
+from buildsys.project.lockfile import Pin, Unlocked
+from buildsys.project.plan import Plan
+from buildsys.project.problems import Problems, suggest
 from cache.memo import DigestMemo
 from toolchains.driver import declared_sdk, drivers
 from toolchains.errors import Mistake
+from toolchains.options import Options
 
 
 def run(names: Sequence[str]) -> str:
-    project = plan.open_here(recipes=False)
+    # A recipe's mistake must not keep an SDK from being locked.
+    project = plan.load(plan.open_here(recipes=False).root, Problems())
     memo = DigestMemo(open_ledger(project.root))
-    sdks, pins, lines = Sdks(project, memo), {}, []
+    sdks, wanted = Sdks(project, memo), {each.name: each for each in pinning.everything(project)}
     declared = [sdk.name for _, driver in drivers() for sdk in driver.sdks]
-    known = sorted({*project.sdk_names, *filter(project.settings.sdk_path, declared)})
+    known = [*sorted({*project.sdk_names, *filter(project.settings.sdk_path, declared)}), *wanted]
+    for name in (each for each in names if each not in known and not declared_sdk(each)):
+        raise Mistake(
+            f'unknown SDK{" or source" * bool(wanted)} "{name}". {suggest(name, sorted({*known, *declared}))}'
+        )
+
+    entries: dict[str, dict[str, Pin]] = {}
+    lines = []
     for name in names or known:
-        if name not in known and not declared_sdk(name):
-            raise Mistake(f'unknown SDK "{name}". {suggest(name, sorted({*known, *declared}))}')
-        old, new = project.lock.get("sdk", {}).get(name), sdks.installed(name)
-        absent = sdks.absence(name)
-        if not new and names:
-            raise Mistake(f'the SDK "{name}" is {absent}.\nFix: {how_to_get(name)}')
-        if not new:
-            lines.append(f"{name}: {absent}; {f'kept {show(old)}' if old else 'still not locked'}")
+        kind = wanted[name].kind if name in wanted else "sdk"
+        old = project.lock.get(kind, {}).get(name)
+        new = (
+            sdks.installed(name)
+            if kind == "sdk"
+            else _look_up(project, Keys(project, memo, sdks.identity), sdks, wanted[name])
+        )
+        if new:
+            entries.setdefault(kind, {})[name] = new
+            change = "unchanged" if old == new else f"{_show(old)} -> {_show(new)}" if old else _show(new)
+            lines.append(f"{name}: {change}")
+        elif names:
+            raise Mistake(f'the SDK "{name}" is {sdks.absence(name)}.\nFix: {how_to_get(name)}')
         else:
-            pins[name] = new
-            lines.append(
-                f"{name}: {'unchanged' if old == new else f'{show(old)} -> {show(new)}' if old else show(new)}"
-            )
-    sdks.record(pins, replace=True)
+            lines.append(f"{name}: {sdks.absence(name)}; {f'kept {show(old)}' if old else 'still not locked'}")
+    write_lock(project.root, entries, replace=True)
     memo.save()
-    return "\n".join(lines) or "there is nothing to lock: no SDK is named in modelmake.toml or the environment"
+    return "\n".join(lines) or "there is nothing to lock: no SDK is named, and no recipe has hub, url or requirements"
+
+
+def _show(pin: Pin) -> str:
+    named = next((str(pin[key]) or "no further package" for key in ("revision", "packages") if key in pin), None)
+    return named or (f"{pin['digest']} ({pin['size']} bytes)" if "size" in pin else show(pin))
+
+
+def _look_up(project: Plan, keys: Keys, sdks: Sdks, wanted: Unlocked) -> Pin:
+    with (
+        closing(Terminal(sys.stderr, sys.stderr)) as terminal,
+        closing(Runner(project, keys, sdks, terminal)) as runner,
+    ):
+        try:
+            return pinning.look_up(project, keys, runner, partial(terminal.working, "lock"), wanted, Options().timeout)
+        except ActionFailed as failure:
+            raise type(failure.cause)(failure.message) from None

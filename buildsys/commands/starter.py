@@ -7,6 +7,9 @@ from typing import Any
 from toolchains.samples.layout import image_layout
 from toolchains.shapes import shapes_line
 
+_NCHW = (".onnx", ".pt", ".pt2", ".pth", ".torchscript")
+_SPLIT = ["[export]", "split_outputs = true  # boxes and scores cannot share a scale; or normalize_boxes = true"]
+
 
 def _quoted(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
@@ -21,8 +24,10 @@ def recipe_text(targets: Sequence[str], precision: str, source: str, samples: st
             f'precision = "{precision}"',
         ],
         ["[source]", f"path = {_quoted(source)}", *_comments("input", inputs), *_comments("output", outputs)],
-        list(_export(inputs)),
-        list(_preprocess(inputs, "nchw" if source.lower().endswith(".onnx") else "nhwc")),
+        [*_export(inputs), *_SPLIT * model.get("joins_boxes", False)],
+        []
+        if "preprocess" in model
+        else list(_preprocess(inputs, "nchw" if source.lower().endswith(_NCHW) else "nhwc")),
         ["[calibration]", f"files = {_quoted(samples)}  # a folder, a glob or a file", "limit = 200"],
         list(_validate(outputs)),
     ]

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 from buildsys.engine import outputs
 from buildsys.engine.events import ActionEvent, Failure, Listener, Status
 from buildsys.engine.folders import Folders
+from buildsys.engine.job import Outcome
 from buildsys.engine.keys import Keys
 from buildsys.engine.sdks import Sdks
 from buildsys.engine.stages import Outcomes, Stages, Task
 from buildsys.engine.state import Pushes, Records, open_ledger
 from buildsys.engine.trail import Live, Replay, Unrecorded
 from buildsys.engine.workspace import ActionFailed, InputChanged
+from buildsys.project.lockfile import Unlocked
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
 from cache.memo import DigestMemo
@@ -165,10 +167,7 @@ class Builder:
                 return None
             try:
                 self._folders.clear_for(task)
-                outcomes = {
-                    planned: self._stages.step(task, planned, trail.within(planned.choices[task.stage].options.timeout))
-                    for planned in task.variants
-                }
+                outcomes = {planned: self._step(task, planned, trail) for planned in task.variants}
                 files, described = self._stages.files(task, outcomes)
                 self._folders.publish(task, task.folder, files)
             except (ActionFailed, Mistake, ToolFailure) as error:
@@ -184,6 +183,17 @@ class Builder:
         if not again and "ran" not in seen:
             self._listener.restored(task.name, "fetched" if "fetched" in seen else "no tool needed", "; ".join(why))
         return None
+
+    def _step(self, task: Task, planned: PlannedVariant, trail: Live) -> Outcome:
+        timeout = planned.choices[task.stage].options.timeout
+        while True:
+            try:
+                return self._stages.step(task, planned, trail.within(timeout))
+            except Unlocked as lack:
+                from buildsys.engine import pinning  # with the runner
+
+                trail.current = "lock"
+                pinning.add(self.plan, self._keys, self._open(), self._listener, task.name, lack, timeout)
 
     def _note(self, task: Task, events: list[ActionEvent]) -> None:
         """A second pass over a task adds to the record only what is news."""

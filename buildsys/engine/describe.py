@@ -4,16 +4,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from buildsys.engine.events import Listener
-from buildsys.engine.job import Done, StageJob, source_model
+from buildsys.engine.job import Done, StageJob
 from buildsys.engine.keys import Keys
 from buildsys.engine.runner import Runner
 from buildsys.engine.sdks import Sdks
+from buildsys.engine.sources import source_model
 from buildsys.engine.workspace import ActionFailed, InputChanged
 from buildsys.project.plan import Plan
 from cache.ledger import Ledger
 from cache.memo import DigestMemo
 from toolchains.action import Action
-from toolchains.driver import Variant, load_driver
+from toolchains.driver import Origin, Variant, load_driver
 from toolchains.errors import Mistake
 
 
@@ -34,9 +35,11 @@ def describe_source(plan: Plan, source: str, exporter: str, listener: Listener) 
         facts = keys.facts(action)
         return Done(action, facts, runner.result(source, action, facts, driver.options().timeout, announce).entry)
 
-    variant = Variant(plan.root, source, "", "", {}, None, None, plan.sdk_names)
+    job = StageJob(
+        plan, Variant(plan.root, Origin("path", source), "", "", {}, None, None, plan.sdk_names), {}, perform
+    )
     try:
-        return driver.describe(StageJob(plan, variant, {}, perform), source_model(plan, source))
+        return driver.describe(job, source_model(plan, job))
     except ActionFailed as failure:
         raise type(failure.cause)(failure.message) from None
     except InputChanged as path:

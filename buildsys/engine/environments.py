@@ -13,7 +13,8 @@ from pathlib import Path
 
 from buildsys.engine.keys import pins_identity
 from buildsys.project.plan import Plan
-from buildsys.project.variants import PlannedVariant, source_suffix
+from buildsys.project.sources import source_suffix
+from buildsys.project.variants import PlannedVariant
 from cache.digest import digest_json
 from cache.leases import Lease, leased
 from cache.locks import locked
@@ -22,6 +23,7 @@ from toolchains.envs import install, process
 from toolchains.envs.pins import Environment, Pins
 from toolchains.errors import ToolFailure
 from toolchains.samples.select import suffix_of
+from toolchains.steps import fetch, samples
 
 _LEASES = ".leases"
 _OURS = re.compile(r"[^.].*-[0-9a-f]{16}")
@@ -90,16 +92,22 @@ class Environments:
 def needed_by(planned: PlannedVariant) -> Iterator[Environment]:
     """All that a build of it may use. Only reading the model could tell that some will not be."""
     variant = planned.variant
-    suffixes, read = {source_suffix(variant.root, variant.source)}, set()
+    suffixes, read = {source_suffix(variant.root, variant.origin)}, set()
+    if variant.origin.kind in ("hub", "url") or variant.origin.member:
+        yield fetch.ENVIRONMENT
+    for selection in (variant.calibration, variant.validation):
+        yield from [samples.environment_of(selection.reader)] if selection and selection.reader else ()
     for choice in planned.choices.values():
         driver = choice.driver
         own = list(driver.needs(variant, choice.options) if driver.needs else driver.environments)
         yield from own
         read |= suffixes if own else set()
+        suffixes = suffixes | ({driver.writes} if driver.writes else set())
         if output := getattr(choice.options, "output", None):
             suffixes = suffixes | {suffix_of(output)}
     for _, driver in drivers():
-        if read & {*driver.suffixes, *(before for before, _ in driver.converts)}:
+        exports = driver is planned.choices["export"].driver
+        if read & {*(() if exports else driver.suffixes), *(before for before, _ in driver.converts)}:
             yield from driver.environments
 
 

@@ -1,15 +1,12 @@
 """Carries a driver's step through one stage of one variant."""
 
-import posixpath
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from buildsys.engine.keys import Facts
 from buildsys.project.plan import Plan
-from buildsys.project.preflight import source_fault
-from buildsys.project.variants import source_suffix
 from cache.entry import Entry
-from toolchains.action import Action, File, Folder, Product, Result
+from toolchains.action import Action, Product, Result
 from toolchains.driver import Model, Variant, drivers, exporter_for, load_driver
 from toolchains.errors import Mistake
 from toolchains.samples.select import Selection
@@ -32,16 +29,6 @@ class Outcome:
     model: Model
     actions: tuple[Done, ...]
     warnings: tuple[str, ...]
-
-
-def source_model(plan: Plan, source: str) -> Model:
-    if fault := source_fault(plan, source, opaque=True):
-        raise Mistake(f"{source} {fault}")
-    suffix = source_suffix(plan.root, source)
-    if suffix != "/":
-        return Model(File(source, "source"), suffix)
-    paths = plan.files(Selection("source", (source,)))
-    return Model(Folder(tuple((posixpath.relpath(path, source), path) for path in paths), "source"), suffix)
 
 
 class StageJob:

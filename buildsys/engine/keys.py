@@ -11,7 +11,7 @@ from typing import Any
 from buildsys.project.plan import Plan
 from cache.digest import ActionKey, Digest, digest_bytes, digest_json
 from cache.memo import DigestMemo
-from toolchains.action import Action, File, Folder, Input, Product, Program, Worker
+from toolchains.action import Action, File, Folder, Input, Packed, Product, Program, Worker
 from toolchains.envs.pins import Pins
 from toolchains.errors import Mistake
 
@@ -88,7 +88,7 @@ class Keys:
 
         def digests(given: Input) -> Any:
             if isinstance(given, Product):
-                return given.digest
+                return ["packed", given.digest] if isinstance(given, Packed) else given.digest
             by_path = {path: self._digest(path) for _, path in user_files("", given)}
             files.setdefault(given.label, {}).update(by_path)
             return by_path[given.path] if isinstance(given, File) else {a: by_path[b] for a, b in given.files}

@@ -34,7 +34,8 @@ def describe(
     tools: dict[str, Any] = {}
     for done in (done for outcome in outcomes.values() for done in outcome.actions):
         tools[done.action.tool.name] = tools.get(done.action.tool.name, {}) | _tool(plan, done)
-    preprocess = planned.variant.preprocess.items()
+    exported = outcomes["export"].model if "export" in outcomes else None
+    preprocess = (planned.exported_as(exported) if exported else planned.variant).preprocess.items()
     return {
         "format": FORMAT,
         "recipe": planned.recipe,
@@ -50,7 +51,8 @@ def describe(
         "precision": model.precision if model else None,
         "inputs": list(model.inputs) if model else [],
         "outputs": list(model.outputs) if model else [],
-        "assembly": list(outcomes["export"].model.assembly) if "export" in outcomes else [],
+        "assembly": list(exported.assembly) if exported else [],
+        "extras": {name: each.digest for name, each in exported.extras.items()} if exported else {},
         "preprocess": {key: each[0] if isinstance(each, list) and len(each) == 1 else each for key, each in preprocess},
         "metrics": dict(model.metrics) if model else {},
         "measured_on": model.measured_on if model else None,

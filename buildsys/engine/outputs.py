@@ -33,7 +33,7 @@ def export_files(exports: Sequence[tuple[PlannedVariant, Outcome]]) -> Files:
     for planned, outcome in exports:
         files |= _logs("export", outcome)
         model = outcome.model
-        if isinstance(model.file, Product) and blob_of(model.file) not in files.values():
+        if type(model.file) is Product and blob_of(model.file) not in files.values():
             first = f"exported{model.suffix}"
             name = f"exported-{Path(planned.folder).name}{model.suffix}" if first in files else first
             files[name] = blob_of(model.file)
@@ -48,13 +48,14 @@ def variant_files(planned: PlannedVariant, outcomes: Mapping[str, Outcome]) -> t
         if stage != "export":
             files |= _logs(stage, outcome)
         model = outcome.model
-        if stage == "quantize" and isinstance(model.file, Product):
+        if stage == "quantize" and type(model.file) is Product:
             files[f"quantized{model.suffix}"] = blob_of(model.file)
         if stage == "compile" and isinstance(model.file, Product):
             name = model.name or f"{planned.recipe}{model.suffix}"
             taken = files.get(name) not in (None, blob_of(model.file))
             if taken or name == manifest.FILE or name.endswith(".log"):
                 name = f"compiled-{name}"
+            files |= {extra: blob_of(each) for extra, each in outcomes["export"].model.extras.items()}
             files[name] = blob_of(model.file)
             artifact = {"artifact": name, "digest": model.file.digest, "size": model.file.size}
     return files, artifact

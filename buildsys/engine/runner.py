@@ -18,7 +18,7 @@ from buildsys.engine.sdks import Sdks
 from buildsys.engine.workspace import ActionFailed, InputChanged, Workspace
 from buildsys.project.plan import Plan
 from cache.entry import Entry
-from cache.tiers import Meter
+from cache.tiers import Meter, no_meter
 from toolchains.action import Action, Program
 from toolchains.envs import process, sdk
 from toolchains.errors import Mistake, ToolFailure
@@ -69,7 +69,7 @@ class Runner:
             if failure := self._failed.get((key, timeout)):
                 raise failure
             try:
-                entry = self._execute(action, facts, timeout, announce, meter)
+                entry = self.execute(action, facts, timeout, announce, meter)
             except InputChanged as path:
                 self._keys.forget(str(path))
                 raise
@@ -80,9 +80,15 @@ class Runner:
             differed = entry.differences(stored) if stored and self.force else None
             return Got(self.cache.put(entry, meter, replace=self.force or unfit), "ran", differed)
 
-    def _execute(
-        self, action: Action, facts: Facts, timeout: float, announce: Callable[[str | None], None], meter: Meter
+    def execute(
+        self,
+        action: Action,
+        facts: Facts,
+        timeout: float,
+        announce: Callable[[str | None], None],
+        meter: Meter = no_meter,
     ) -> Entry:
+        """Runs the tool. Its files go into the store, and its entry nowhere."""
         store, tool, variables = self.cache.store, action.tool, dict(action.variables)
         if os.name != "posix":
             raise Mistake("no cache has this result, and tools do not run on Windows.\nFix: build in WSL")

@@ -4,7 +4,6 @@ import threading
 
 from buildsys.engine import installs
 from buildsys.engine.installs import Contents, Install
-from buildsys.engine.state import FOLDER
 from buildsys.project import lockfile
 from buildsys.project.lockfile import Pin
 from buildsys.project.plan import Plan
@@ -32,8 +31,6 @@ def how_to_get(name: str) -> str:
 
 class Sdks:
     def __init__(self, plan: Plan, memo: DigestMemo) -> None:
-        self.unlocked: dict[str, Pin] = {}
-        """Those that this run used, and that the lock lacks."""
         self._plan = plan
         self._memo = memo
         self._seen: dict[str, tuple[Install, Contents] | None] = {}
@@ -54,7 +51,7 @@ class Sdks:
                 if not (known := pinned or (found and _pin(found[1]))):
                     raise self._missing(name, f"{lockfile.FILE} does not know it")
                 if not pinned:
-                    self.unlocked[name] = known
+                    self._plan.newly_locked.setdefault("sdk", {})[name] = known
                 self._identities[name] = str(known["digest"])
             return self._identities[name]
 
@@ -78,9 +75,6 @@ class Sdks:
         if command:
             return f"behind {command[0]}, which is not installed" if stated else "given a command, but no path"
         return f"not installed in {stated}" if stated else "not installed here"
-
-    def record(self, pins: dict[str, Pin], replace: bool) -> None:
-        lockfile.update(self._plan.root, self._plan.root / FOLDER / "locks" / "lockfile", "sdk", pins, replace)
 
     def _pinned(self, name: str) -> Pin | None:
         return self._plan.lock.get("sdk", {}).get(name)

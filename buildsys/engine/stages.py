@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from buildsys.engine import manifest, outputs
-from buildsys.engine.job import Outcome, Perform, StageJob, source_model
+from buildsys.engine.job import Outcome, Perform, StageJob
 from buildsys.engine.outputs import Files
+from buildsys.engine.sources import source_model
 from buildsys.project.plan import Plan
 from buildsys.project.recipe import STAGES
 from buildsys.project.variants import PlannedVariant
@@ -55,10 +56,11 @@ class Stages:
     def step(self, task: Task, planned: PlannedVariant, perform: Perform) -> Outcome:
         """Calls the driver. The tasks before this one must have finished, or be assumed."""
         earlier, choice = self._earlier(task, planned), planned.choices[task.stage]
-        given = earlier[task.before.stage].model if task.before else source_model(self._plan, planned.variant.source)
-        job = StageJob(self._plan, planned.variant, earlier, perform)
+        variant = planned.exported_as(earlier["export"].model) if task.before else planned.variant
+        job, reads = StageJob(self._plan, variant, earlier, perform), bool(choice.driver.suffixes)
+        given = earlier[task.before.stage].model if task.before else source_model(self._plan, job, unpack=reads)
         model = choice.driver.steps[task.stage](job, given, choice.options)
-        if task.stage == "compile" and not isinstance(model.file, Product):
+        if task.stage == "compile" and type(model.file) is not Product:
             raise Mistake('no stage makes a file to deliver.\nFix: give one of them a driver other than "none"')
         return job.outcome(model)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from buildsys.engine.job import Done
+from buildsys.project import lockfile
 from cache.entry import DamagedEntry, Entry, NewerEntry, from_json
 from cache.ledger import Ledger
 
@@ -69,3 +70,7 @@ class Pushes:
         now = dict.fromkeys(keys, time.time())
         self._times |= now
         self._ledger.put(self._kind, now)
+
+
+def write_lock(root: Path, entries: lockfile.Lock, replace: bool) -> None:
+    lockfile.update(root, root / FOLDER / "locks" / "lockfile", entries, replace)

@@ -12,7 +12,8 @@ from typing import Any
 from buildsys.engine.keys import Facts, user_files, worker_code
 from cache.digest import Digest, digest_file
 from cache.entry import Blob
-from toolchains.action import Action, Product
+from toolchains import packing
+from toolchains.action import Action, Packed, Product
 from toolchains.envs import process
 from toolchains.errors import Mistake, ToolFailure
 
@@ -58,6 +59,10 @@ class Workspace:
         inputs = self._action.inputs.items()
         copy_out((blob_of(given), self.work / name) for name, given in inputs if isinstance(given, Product))
         for name, given in inputs:
+            if isinstance(given, Packed):
+                packed = (self.work / name).rename(self._folder / "packed")
+                packing.unpack(packed, self.work / name)
+                packed.unlink()
             if isinstance(given, Product):
                 continue
             for staged, path in user_files(name, given):

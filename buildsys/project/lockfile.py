@@ -10,6 +10,9 @@ from buildsys.project.documents import Layer, Layers
 from buildsys.project.problems import Problems
 from cache import atomic
 from cache.locks import locked
+from toolchains.driver import Origin
+from toolchains.envs.pins import Environment
+from toolchains.errors import Mistake
 from toolchains.shapes import toml_key
 
 FILE = "modelmake.lock"
@@ -21,6 +24,22 @@ Lock = Mapping[str, Mapping[str, Pin]]
 
 _IDENTITY = {"sdk": "digest", "hub": "revision", "url": "digest"}
 _REPAIR = f"Fix: restore {FILE} from version control, or delete it and run `modelmake lock`"
+
+
+class Unlocked(Mistake):
+    """A build locks it, and goes on."""
+
+    def __init__(self, kind: str, name: str, what: Origin | Environment) -> None:
+        super().__init__(f"{FILE} lacks {name}.\nFix: run `modelmake lock`")
+        self.kind, self.name, self.what = kind, name, what
+
+
+def hub_key(origin: Origin) -> str:
+    return origin.name if origin.revision in (None, "main") else f"{origin.name}@{origin.revision}"
+
+
+def requirements_key(environment: Environment) -> str:
+    return f"{environment.name} + {' '.join(environment.extra)}"
 
 
 def load(root: Path, problems: Problems) -> Lock:
@@ -45,6 +64,8 @@ def load(root: Path, problems: Problems) -> Lock:
 def _is_pin(kind: str, pin: object) -> bool:
     if not isinstance(pin, dict) or not all(type(value) in (str, int) for value in pin.values()):
         return False
+    if kind == "requirements":
+        return isinstance(pin.get("packages"), str)
     return kind not in _IDENTITY or bool(pin.get(_IDENTITY[kind]))
 
 
@@ -58,13 +79,15 @@ def encode(lock: Lock) -> bytes:
     return "\n\n".join(paragraphs).encode() + b"\n"
 
 
-def update(root: Path, guard: Path, kind: str, pins: Mapping[str, Pin], replace: bool) -> None:
+def update(root: Path, guard: Path, entries: Lock, replace: bool) -> None:
     """Keeps every other entry, also one that another run has just added."""
     with locked(guard):
         problems = Problems()
         lock = load(root, problems)
         problems.raise_any()
-        old = lock.get(kind, {})
-        new = {**old, **pins} if replace else {**pins, **old}
-        if new != old:
-            atomic.write(root / FILE, encode({**lock, kind: new}))
+        new = dict(lock)
+        for kind, pins in entries.items():
+            old = lock.get(kind, {})
+            new |= {kind: {**old, **pins} if replace else {**pins, **old}} if pins else {}
+        if new != lock:
+            atomic.write(root / FILE, encode(new))

@@ -14,10 +14,11 @@ from buildsys.project.root import find_root
 from buildsys.project.targets import Targets
 from buildsys.project.validation import validate
 from buildsys.project.variants import Expansion, PlannedVariant, misplaced
-from toolchains.envs.pins import Environment, Pins
+from toolchains.driver import Origin
+from toolchains.envs.pins import Environment, Pins, parse
 from toolchains.errors import Mistake
 from toolchains.samples.lists import sample_files
-from toolchains.samples.select import SAMPLE_SUFFIXES, Selection, select
+from toolchains.samples.select import Selection, select
 
 _MOST_VARIANTS = 50_000
 _DOIT_COMMANDS = "auto clean dumpdb forget help ignore info list reset-dep run strace tabcompletion"
@@ -40,6 +41,8 @@ class Plan:
     own_pins: Mapping[str, Pins]
     lock: lockfile.Lock
     recipes: Mapping[str, PlannedRecipe]
+    newly_locked: dict[str, dict[str, lockfile.Pin]] = field(default_factory=dict)
+    """By kind and name, what this run has pinned."""
     _selected: dict[object, tuple[str, ...]] = field(default_factory=dict)
 
     @property
@@ -47,15 +50,24 @@ class Plan:
         return sorted({*self.settings.sdks, *self.lock.get("sdk", ())})
 
     def pins(self, environment: Environment) -> Pins:
-        return self.own_pins.get(environment.name) or pins.shipped(environment)
+        own = self.own_pins.get(environment.name) or pins.shipped(replace(environment, extra=()))
+        if not environment.extra:
+            return own
+        added = str(self.locked("requirements", lockfile.requirements_key(environment), environment)["packages"])
+        more = parse(added.replace(", ", "\n"), own).packages
+        return replace(own, packages=more, wants=(*own.wants, *environment.extra))
+
+    def locked(self, kind: str, name: str, what: Origin | Environment) -> lockfile.Pin:
+        if pin := self.lock.get(kind, {}).get(name) or self.newly_locked.get(kind, {}).get(name):
+            return pin
+        raise lockfile.Unlocked(kind, name, what)
 
     def files(self, selection: Selection, suffixes: Collection[str] | None = None) -> tuple[str, ...]:
         """Looked up once a run, so that all its stages see the same files."""
         key = (selection, suffixes and tuple(suffixes))
         if key not in self._selected:
-            of_samples = key[1] == SAMPLE_SUFFIXES
             self._selected[key] = (
-                sample_files(self.root, selection) if of_samples else select(self.root, selection, suffixes)
+                sample_files(self.root, selection, suffixes) if suffixes else select(self.root, selection)
             )
         return self._selected[key]
 

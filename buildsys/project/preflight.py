@@ -4,10 +4,11 @@ import os
 
 from buildsys.project.plan import Plan, PlannedRecipe
 from buildsys.project.problems import Problems
-from buildsys.project.variants import missing_source
+from buildsys.project.sources import missing_source
 from toolchains.errors import Mistake
 from toolchains.kinds import wrong_kind
-from toolchains.samples.select import SAMPLE_SUFFIXES
+from toolchains.samples.select import SAMPLE_SUFFIXES, SOUND_SUFFIXES
+from toolchains.steps import code
 
 
 def check_files(plan: Plan, recipe: PlannedRecipe, problems: Problems) -> None:
@@ -18,6 +19,11 @@ def check_files(plan: Plan, recipe: PlannedRecipe, problems: Problems) -> None:
     layers = recipe.layers
     if (source := recipe.recipe.source.path) and (fault := source_fault(plan, source, opaque)):
         problems.add(layers.place("source", "path"), f"{source} {fault}")
+    if function := recipe.recipe.source.python:
+        for fault in code.faults(plan.root, function, recipe.recipe.source.inputs or (), "source"):
+            problems.add(layers.place("source", "python"), fault)
+    listens = any(each.choices["export"].name in ("hub", "detect") for each in recipe.variants)
+    suffixes = None if opaque else (*SAMPLE_SUFFIXES, *SOUND_SUFFIXES * listens)
 
     named = []
     if selection := recipe.recipe.calibration.selection("calibration"):
@@ -27,8 +33,11 @@ def check_files(plan: Plan, recipe: PlannedRecipe, problems: Problems) -> None:
             written = layers + layers.table("target", planned.variant.target)
             named.append((validation, written.table("validate")))
     for selection, table in named:
+        if reader := selection.reader:
+            for fault in code.faults(plan.root, reader.function, reader.inputs, selection.label):
+                problems.add(table.place("python"), fault)
         try:
-            plan.files(selection, None if opaque else SAMPLE_SUFFIXES)
+            plan.files(selection, None if reader else suffixes)
         except Mistake as mistake:
             problems.add(table.place("files"), str(mistake))
 

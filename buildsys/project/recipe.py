@@ -4,8 +4,20 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from toolchains.options import AnyCase, Many, Paths, Precisions, ProjectPath, RuntimeVersion, Table, one_or_more
-from toolchains.samples.select import Selection
+from buildsys.project.sources import Source
+from toolchains.options import (
+    AnyCase,
+    Function,
+    Many,
+    Paths,
+    Precisions,
+    ProjectPath,
+    Requirements,
+    RuntimeVersion,
+    Table,
+    one_or_more,
+)
+from toolchains.samples.select import Reader, Selection
 
 STAGE_TABLES = {"export": "export", "quantize": "converter", "compile": "compiler", "validate": "validate"}
 """The stages in order, each with the table that sets its driver."""
@@ -24,14 +36,12 @@ Count = Annotated[int, Field(ge=0)]
 DriverTable = dict[str, Any]
 
 
-class Source(Table):
-    path: ProjectPath | None = Field(None, description="A model file, or a SavedModel folder.")
-
-
 class Preprocess(Table):
     """How images and uint8 arrays become the source model's input."""
 
     resize: Annotated[Literal["stretch", "letterbox", "center-crop"], AnyCase] = "stretch"
+    crop: float = Field(1.0, gt=0, le=1, description="The share of the shorter side that center-crop keeps.")
+    interpolation: Annotated[Literal["bilinear", "bicubic"], AnyCase] = "bilinear"
     mean: Numbers = Field([0.0], description="Subtracted from 0..255 values. One, or one per channel.")
     std: Annotated[Numbers, AfterValidator(_no_zero)] = Field([1.0], description="Then divided by this.")
     color: Annotated[Literal["rgb", "bgr"], AnyCase] = Field("rgb", description="The model's channel order.")
@@ -48,12 +58,16 @@ class Samples(Table):
     limit: int | None = Field(None, gt=0, description="At most this many samples, evenly spaced.")
     split: Annotated[Literal["train", "val", "test"], AnyCase] | None = Field(None, description="Of a YOLO dataset.")
     classes: list[str] = Field([], description="The names of the class folders, in the model's order.")
+    python: Function | None = Field(None, description='"FILE.py:FUNCTION", which makes samples of the files.')
+    inputs: Paths | None = Field(None, description="The other files that the function reads or imports.")
+    requirements: Requirements = Field([], description="The packages that it needs besides NumPy and Pillow.")
 
     def selection(self, label: str) -> Selection | None:
-        patterns = tuple(self.files or ())
-        return (
-            Selection(label, patterns, self.limit, split=self.split, classes=tuple(self.classes)) if patterns else None
-        )
+        if not self.files and not self.python:
+            return None
+        reader = Reader(self.python, tuple(self.inputs or ()), tuple(self.requirements)) if self.python else None
+        patterns, classes = tuple(self.files or ()), tuple(self.classes)
+        return Selection(label, patterns, self.limit, split=self.split, classes=classes, reader=reader)
 
 
 class Limits(Table):

@@ -1,20 +1,19 @@
 """Expands one recipe into variants, each with a driver and its options for every stage."""
 
-import posixpath
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from buildsys.project.documents import KeyPath, Layers
 from buildsys.project.problems import Problems, closest, suggest
-from buildsys.project.recipe import STAGE_TABLES, Limits, Preprocess, Recipe, Samples, Source, Validation
+from buildsys.project.recipe import STAGE_TABLES, Limits, Preprocess, Recipe, Samples, Validation
+from buildsys.project.sources import KINDS, Source, exporter_of, origin_of, unknown_kind
 from buildsys.project.targets import LoadedTarget, Targets
 from buildsys.project.validation import keys_of, validate
-from toolchains.driver import Driver, Variant, driver_names, drivers, exporter_for, load_driver
+from toolchains.driver import Driver, Model, Origin, Variant, driver_names, drivers, load_driver
 from toolchains.errors import Mistake
-from toolchains.kinds import wrong_kind
 from toolchains.options import Options, Table
-from toolchains.samples.select import suffix_of
 from toolchains.targets import Board
 
 
@@ -36,6 +35,13 @@ class PlannedVariant:
     choices: Mapping[str, Choice]
     """By stage."""
     limits: Limits
+    stated_preprocess: Collection[str] = ()
+    """The keys that the recipe sets."""
+
+    def exported_as(self, model: Model) -> Variant:
+        """With the preprocessing that the model brings, wherever the recipe is silent."""
+        own = {key: value for key, value in model.preprocess.items() if key not in self.stated_preprocess}
+        return replace(self.variant, preprocess={**self.variant.preprocess, **own}) if own else self.variant
 
     @property
     def name(self) -> str:
@@ -47,10 +53,6 @@ class PlannedVariant:
 
     def task(self, stage: str) -> str:
         return f"{stage}:{self.recipe if stage == 'export' else self.name}"
-
-
-def source_suffix(root: Path, source: str) -> str:
-    return "/" if (root / source).is_dir() else suffix_of(source)
 
 
 def misplaced(path: KeyPath) -> str | None:
@@ -79,6 +81,10 @@ class Expansion:
     sdks: Collection[str]
     problems: Problems
 
+    @cached_property
+    def origin(self) -> Origin | None:
+        return origin_of(self.recipe.source, self.layers, self.problems)
+
     def variants(self, targets: Targets) -> Iterator[PlannedVariant]:
         self._check_required()
         wanted = list(dict.fromkeys(name.strip() for name in self.recipe.targets or ()))
@@ -100,8 +106,10 @@ class Expansion:
         if not closest("targets", [key for key, value in written.items() if not isinstance(value, dict)]):
             message = 'there are no targets.\nFix: add targets = ["cpu"] at the top; `modelmake targets` lists them'
             self.problems.add(self.layers.place("targets"), message)
-        if written.get("source") == {} or not closest("source", written):
-            message = 'there is no source.\nFix: add [source] with path = "models/NAME.onnx"'
+        source = written.get("source")
+        unnamed = isinstance(source, dict) and source.keys() <= Source.model_fields.keys() - set(KINDS)
+        if not self.origin and (unnamed or not closest("source", written)):
+            message = 'there is no source.\nFix: add [source] with path = "models/NAME.onnx", or hub, url or python'
             self.problems.add(self.layers.place("source"), message)
         if self.recipe.calibration.limit and written["calibration"].keys() == {"limit"}:
             self.problems.add(self.layers.place("calibration"), '[calibration] needs the key "files"')
@@ -128,6 +136,7 @@ class Expansion:
             )
         if calibration and not validation.files and validation.split:  # another part of the same dataset
             measuring = replace(calibration, label="validation", limit=validation.limit, split=validation.split)
+        stated_preprocess = self.recipe.preprocess.model_fields_set
         for precision in dict.fromkeys((override and override.precision) or self.recipe.precision or ["int8"]):
             if precision not in target.profile.precisions:
                 self.problems.add(
@@ -139,7 +148,7 @@ class Expansion:
                 continue
             variant = Variant(
                 self.root,
-                self.recipe.source.path or "",
+                self.origin or Origin("path", ""),
                 target.name,
                 precision,
                 self.recipe.preprocess.model_dump(),
@@ -154,7 +163,7 @@ class Expansion:
             chosen = {stage: choice for stage, choice in choices.items() if choice}
             self._ask_drivers(variant, chosen)
             if variant.source and len(chosen) == len(choices):
-                yield PlannedVariant(self.name, variant, target, chosen, validation)
+                yield PlannedVariant(self.name, variant, target, chosen, validation, stated_preprocess)
 
     def _ask_drivers(self, variant: Variant, choices: Mapping[str, Choice]) -> None:
         # A misspelt table or a wrong value has been reported, and would only be reported again as a lack.
@@ -192,11 +201,11 @@ class Expansion:
         return Choice(name, driver, options, layers) if options else None
 
     def _exporter(self) -> str | None:
-        source = self.recipe.source.path
-        if not source:
+        if not self.origin:
             return None
-        if name := exporter_for(source_suffix(self.root, source)):
+        if name := exporter_of(self.root, self.origin):
             return name
+        source = self.origin.name
         self.problems.add(self.layers.place("source", "path"), f"{source} {unknown_kind(self.root, source)}")
         return None
 
@@ -210,28 +219,6 @@ class Expansion:
             message = str(mistake)
         self.problems.add(layers.place("driver"), message)
         return None
-
-
-def unknown_kind(root: Path, source: str) -> str:
-    """For a source that no driver reads: the cause and the fix, to follow its name."""
-    if not (root / source).exists():
-        return missing_source(root, source)
-    if posixpath.basename(source) == "saved_model.pb":
-        return "is part of a SavedModel.\nFix: name its folder"
-    known = ", ".join(suffix for _, each in drivers() for suffix in each.suffixes if suffix != "/")
-    return wrong_kind(root / source) or (
-        f"is of a kind that no driver reads.\nFix: use {known} or a SavedModel folder; or set driver in "
-        '[export] to "command", or to "none" to hand it on as it is'
-    )
-
-
-def missing_source(root: Path, source: str) -> str:
-    """The cause and the fix, to follow its name."""
-    folder = posixpath.dirname(source)
-    beside = [path.name for path in (root / folder).glob("*")]
-    if close := closest(posixpath.basename(source), beside):
-        return f'does not exist. Did you mean "{posixpath.join(folder, close)}"?'
-    return "does not exist.\nFix: put the model there, or write its path from the project's folder"
 
 
 def _for_last_driver(defaults: Layers, written: Layers) -> Layers:

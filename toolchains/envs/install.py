@@ -1,17 +1,20 @@
 """Makes an environment from a pinned list, and refreshes such a list."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 
-from toolchains.envs.pins import Pins, parse
+from toolchains.envs.pins import Pins, package_name, parse
 from toolchains.envs.python import find_python
 from toolchains.envs.uv import uv
 from toolchains.errors import ToolFailure
 
 Lock = Callable[[Path], AbstractContextManager[None]]
+_CUDA = ("cuda-", "nvidia-", "triton")
 
 
 def interpreter(folder: Path) -> Path | None:
@@ -50,9 +53,22 @@ def _python(version: str, envs: Path, scratch: Path, lock: Lock) -> Path:
         return find_python(version, envs / "pythons", scratch)
 
 
+def _without_cuda(pins: Pins, env: Path, scratch: Path) -> Pins:
+    """PyTorch's usual build brings gigabytes of CUDA, which no tool uses. Takes the CPU's, if the index has it."""
+    light = [line for line in pins.packages if not package_name(line).startswith(_CUDA)]
+    if "torch" not in pins.versions or len(light) == len(pins.packages):
+        return pins
+    torch = f"torch=={pins.versions['torch'].partition('+')[0]}+cpu"
+    try:
+        uv("pip", "install", "--python", env / "bin" / "python", "--no-deps", "--dry-run", torch, scratch=scratch)
+    except ToolFailure:
+        return pins
+    return replace(pins, packages=tuple(torch if package_name(line) == "torch" else line for line in light))
+
+
 def _fill(env: Path, base: Path, pins: Pins, scratch: Path) -> None:
     uv("venv", "--no-project", "--relocatable", "--python", base, env, scratch=scratch)
-    (env / "pins.txt").write_text(pins.text(), encoding="utf-8")
+    (env / "pins.txt").write_text(_without_cuda(pins, env, scratch).text(), encoding="utf-8")
     try:
         uv(
             *("pip", "install", "--python", env / "bin" / "python", "--no-deps", "-r", "env/pins.txt"),
@@ -90,8 +106,8 @@ def _add_wheel(env: Path, wheel: str, scratch: Path) -> None:
         ) from None
 
 
-def resolve(python: str, wants: tuple[str, ...], envs: Path, lock: Lock) -> Pins:
-    """The newest packages that satisfy `wants`, for every platform.
+def resolve(python: str, wants: tuple[str, ...], envs: Path, lock: Lock, keep: tuple[str, ...] = ()) -> Pins:
+    """The newest packages that satisfy `wants`, for every platform, without changing the pinned ones in `keep`.
 
     What is wanted overrides what packages ask of each other, so a marker that is never true leaves a
     needless dependency out.
@@ -99,12 +115,15 @@ def resolve(python: str, wants: tuple[str, ...], envs: Path, lock: Lock) -> Pins
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         (scratch / "wants.txt").write_text("\n".join(wants), encoding="utf-8")
+        (scratch / "keep.txt").write_text("\n".join(keep), encoding="utf-8")
         uv(
-            *("pip", "compile", "wants.txt", "--overrides", "wants.txt", "--universal", "-o", "pins.txt"),
+            *("pip", "compile", "wants.txt", "--universal", "-o", "pins.txt"),
+            *(("--constraints", "keep.txt") if keep else ("--overrides", "wants.txt")),
             *("--python", _python(python, envs, scratch, lock), "--python-version", python),
             *("--no-header", "--no-annotate", "--build-constraints", "wants.txt"),
             scratch=scratch,
         )
         lines = (scratch / "pins.txt").read_text(encoding="utf-8").splitlines()
-    needed = "\n".join(line for line in lines if "'never'" not in line)
+    # A build such as torch's "+cpu" is one index's own. The list must suit every index.
+    needed = "\n".join(re.sub(r"\+cpu\b", "", line) for line in lines if "'never'" not in line)
     return parse(needed, Pins(python, (), wants))

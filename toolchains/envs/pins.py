@@ -31,6 +31,8 @@ class Environment:
     """Of a proprietary tool. It is named before the first install."""
     megabytes: int | None = None
     """Once installed."""
+    extra: tuple[str, ...] = ()
+    """Further requirements, which a recipe asks for. `modelmake.lock` pins them."""
 
 
 @dataclass(frozen=True)

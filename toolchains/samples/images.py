@@ -12,7 +12,6 @@ from toolchains.errors import Mistake, brief
 from toolchains.samples.layout import image_size
 from toolchains.samples.stream import Array
 
-_BILINEAR = Image.Resampling.BILINEAR
 _MOST_PIXELS = 250_000_000
 Image.MAX_IMAGE_PIXELS = None  # its own limit is below a phone camera's 200 million
 
@@ -40,18 +39,34 @@ def fit(image: Image.Image, tensor: Mapping[str, Any], preprocess: Mapping[str, 
     """uint8 pixels in the input's shape."""
     height, width, channels = image_size(tensor["shape"], tensor["layout"])
     image = image.convert("RGB" if channels == 3 else "L")
+    smoothing = Image.Resampling[preprocess["interpolation"].upper()]
     if preprocess["resize"] == "letterbox":
         image = _letterbox(image, width, height, preprocess["pad"])
     elif preprocess["resize"] == "center-crop":
-        image = ImageOps.fit(image, (width, height), _BILINEAR)
+        image = _middle(image, width, height, preprocess["crop"], smoothing)
     else:
-        image = image.resize((width, height), _BILINEAR)
+        image = image.resize((width, height), smoothing)
     pixels = np.asarray(image).reshape(height, width, channels)
     if preprocess["color"] == "bgr":
         pixels = pixels[..., ::-1]
     if tensor["layout"] == "nchw":
         pixels = pixels.transpose(2, 0, 1)
     return pixels.reshape(tensor["shape"])
+
+
+def _middle(image: Image.Image, width: int, height: int, crop: float, smoothing: Image.Resampling) -> Image.Image:
+    """As torchvision resizes and then crops, each to whole pixels."""
+    ratio = max(int(width / crop) / image.width, int(height / crop) / image.height)
+    whole = [int(size * ratio + 1e-6) for size in image.size]
+    left, top = round((whole[0] - width) / 2), round((whole[1] - height) / 2)
+    across, down = image.width / whole[0], image.height / whole[1]
+    box = (
+        left * across,
+        top * down,
+        min((left + width) * across, image.width),
+        min((top + height) * down, image.height),
+    )
+    return image.resize((width, height), smoothing, box)
 
 
 def _sampled(image: Image.Image, width: int, height: int) -> Image.Image:

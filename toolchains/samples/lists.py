@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,16 +17,16 @@ _DATASETS = (".yaml", ".yml")
 _LIST_MB, _DATASET_MB = 200, 5
 
 
-def sample_files(root: Path, selection: Selection) -> tuple[str, ...]:
+def sample_files(root: Path, selection: Selection, suffixes: Collection[str] = SAMPLE_SUFFIXES) -> tuple[str, ...]:
     """As `select`. Of a list's files, only those that are picked are looked at."""
     found: dict[str, str | None] = {}
     for pattern in selection.patterns:
         is_dataset = suffix_of(pattern) in _DATASETS and (root / pattern).is_file()
         for each in _dataset(root, pattern, selection) if is_dataset else [pattern]:
             if suffix_of(each) == ".txt" and (root / each).is_file():
-                found |= _listed(root, each)
+                found |= _listed(root, each, suffixes)
             else:
-                found |= dict.fromkeys(select(root, replace(selection, patterns=(each,), limit=None), SAMPLE_SUFFIXES))
+                found |= dict.fromkeys(select(root, replace(selection, patterns=(each,), limit=None), suffixes))
     picked = pick(found, selection.limit)
     for path in picked:
         if found[path] and not (root / path).is_file():
@@ -45,13 +45,13 @@ def _joined(folder: str, path: str) -> str:
     return posixpath.normpath(posixpath.join(folder, os.path.expanduser(path.replace("\\", "/"))))
 
 
-def _listed(root: Path, name: str) -> dict[str, str]:
+def _listed(root: Path, name: str, suffixes: Collection[str]) -> dict[str, str]:
     """Each path, with the place that names it. They start from the list's folder, or else all from the project's."""
     entries = {}
     for number, line in enumerate(_read(root, name, _LIST_MB).split("\n"), 1):
         entry = line.strip().strip("\"'")  # Windows copies a path with quotes
         if entry and not entry.startswith("#"):
-            if suffix_of(entry) not in SAMPLE_SUFFIXES:
+            if suffix_of(entry) not in suffixes:
                 raise Mistake(
                     f'{name}:{number}: "{entry[:100]}" names no sample.\nFix: list one path on each line, and no more'
                 )

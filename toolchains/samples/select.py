@@ -15,8 +15,18 @@ from toolchains.errors import Mistake
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm")
 SAMPLE_SUFFIXES = (*IMAGE_SUFFIXES, ".npy", ".npz", *VIDEO_SUFFIXES)
+SOUND_SUFFIXES = (".wav", ".flac")
 _DEEPEST = 100
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", ".ds_store", ".git"}
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A user's function that makes samples."""
+
+    function: str
+    inputs: tuple[str, ...]
+    requirements: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,7 @@ class Selection:
     """The part of a YOLO dataset."""
     classes: tuple[str, ...] = ()
     """The names of the class folders, in the model's order."""
+    reader: Reader | None = None
 
 
 def spread(count: int, limit: int | None) -> list[int]:

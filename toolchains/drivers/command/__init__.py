@@ -43,9 +43,9 @@ def check(stage: str, variant: Variant, options: CommandOptions) -> Iterator[tup
     for name in sorted(options.placeholders - set(_PLACEHOLDERS)):
         if close := difflib.get_close_matches(name, _PLACEHOLDERS, 1, 0.75):
             yield "run", f"unknown placeholder {{{name}}}. Did you mean {{{close[0]}}}?"
-    if "calibration" in options.placeholders and not variant.calibration:
+    if "calibration" in options.placeholders and not (variant.calibration and variant.calibration.patterns):
         yield "run", "{calibration} has no files.\nFix: set files in [calibration]"
-    if "validation" in options.placeholders and not variant.measuring:
+    if "validation" in options.placeholders and not (variant.measuring and variant.measuring.patterns):
         yield "run", "{validation} has no files.\nFix: set files in [validate]"
     if "sdk" in options.placeholders and not options.sdk:
         yield "run", "{sdk} has no SDK.\nFix: set sdk"

@@ -40,8 +40,13 @@ def _external_data(job: Job, source: Model) -> dict[str, Input]:
     locations = describe(job, source)["external_files"]
     if not locations:
         return {}
+    if source.beside:
+        return {"external": source.beside(job, locations)}
     if not isinstance(source.file, File):
-        raise Mistake("the exported model keeps its weights in other files.\nFix: export it as one file")
+        raise Mistake(
+            f"the model keeps its weights in {locations[0]}, which did not come with it.\n"
+            "Fix: export it as one file, or name an archive that holds both"
+        )
     folder = posixpath.dirname(source.file.path)
     files = tuple((location, posixpath.join(folder, location)) for location in locations)
     for _, path in files:

@@ -1,14 +1,17 @@
 """Prepares a selection of samples for the source model."""
 
+import posixpath
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
-from toolchains.action import Action, Folder, Result, Worker
+from toolchains.action import Action, Folder, Input, Packed, Result, Worker
 from toolchains.driver import Job, Model
 from toolchains.envs.pins import Environment
 from toolchains.samples.classes import labels_of
 from toolchains.samples.layout import image_layout
-from toolchains.samples.select import SAMPLE_SUFFIXES, VIDEO_SUFFIXES, Selection, suffix_of
+from toolchains.samples.select import SAMPLE_SUFFIXES, VIDEO_SUFFIXES, Reader, Selection, suffix_of
+from toolchains.steps import code
 
 ENVIRONMENT = Environment("samples", Path(__file__).with_name("pins.txt"), megabytes=90)
 VIDEO = Environment("video", Path(__file__).with_name("video.txt"), megabytes=220)
@@ -21,15 +24,58 @@ def environment_for(paths: Iterable[str]) -> Environment:
     return VIDEO if any(suffix_of(path) in VIDEO_SUFFIXES for path in paths) else ENVIRONMENT
 
 
+def environment_of(reader: Reader) -> Environment:
+    return replace(ENVIRONMENT, extra=reader.requirements)
+
+
 def prepare(job: Job, source: Model, selection: Selection) -> Result:
     """Makes `samples.bin` and `labels.json`, and reports `count` and `labelled`."""
-    paths = job.files(selection, SAMPLE_SUFFIXES)
+    given, environment = _gathered(job, source, selection)
+    return _prepare(job, source, selection, given, environment)
+
+
+def _by_function(job: Job, source: Model, selection: Selection, reader: Reader) -> Input:
+    inputs = {"project": code.files(job, reader.function, reader.inputs, f"{selection.label} function")}
+    if paths := job.files(selection):  # each keeps its name, which may be its label
+        named = tuple((f"{index:08}/{posixpath.basename(path)}", path) for index, path in enumerate(paths))
+        inputs["given"] = Folder(named, selection.label)
+    table, made = "calibration" if selection.label == "calibration" else "validate", ("samples.tar",)
+    options = {"function": reader.function, "table": table, "names": [each["name"] for each in source.inputs]}
+    worker = Worker("toolchains.samples.custom", "make", (code.MODULE, "toolchains.packing"))
+    action = Action(
+        "function",
+        environment_of(reader),
+        worker,
+        inputs,
+        made,
+        {**options, "limit": selection.limit},
+        table,
+        private=made,
+    )
+    return Packed.of(job.run(action).outputs["samples.tar"])
+
+
+def _gathered(job: Job, source: Model, selection: Selection) -> tuple[Input, Environment]:
+    """A folder of samples that `prepare` reads, and where it can."""
+    if selection.reader:
+        return _by_function(job, source, selection, selection.reader), ENVIRONMENT
+    sampler = job.after("export").sampler
+    paths = job.files(selection, (*SAMPLE_SUFFIXES, *(sampler.suffixes if sampler else ())))
+    if sampler and (own := [path for path in paths if suffix_of(path) in sampler.suffixes]):
+        if left := len(paths) - len(own):
+            job.warn(f"{selection.label}: {left} of the files are not {suffix_of(own[0])} files, and were left out")
+        named = tuple((f"{index:08}{suffix_of(path)}", path) for index, path in enumerate(own))
+        return sampler.make(job, Folder(named, selection.label)), ENVIRONMENT
     shapes = (each["shape"] for each in source.outputs)
     counts = [max(shape) for shape in shapes if sum(size > 1 for size in shape) == 1]
     labels = labels_of(job.variant.root, selection, paths, counts)
     # A label is part of the name, and not an option, since options are written to the log that is shared.
     marks = [f"-{label}" for label in labels] if labels else [""] * len(paths)
     files = tuple((f"{index:08}{marks[index]}{suffix_of(path)}", path) for index, path in enumerate(paths))
+    return Folder(files, selection.label), environment_for(paths)
+
+
+def _prepare(job: Job, source: Model, selection: Selection, given: Input, environment: Environment) -> Result:
     preprocess = dict(job.variant.preprocess)
     stated, usual = preprocess.pop("layout"), "nchw" if source.suffix == ".onnx" else "nhwc"
     inputs = [
@@ -40,9 +86,9 @@ def prepare(job: Job, source: Model, selection: Selection) -> Result:
     return job.run(
         Action(
             "samples",
-            environment_for(paths),
+            environment,
             Worker("toolchains.samples.prepare", "prepare", _NEEDS),
-            inputs={"samples": Folder(files, selection.label)},
+            inputs={"samples": given},
             outputs=("samples.bin", "labels.json"),
             options={"inputs": inputs, "limit": selection.limit, **preprocess},
             table="preprocess",

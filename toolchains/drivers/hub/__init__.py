@@ -1,0 +1,61 @@
+"""Exports a timm or Transformers checkpoint to ONNX, with the preprocessing that it was trained with."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from toolchains.action import Action, Folder, Input, Packed, Worker
+from toolchains.driver import Driver, Job, Model, Sampler
+from toolchains.kinds import HUB_FOLDER
+from toolchains.options import AnyCase
+from toolchains.samples.select import SOUND_SUFFIXES
+from toolchains.steps import onnx, torch
+from toolchains.steps.onnx_export import OnnxOptions
+
+_PICTURES = (f"{__name__}.pictures", *(f"toolchains.samples.{name}" for name in ("images", "layout", "stream")))
+_WHISPER = (*torch.MODULES, f"{__name__}.whisper")
+_EMBEDDINGS = "embeddings.npz"
+
+
+class HubOptions(OnnxOptions):
+    part: Annotated[Literal["encoder", "decoder"], AnyCase] | None = Field(
+        None, description="Of a model that has both, the one to export."
+    )
+    max_tokens: int | None = Field(None, gt=1, description="The length of a Whisper decoder's cache.")
+
+
+def describe(job: Job, source: Model) -> Mapping[str, Any]:
+    """Only an export can tell its inputs, and it needs nothing said about them."""
+    return {"preprocess": {}}
+
+
+def export(job: Job, source: Model, options: HubOptions) -> Model:
+    checkpoint = {"checkpoint": source.file}
+    worker = Worker(f"{__name__}.worker", "export", (*_WHISPER, *_PICTURES))
+    outputs = ("model.onnx", *[_EMBEDDINGS] * (options.part == "decoder"))
+    settings = options.model_dump(include={"shapes", "opset", "part", "max_tokens"})
+    result = job.run(Action("to-onnx", torch.ENVIRONMENT, worker, checkpoint, outputs, settings))
+
+    def listen(job: Job, sounds: Folder) -> Input:
+        worker, made = Worker(f"{__name__}.sounds", "listen", (*_WHISPER, "toolchains.packing")), ("samples.tar",)
+        inputs, shape = {**checkpoint, "sounds": sounds}, options.model_dump(include={"part", "max_tokens"})
+        action = Action("listen", torch.ENVIRONMENT, worker, inputs, made, shape, "export", private=made)
+        return Packed.of(job.run(action).outputs["samples.tar"])
+
+    return replace(
+        torch.edited(job, result, options),
+        sampler=Sampler(SOUND_SUFFIXES, listen) if result.data.get("listens") else None,
+        extras={name: result.outputs[name] for name in outputs[1:]},
+    )
+
+
+DRIVER = Driver(
+    HubOptions,
+    (torch.ENVIRONMENT, onnx.ENVIRONMENT),
+    {"export": export},
+    suffixes=(HUB_FOLDER,),
+    writes=".onnx",
+    describe=describe,
+)

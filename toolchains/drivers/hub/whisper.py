@@ -1,0 +1,128 @@
+"""Whisper as two models with fixed shapes: an encoder, and a decoder that takes one token.
+
+The encoder also makes the keys and values that the decoder attends to, which would otherwise be made again for every
+token. The decoder takes a token's embedding, since few NPUs can look one up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from toolchains.errors import Mistake, ToolFailure
+from toolchains.steps.torch import exporting
+
+UNUSED = -100.0
+"""The mask of a place in the cache that holds no token. It leaves no weight, and fits every precision."""
+
+
+def load(folder: str) -> Any:
+    from transformers import WhisperForConditionalGeneration
+
+    return WhisperForConditionalGeneration.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager"
+    ).eval()
+
+
+def _heads(attention: Any, values: torch.Tensor) -> torch.Tensor:
+    return values.reshape(1, -1, attention.num_heads, attention.head_dim).transpose(1, 2)
+
+
+class Encoder(torch.nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.encoder = model.model.encoder
+        self.attentions = torch.nn.ModuleList(layer.encoder_attn for layer in model.model.decoder.layers)
+
+    def forward(self, input_features: torch.Tensor) -> dict[str, torch.Tensor]:
+        hidden, made = self.encoder(input_features).last_hidden_state, {}
+        for index, attention in enumerate(self.attentions):
+            made[f"cross_keys_{index}"] = _heads(attention, attention.k_proj(hidden))
+            made[f"cross_values_{index}"] = _heads(attention, attention.v_proj(hidden))
+        return made
+
+
+class Decoder(torch.nn.Module):
+    def __init__(self, model: Any, max_tokens: int | None) -> None:
+        super().__init__()
+        self.decoder, self.project, config = model.model.decoder, model.proj_out, model.config
+        self.length = max_tokens or config.max_target_positions
+        if self.length > config.max_target_positions:
+            raise Mistake(f"the model has {config.max_target_positions} positions.\nFix: lower max_tokens to that")
+        heads, size = config.decoder_attention_heads, config.d_model // config.decoder_attention_heads
+        lengths = {"keys": self.length, "values": self.length} | dict.fromkeys(
+            ("cross_keys", "cross_values"), config.max_source_positions
+        )
+        self.shapes = {"embedding": (1, config.d_model), "mask": (1, self.length)} | {
+            f"{name}_{index}": (1, heads, length, size)
+            for index in range(config.decoder_layers)
+            for name, length in lengths.items()
+        }
+
+    def forward(self, **given: torch.Tensor) -> dict[str, torch.Tensor]:
+        hidden, mask, new = given["embedding"], given["mask"].reshape(1, 1, 1, -1), dict[str, torch.Tensor]()
+        for index, layer in enumerate(self.decoder.layers):
+            own, normal = layer.self_attn, layer.self_attn_layer_norm(hidden)
+            query = _heads(own, own.q_proj(normal) * own.head_dim**-0.5)
+            key, value = _heads(own, own.k_proj(normal)), _heads(own, own.v_proj(normal))
+            new |= {f"new_key_{index}": key, f"new_value_{index}": value}
+            # The token's own key is scored apart, so that the cache is never copied.
+            scores = query @ given[f"keys_{index}"].transpose(2, 3) + mask, (query * key).sum(3, keepdim=True)
+            weights = torch.cat(scores, 3).softmax(3)
+            heard = weights[..., : self.length] @ given[f"values_{index}"] + weights[..., self.length :] * value
+            hidden = hidden + own.out_proj(heard.reshape(1, -1))
+
+            cross = layer.encoder_attn
+            query = _heads(cross, cross.q_proj(layer.encoder_attn_layer_norm(hidden)) * cross.head_dim**-0.5)
+            weights = (query @ given[f"cross_keys_{index}"].transpose(2, 3)).softmax(3)
+            hidden = hidden + cross.out_proj((weights @ given[f"cross_values_{index}"]).reshape(1, -1))
+            hidden = hidden + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden))))
+        return {"logits": self.project(self.decoder.layer_norm(hidden)), **new}
+
+    def steps(self, crossed: Mapping[str, torch.Tensor], tokens: Sequence[int]) -> Any:
+        """The inputs and the logits at each of the tokens. The inputs hold only until the next is asked for."""
+        given = {name: torch.zeros(shape) for name, shape in self.shapes.items()} | dict(crossed)
+        given["mask"] += UNUSED
+        for position, token in enumerate(tokens[: self.length]):
+            given["embedding"] = (
+                self.decoder.embed_tokens.weight[token] + self.decoder.embed_positions.weight[position]
+            )[None]
+            made = self(**given)
+            yield given, made.pop("logits")
+            given["mask"][0, position] = 0
+            for name, values in made.items():
+                kind, index = name.split("_")[1:]
+                given[f"{kind}s_{index}"][:, :, position] = values[:, :, 0]
+
+
+def _verify(model: Any, decoder: Decoder, features: torch.Tensor) -> None:
+    """The decoder is our own arrangement of the layers, so it is held to the library's."""
+    tokens = [model.config.decoder_start_token_id, 11, 22][: decoder.length]
+    wanted = model(input_features=features, decoder_input_ids=torch.tensor([tokens])).logits[0]
+    found = torch.cat([logits for _, logits in decoder.steps(Encoder(model)(features), tokens)])
+    if (found - wanted).abs().max() > 1e-3 * wanted.abs().max():
+        raise ToolFailure("the fixed-shape decoder differs from Transformers' own.\nFix: remove pins/torch.txt")
+
+
+def export(folder: str, shapes: Any, opset: int | None, part: str | None, max_tokens: int | None) -> dict[str, Any]:
+    if not part:
+        raise Mistake(
+            'Whisper is built as two models.\nFix: write two recipes, with part = "encoder" and "decoder" in [export]'
+        )
+    if shapes:
+        raise Mistake("Whisper's shapes are fixed, but for max_tokens.\nFix: remove shapes from [export]")
+    model = load(folder)
+    features = exporting.probe((1, model.config.num_mel_bins, 2 * model.config.max_source_positions))
+    if part == "encoder":
+        exporting.export(Encoder(model), {"input_features": features}, opset)
+        return {"listens": True}
+    decoder = Decoder(model, max_tokens)
+    with torch.no_grad():
+        _verify(model, decoder, features)
+    exporting.export(decoder, {name: exporting.probe(shape) for name, shape in decoder.shapes.items()}, opset, True)
+    tables = {"tokens": decoder.decoder.embed_tokens, "positions": decoder.decoder.embed_positions}
+    np.savez("embeddings.npz", **{name: table.weight.detach().numpy() for name, table in tables.items()})
+    return {"listens": True}

@@ -1,0 +1,21 @@
+"""What the drivers that export from PyTorch share."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from toolchains.action import Result
+from toolchains.driver import Job, Model
+from toolchains.envs.pins import Environment
+from toolchains.steps import onnx_export
+
+ENVIRONMENT = Environment("torch", Path(__file__).with_name("pins.txt"), megabytes=1350)
+MODULES = (f"{__name__}.exporting", "toolchains.shapes")
+
+
+def edited(job: Job, result: Result, options: onnx_export.OnnxOptions) -> Model:
+    """For an action that wrote `model.onnx` at fixed shapes, and may report the model's `preprocess`."""
+    model = onnx_export.export(
+        job, Model(result.outputs["model.onnx"], ".onnx"), options.model_copy(update={"shapes": {}})
+    )
+    # Behind a cut, the inputs are no longer pictures.
+    return model if options.inputs else replace(model, preprocess=result.data.get("preprocess", {}))
