@@ -8,12 +8,17 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+
+from buildsys.engine.environments import Environments
+from buildsys.project import pins, plan
+from buildsys.project.problems import Problems
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -144,6 +149,18 @@ class Project:
 
     def modelmake(self, *arguments, **options):
         return self.doit(*arguments, program="modelmake", **options)
+
+    def python(self, environment, code):
+        """Runs code beside PyTorch, as a reference or to make a source. Gives its last line."""
+        variables = {**os.environ, "PYTHONPATH": str(ROOT), "YOLO_CONFIG_DIR": str(self.root.parent)}
+        variables |= {"HF_HOME": str(self.root.parent / "hub"), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        with closing(Environments(plan.load_without_recipes(self.root, Problems()))) as environments:
+            python = environments.python(pins.environments()[environment], print)
+        head = f"import os, runpy\nrunpy.run_path({str(ROOT / 'toolchains/steps/torch/exporting.py')!r})['set_up']()\n"
+        argv = [python, "-B", "-c", f"{head}del os.environ['HF_HUB_OFFLINE']\n{textwrap.dedent(code)}"]
+        done = subprocess.run(argv, cwd=self.root, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.rstrip().rpartition("\n")[2]
 
     def last_run(self):
         return json.loads((self / "build/last-run.json").read_text())

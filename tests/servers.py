@@ -2,11 +2,13 @@
 
 import http.server
 import json
+import re
 import socket
 import socketserver
 import subprocess
 import threading
 import time
+import urllib.parse
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -174,5 +176,31 @@ def file_server(root, authorization=None, blob_delay=0):
             self.send_response(201)
             self.send_header("Content-Length", "0")
             self.end_headers()
+
+    return _serving(Handler)
+
+
+def hub(repository, commits):
+    """Stands in for the hub, where a repository must change. The last of `commits` is main."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def log_message(self, *arguments):
+            self.server.seen.append(self.path)
+
+        def do_GET(self):
+            path = urllib.parse.unquote(self.path.partition("?")[0])
+            asked = re.fullmatch(rf"/(api/models/)?{repository}/(?:revision|resolve)/(\w+)/?(.*)", path)
+            commit = asked and {"main": list(commits)[-1]}.get(asked[2], asked[2])
+            if commit not in commits or not (asked[1] or asked[3] in commits[commit]):
+                return self.send_error(404)
+            about = {"id": repository, "sha": commit, "siblings": [{"rfilename": name} for name in commits[commit]]}
+            content = json.dumps(about).encode() if asked[1] else commits[commit][asked[3]]
+            self.send_response(200)
+            for name, value in {"Content-Length": len(content), "X-Repo-Commit": commit, "ETag": '"tag"'}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(content * (self.command == "GET"))
+
+        do_HEAD = do_GET
 
     return _serving(Handler)

@@ -1,7 +1,6 @@
 """Finds out what to lock: a repository's revision, a URL's digest, or the versions of a recipe's requirements."""
 
 import os
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from buildsys.engine.runner import Runner
 from buildsys.engine.sources import floats
 from buildsys.project.lockfile import Pin, Unlocked, hub_key, requirements_key
 from buildsys.project.plan import Plan
+from cache.digest import digest_json
 from cache.entry import Entry
 from cache.locks import locked
 from toolchains.action import Action
@@ -21,8 +21,6 @@ from toolchains.envs import install, process
 from toolchains.envs.pins import Environment, package_name
 from toolchains.errors import Mistake, ToolFailure
 from toolchains.steps import fetch
-
-_one_at_a_time = threading.Lock()
 
 
 def everything(plan: Plan) -> Iterator[Unlocked]:
@@ -36,7 +34,7 @@ def everything(plan: Plan) -> Iterator[Unlocked]:
 
 def add(plan: Plan, keys: Keys, runner: Runner, listener: Listener, task: str, lack: Unlocked, timeout: float) -> None:
     """Pins it for the rest of this run, unless another task just has."""
-    with _one_at_a_time:
+    with runner.cache.store.lock(digest_json([lack.kind, lack.name]), process.raise_if_stopping):
         if lack.name not in plan.newly_locked.get(lack.kind, {}):
             try:
                 pin = look_up(plan, keys, runner, partial(listener.working, task), lack, timeout)

@@ -45,3 +45,41 @@ def test_a_video_is_measured_on(built):
 def test_a_recipe_past_a_limit_is_refused(project, text, message):
     project.recipe(text)
     assert message in project.modelmake("check", status=3)
+
+
+def test_a_user_s_function_makes_labelled_samples_and_sees_only_what_it_declares(built):
+    holdout = np.load(built / "data/holdout.npz")
+    for index in range(20):
+        rows = "\n".join(",".join(map(str, row)) for row in holdout["image"][index])
+        built.write(f"tables/{holdout['labels'][index]} no. {index}.csv", rows)
+    built.write("tools/scale.py", "FULL = 255")
+    built.write(
+        "tools/read.py",
+        """
+        import numpy as np
+        from scale import FULL
+
+        def read(files):
+            for file in files:
+                yield {"image": np.loadtxt(file, delimiter=",") / FULL, "labels": int(file.name[0])}
+        """,
+    )
+    built.edit('files = "data/holdout.npz"', 'files = "tables"\npython = "tools/read.py:read"')
+    printed = built.doit(status=3)
+    assert "tools/read.py:3: ModuleNotFoundError" in printed and "add it to inputs in [validate]" in printed
+    built.append('inputs = "tools/scale.py"')
+    built.doit()
+    metrics = built.manifest()["metrics"]
+    assert metrics["samples"] == 20 and metrics["top1_accuracy"] >= 0.95
+    built.write("tools/scale.py", "FULL = 255.0")
+    assert built.ran() == ["validate/function"]
+
+
+def test_a_function_s_requirements_are_locked_and_installed(built):
+    built.write("make.py", "import numpy, six\ndef make():\n    while six.PY3: yield numpy.random.rand(8, 8)")
+    built.edit('files = "data/holdout.npz"', 'python = "make.py:make"\nrequirements = "six<1.17"\nlimit = 5')
+    built.edit("min_top1_agreement = 0.95", "min_top1_agreement = 0")
+    built.doit()
+    assert built.manifest()["metrics"]["samples"] == 5
+    assert '[requirements."samples + six<1.17"]\npackages = "six==1.16.0"' in (built / "modelmake.lock").read_text()
+    assert built.ran() == []

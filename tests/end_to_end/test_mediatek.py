@@ -1,6 +1,7 @@
 """The two drivers together, on the example recipe and on others."""
 
 import re
+import re
 import shutil
 
 import numpy as np
@@ -32,7 +33,8 @@ def _pose_built_once(tmp_path_factory, worker_id):
         if not (folder / "done").exists():
             shutil.rmtree(folder, ignore_errors=True)
             project = Project.create(folder / "project", folder / "store")
-            project.write(RECIPE, (ROOT / RECIPE).read_text())
+            # A small model in place of the export, which the Ultralytics tests run for real.
+            project.write(RECIPE, re.sub(r'(?s)\.pt".*?\[export\].*?\n\n', '.onnx"\n\n', (ROOT / RECIPE).read_text()))
             project.write("modelmake.toml", SETTINGS)
             (project / "models").mkdir()
             models.pose(project / "models/yolo11n-pose.onnx")

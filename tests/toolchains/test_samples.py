@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from buildsys.project.recipe import Preprocess
 from toolchains.errors import Mistake
 from toolchains.samples import stream
 from toolchains.samples.layout import image_layout
@@ -28,7 +29,7 @@ def tensor(shape, name="x", dtype="float32", scale=None, zero_point=None):
 
 
 def prepared(*inputs, limit=None, **preprocess):
-    prepare(inputs, limit, **{"resize": "stretch", "mean": [0], "std": [1], "color": "rgb", "pad": 114} | preprocess)
+    prepare(inputs, limit, **Preprocess().model_dump(exclude={"layout"}) | preprocess)
     return list(stream.read("samples.bin"))
 
 
@@ -69,6 +70,17 @@ def test_a_center_crop_drops_the_sides():
     wide[:, 4:8] = 9
     np.save("samples/0.npy", wide)
     assert (prepared(tensor([1, 1, 4, 4]), resize="center-crop")[0][0] == 9).all()
+
+
+@pytest.mark.parametrize("size", [(640, 427), (301, 500), (100, 100)])
+def test_a_center_crop_is_torchvision_s_resize_and_then_its_crop(size):
+    blobs = np.random.default_rng(0).integers(0, 256, (9, 9, 3), np.uint8)
+    (picture := Image.fromarray(blobs).resize(size)).save("samples/0.png")
+    whole = picture.resize([int(235 * each / min(size)) for each in size], Image.Resampling.BICUBIC)
+    left, top = (round((each - 224) / 2) for each in whole.size)
+    ((values,),) = prepared(tensor([1, 224, 224, 3]), resize="center-crop", crop=0.95, interpolation="bicubic")
+    errors = np.abs(values[0] - np.asarray(whole)[top : top + 224, left : left + 224])
+    assert errors.max() <= 2 and errors.mean() < 0.05
 
 
 def test_arrays_that_are_not_uint8_skip_preprocess_give_or_take_axes_of_size_1():

@@ -39,13 +39,11 @@ def fit(image: Image.Image, tensor: Mapping[str, Any], preprocess: Mapping[str, 
     """uint8 pixels in the input's shape."""
     height, width, channels = image_size(tensor["shape"], tensor["layout"])
     image = image.convert("RGB" if channels == 3 else "L")
-    smoothing = Image.Resampling[preprocess["interpolation"].upper()]
     if preprocess["resize"] == "letterbox":
         image = _letterbox(image, width, height, preprocess["pad"])
-    elif preprocess["resize"] == "center-crop":
-        image = _middle(image, width, height, preprocess["crop"], smoothing)
     else:
-        image = image.resize((width, height), smoothing)
+        box = _middle(image, width, height, preprocess["crop"]) if preprocess["resize"] == "center-crop" else None
+        image = image.resize((width, height), Image.Resampling[preprocess["interpolation"].upper()], box)
     pixels = np.asarray(image).reshape(height, width, channels)
     if preprocess["color"] == "bgr":
         pixels = pixels[..., ::-1]
@@ -54,19 +52,13 @@ def fit(image: Image.Image, tensor: Mapping[str, Any], preprocess: Mapping[str, 
     return pixels.reshape(tensor["shape"])
 
 
-def _middle(image: Image.Image, width: int, height: int, crop: float, smoothing: Image.Resampling) -> Image.Image:
-    """As torchvision resizes and then crops, each to whole pixels."""
+def _middle(image: Image.Image, width: int, height: int, crop: float) -> tuple[float, float, float, float]:
+    """The part that torchvision keeps, which resizes and then crops, each to whole pixels."""
     ratio = max(int(width / crop) / image.width, int(height / crop) / image.height)
-    whole = [int(size * ratio + 1e-6) for size in image.size]
-    left, top = round((whole[0] - width) / 2), round((whole[1] - height) / 2)
-    across, down = image.width / whole[0], image.height / whole[1]
-    box = (
-        left * across,
-        top * down,
-        min((left + width) * across, image.width),
-        min((top + height) * down, image.height),
-    )
-    return image.resize((width, height), smoothing, box)
+    wide, high = (int(size * ratio + 1e-6) for size in image.size)
+    left, top = round((wide - width) / 2), round((high - height) / 2)
+    right, bottom = image.width * (left + width) / wide, image.height * (top + height) / high
+    return image.width * left / wide, image.height * top / high, right, bottom
 
 
 def _sampled(image: Image.Image, width: int, height: int) -> Image.Image:
