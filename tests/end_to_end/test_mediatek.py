@@ -1,7 +1,6 @@
 """The two drivers together, on the example recipe and on others."""
 
 import re
-import re
 import shutil
 
 import numpy as np
