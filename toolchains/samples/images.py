@@ -12,7 +12,6 @@ from toolchains.errors import Mistake, brief
 from toolchains.samples.layout import image_size
 from toolchains.samples.stream import Array
 
-_BILINEAR = Image.Resampling.BILINEAR
 _MOST_PIXELS = 250_000_000
 Image.MAX_IMAGE_PIXELS = None  # its own limit is below a phone camera's 200 million
 
@@ -42,16 +41,24 @@ def fit(image: Image.Image, tensor: Mapping[str, Any], preprocess: Mapping[str, 
     image = image.convert("RGB" if channels == 3 else "L")
     if preprocess["resize"] == "letterbox":
         image = _letterbox(image, width, height, preprocess["pad"])
-    elif preprocess["resize"] == "center-crop":
-        image = ImageOps.fit(image, (width, height), _BILINEAR)
     else:
-        image = image.resize((width, height), _BILINEAR)
+        box = _middle(image, width, height, preprocess["crop"]) if preprocess["resize"] == "center-crop" else None
+        image = image.resize((width, height), Image.Resampling[preprocess["interpolation"].upper()], box)
     pixels = np.asarray(image).reshape(height, width, channels)
     if preprocess["color"] == "bgr":
         pixels = pixels[..., ::-1]
     if tensor["layout"] == "nchw":
         pixels = pixels.transpose(2, 0, 1)
     return pixels.reshape(tensor["shape"])
+
+
+def _middle(image: Image.Image, width: int, height: int, crop: float) -> tuple[float, float, float, float]:
+    """The part that torchvision keeps, which resizes and then crops, each to whole pixels."""
+    ratio = max(int(width / crop) / image.width, int(height / crop) / image.height)
+    wide, high = (int(size * ratio + 1e-6) for size in image.size)
+    left, top = round((wide - width) / 2), round((high - height) / 2)
+    right, bottom = image.width * (left + width) / wide, image.height * (top + height) / high
+    return image.width * left / wide, image.height * top / high, right, bottom
 
 
 def _sampled(image: Image.Image, width: int, height: int) -> Image.Image:
