@@ -6,7 +6,7 @@ they are also replayed, against recorded results, to find out whether anything i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -83,6 +83,13 @@ class Model:
     """After an export that split the outputs: the steps that join them."""
     needs_runtime: str | None = None
     """What the board must have to load it."""
+    source_scales: Result | None = None
+    """For a float TFLite model made from a quantized source: the action that wrote `scales.json`."""
+    fixed_inputs: Mapping[str, Sequence[int] | None] = field(default_factory=dict)
+    """After an export with `input_layout`: the inputs whose axes no later stage may move, each with the order in
+    which it holds the source's. Until the manifest, `axes` and samples count from the exported model."""
+    rank_layers: Callable[[Job, Product], Sequence[Mapping[str, Any]]] | None = None
+    """Given prepared samples, the layers that lose most, worst first: each a `name`, an `op` and its `sqnr_db`."""
 
 
 @dataclass(frozen=True)

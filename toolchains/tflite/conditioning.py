@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ _BIAS_ROOM = 2.0**29
 """A quarter of int32, which the sum of products must share."""
 
 # The positions of the data, the weights and the bias among the inputs, and the weights' channel axis.
-_LAYERS = {
+LAYERS = {
     "CONV_2D": (0, 1, 2, 0),
     "DEPTHWISE_CONV_2D": (0, 1, 2, 3),
     "FULLY_CONNECTED": (0, 1, 2, 0),
@@ -107,29 +107,32 @@ def _nonzero_divisors(model: Any, ranges: Ranges, bits: int) -> list[str]:
     return _counted(count, "kept {} divisors at least one step above zero")
 
 
-def infinite_constants(model: Any) -> Iterator[str]:
-    """Each operator that still reads one, with the name of its result."""
+def infinite_constants(model: Any, among: Collection[int]) -> Iterator[str]:
+    """Each operator that still reads one, with the name of its result. `among` has operators' first outputs."""
     main = model.subgraphs[0]
-    for operator in main.operators:
+    for operator in (each for each in main.operators if each.outputs and each.outputs[0] in among):
         constants = (_constant(model, index) for index in operator.inputs)
         if any(each is not None and each.dtype == np.float32 and not np.abs(each).max() < HUGE for each in constants):
             yield f'{file.op_name(model, operator)} "{main.tensors[operator.outputs[0]].name.decode()}"'
 
 
-def weight_bounds(model: Any, ranges: Ranges, bits: int, by_channel: dict[str, bool]) -> dict[int, NDArray[Any]]:
-    """The magnitudes to scale for, by index, of those weights that need more than their own.
+def weight_bounds(
+    model: Any, ranges: Ranges, forms: Mapping[int, tuple[int | None, bool]], stated: Mapping[int, NDArray[Any]]
+) -> dict[int, NDArray[Any]]:
+    """The magnitudes to scale for, by index, of those weights that need more than their own, or than is `stated`.
 
+    `forms` has, by its output, each quantized layer's bits and whether it has a scale for each channel.
     A bias's scale is the input's times the weights'. Pruning leaves channels whose weights are next to
     nothing, and their bias then overflows int32 and changes sign.
     """
     main = model.subgraphs[0]
     bounds: dict[int, NDArray[Any]] = {}
-    for operator in _operators(model, *_LAYERS):
-        name = file.op_name(model, operator)
-        *positions, axis = _LAYERS[name]
+    for operator in _operators(model, *LAYERS):
+        *positions, axis = LAYERS[file.op_name(model, operator)]
         data, kernel, offset = ([*operator.inputs, -1, -1][position] for position in positions)
         weights, bias = _constant(model, kernel), _constant(model, offset)
-        if weights is None or bias is None or data not in ranges:
+        bits, per_channel = forms.get(operator.outputs[0], (None, False))
+        if weights is None or bias is None or data not in ranges or not bits:
             continue
         low, high = min(ranges[data][0], 0), max(ranges[data][1], 0)
         input_scale = (high - low) / 255 if bits == 8 else max(high, -low) / 32767
@@ -137,10 +140,11 @@ def weight_bounds(model: Any, ranges: Ranges, bits: int, by_channel: dict[str, b
         others = tuple(each for each in range(len(shape)) if each != axis)
         own = np.abs(weights.reshape(shape)).max(axis=others, keepdims=True)
         needed = 127 * np.abs(bias).reshape(own.shape) / (max(input_scale, 1e-9) * _BIAS_ROOM)
-        if not by_channel[name]:
+        if not per_channel:
             own, needed = own.max(keepdims=True), needed.max(keepdims=True)
+        own = stated.get(kernel, own)
         if (needed > own).any():
-            bounds[kernel] = np.maximum(np.maximum(own, needed), bounds.get(kernel, 0)).astype(np.float32)
+            bounds[kernel] = np.maximum(np.maximum(own, needed), bounds.get(kernel, 0))
     return bounds
 
 

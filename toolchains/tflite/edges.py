@@ -82,7 +82,8 @@ def _cast_input(model: Any, index: int, dtype: str) -> int:
     if file.TYPE_NAMES[main.tensors[index].type] == dtype:
         return index
     readers = [operator for operator in main.operators if index in operator.inputs]
-    if len(readers) == 1 and file.op_name(model, readers[0]) == "QUANTIZE" and index not in main.outputs:
+    cast = len(readers) == 1 and file.op_name(model, readers[0]) == "QUANTIZE" and index not in main.outputs
+    if cast and _casts_directly(main.tensors[readers[0].outputs[0]], dtype):
         main.operators = [operator for operator in main.operators if operator is not readers[0]]
         index = readers[0].outputs[0]
     edge = _retyped(model, index, dtype)
@@ -97,7 +98,7 @@ def _cast_output(model: Any, index: int, dtype: str) -> int:
         return index
     writer = next((operator for operator in main.operators if index in operator.outputs), None)
     read_again = any(index in operator.inputs for operator in main.operators)
-    if writer and file.op_name(model, writer) in CASTS and file.scales_of(main.tensors[writer.inputs[0]]):
+    if writer and file.op_name(model, writer) in CASTS and _casts_directly(main.tensors[writer.inputs[0]], dtype):
         index = writer.inputs[0]
         if not read_again:
             main.operators = [operator for operator in main.operators if operator is not writer]
@@ -107,6 +108,11 @@ def _cast_output(model: Any, index: int, dtype: str) -> int:
             file.new_operator(model, "DEQUANTIZE" if dtype == "float32" else "QUANTIZE", [index], edge)
         )
     return edge
+
+
+def _casts_directly(inner: Any, dtype: str) -> bool:
+    """Runtimes have no cast between uint8 and int16."""
+    return bool(file.scales_of(inner)) and {file.TYPE_NAMES[inner.type], dtype} != {"uint8", "int16"}
 
 
 def _retyped(model: Any, index: int, dtype: str) -> int:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 CASTS = ("QUANTIZE", "DEQUANTIZE")
 
+_BYTES = {"int8": 1, "uint8": 1, "int16": 2}
 _DATA_AT = {"SPLIT": 1, "TRANSPOSE_CONV": 2}
 # The inputs whose values decide the output's shape.
 _SHAPE_AT = {
@@ -160,14 +161,20 @@ class Graph:
         }
 
 
+def _kinds(nodes: list[Node]) -> Counter[str]:
+    return Counter(node.output.dtype for node in nodes if node.output.scale or node.output.dtype.startswith("float"))
+
+
 def precision(graph: Graph) -> str:
-    """By the types in which most of the work is done, whatever the file's name or its edges say."""
+    """By the types in which the work is done, whatever the file's name or its edges say.
+
+    Layers that are kept wider than the rest do not change it.
+    """
     working = [node for node in graph.nodes if node.op not in CASTS and node.outputs]
     weighted = [node for node in working if node.op.removeprefix("MTKEXT_") in WEIGHTED]  # or MediaTek's own forms
-    judged = weighted or working
-    results = [node.outputs[0] for node in judged]
-    kinds = Counter(each.dtype for each in results if each.scale or each.dtype.startswith("float"))
-    kind = kinds.most_common(1)[0][0] if kinds else "float32"
+    kinds = _kinds(working)
+    most = [kind for kind, count in kinds.items() if count == max(kinds.values())]
+    kind = min((*_kinds(weighted), *most), key=lambda each: _BYTES.get(each, 4), default="float32")
     constants = [tensor for node in graph.nodes for tensor in node.inputs if tensor.constant]
     if kind == "int16":
         weights = {node.input(1).dtype for node in weighted if node.input(1).constant}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ from toolchains.tflite import file
 from toolchains.tflite.graph import WEIGHTED
 
 
-def narrow(model: Any) -> None:
-    """Of the layers that have weights. A constant that float16 cannot hold stays as it is."""
+def narrow(model: Any, spared: Collection[int] = ()) -> None:
+    """Of the layers that have weights, unless their output is `spared`. What float16 cannot hold stays as it is."""
     main = model.subgraphs[0]
     layers = (each for each in main.operators if file.op_name(model, each) in (*WEIGHTED, "GATHER"))
+    layers = (each for each in layers if each.outputs[0] not in spared)
     widening = []
     for index in sorted({index for layer in layers for index in layer.inputs if index >= 0}):
         values = file.values_of(model, main.tensors[index])

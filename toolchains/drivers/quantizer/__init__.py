@@ -1,6 +1,6 @@
 """Makes a TFLite model of any precision, with Google's AI Edge Quantizer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,18 @@ from toolchains.precisions import INTEGER, satisfies
 from toolchains.steps import calibration, litert, samples
 from toolchains.steps.calibration import EdgeType, edge_types
 from toolchains.tflite import kernels
+from toolchains.tflite.graph import WEIGHTED
 
 ENVIRONMENT = Environment("ai-edge-quantizer", Path(__file__).with_name("pins.txt"), megabytes=280)
 
-_KERNELS = {"int8": "int8", "uint8": "int8", "int16x8": "int16", "dynamic-int8": "hybrid"}
+_KERNELS = {"int8": ("8", "int8"), "uint8": ("8", "int8"), "int16x8": ("16", "int16"), "dynamic-int8": ("0", "hybrid")}
+"""The bits of each precision's activations, and its kind of kernel."""
 _EDITING = litert.modules("edges", "file", "runtime")
+_PLANNING = (
+    *(f"{__name__}.{name}" for name in ("layers", "library", "plan", "trained")),
+    *_EDITING,
+    *litert.modules("conditioning", "halves", "implied", "repair"),
+)
 
 
 class QuantizerOptions(calibration.CalibrationOptions):
@@ -27,6 +34,8 @@ class QuantizerOptions(calibration.CalibrationOptions):
         False, description="Likewise for dense layers. TFLite 2.8 runs those with wrong numbers."
     )
     suit_runtime: bool = Field(True, description="Leave in float what the target's runtime cannot compute in integers.")
+    keep_16bit: list[str] = Field([], description="Operator types, layer names or patterns to give 16-bit activations.")
+    keep_float: list[str] = Field([], description="Operator types, layer names or patterns to leave in float.")
     input_type: EdgeType | None = Field(None, description="The inputs' type, if not the precision's own.")
     output_type: EdgeType | None = Field(None, description="The outputs' type, if not the precision's own.")
 
@@ -45,8 +54,12 @@ def check(stage: str, variant: Variant, options: QuantizerOptions) -> Iterator[t
 def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
     source = job.read(source)
     model = job.read(source, ".tflite")
+    if model.source_scales and not satisfies(source.precision, job.variant.precision):
+        raise calibration.already_quantized(source, job.variant.precision)
     asked = _asked_types(job, options)
     if satisfies(model.precision, job.variant.precision):
+        if (options.keep_16bit or options.keep_float) and model.precision != "fp32":
+            job.warn(f"keep_16bit and keep_float have no effect: the source is already {model.precision}")
         result = _passed_through(job, model, asked)
     else:
         result = _quantized(job, source, model, options)
@@ -59,31 +72,58 @@ def _asked_types(job: Job, options: QuantizerOptions) -> dict[str, Any]:
 
 
 def _quantized(job: Job, source: Model, model: Model, options: QuantizerOptions) -> Model:
-    precision = job.variant.precision
+    precision, scales = job.variant.precision, model.source_scales
     if model.precision not in ("fp32", "fp16"):
         raise calibration.already_quantized(model, precision)
 
     inputs: dict[str, Input] = {"model.tflite": model.file}
+    if scales:
+        inputs["scales.json"] = scales.outputs["scales.json"]
+    if precision in INTEGER and (not scales or (scales.data["unscaled"] and job.variant.calibration)):
+        inputs["ranges.json"] = _calibrate(job, source, model, options)
+    settings = _settings(job, model, options)
+    worker = Worker(f"{__name__}.worker", "quantize", (*_PLANNING, f"{__name__}.cast", "toolchains.precisions"))
+    action = Action("quantize", ENVIRONMENT, worker, inputs, ("result.tflite",), settings)
+    result = litert.model_from(job.run(action), model)
+    if precision in ("fp32", "fp16"):
+        return result
+
+    def rank_layers(job: Job, prepared: Product) -> Sequence[Mapping[str, Any]]:
+        ranker = Worker(
+            f"{__name__}.ranking", "rank", (*_PLANNING, *litert.modules("macs"), "toolchains.samples.stream")
+        )
+        given, asked = {**inputs, "samples.bin": prepared}, {**settings, "input_axes": litert.axes_of(model.inputs)}
+        return tuple(job.run(Action("rank-layers", ENVIRONMENT, ranker, given, (), asked, "converter")).data["layers"])
+
+    return replace(result, rank_layers=rank_layers)
+
+
+def _settings(job: Job, model: Model, options: QuantizerOptions) -> dict[str, Any]:
+    """Only what this precision reads, so that the other options do not change its key."""
+    precision, runtime = job.variant.precision, job.variant.runtime
     settings: dict[str, Any] = {"precision": precision}
     if precision not in ("fp32", "fp16"):
         settings["per_channel"] = options.per_channel
         settings["per_channel_dense"] = options.per_channel and options.per_channel_dense
+    if model.source_scales:  # against the source's scales, only a choice that was written down counts
+        no_dense = "per_channel_dense" in options.model_fields_set and not options.per_channel_dense
+        settings["one_scale"] = ["FULLY_CONNECTED"] * no_dense if options.per_channel else list(WEIGHTED)
     if precision in INTEGER:
-        inputs["ranges.json"] = _calibrate(job, source, model, options)
         settings["input_type"] = options.input_type or edge_types(precision)[0]
         settings["output_type"] = options.output_type or edge_types(precision)[0]
-    runtime, kernel = job.variant.runtime, _KERNELS.get(precision)
-    lacking = [op for op in model.ops if runtime and kernel and kernels.only_in_float(op, kernel, runtime)]
-    if lacking and options.suit_runtime:
-        settings["float_ops"] = lacking
-        job.warn(f"TFLite {runtime} has no {precision} {', '.join(lacking)}, so that is left in float")
-    worker = Worker(
-        f"{__name__}.worker",
-        "quantize",
-        (f"{__name__}.cast", "toolchains.precisions", *_EDITING, *litert.modules("conditioning", "halves", "repair")),
-    )
-    action = Action("quantize", ENVIRONMENT, worker, inputs, ("result.tflite",), settings)
-    return litert.model_from(job.run(action), model)
+    if options.keep_float and precision != "fp32":
+        settings["keep_float"] = sorted(set(options.keep_float))
+    if options.keep_16bit and precision in ("int8", "uint8"):
+        settings["keep_16bit"] = sorted(set(options.keep_16bit))
+    if runtime and options.suit_runtime and precision in _KERNELS:
+        bits, kernel = _KERNELS[precision]
+        if lacking := [op for op in model.ops if kernels.only_in_float(op, kernel, runtime)]:
+            settings["float_ops"] = {bits: lacking}
+            job.warn(f"TFLite {runtime} has no {precision} {', '.join(lacking)}, so that is left in float")
+        if "keep_16bit" in settings:
+            wide = [op for op in model.ops if kernels.only_in_float(op, "int16", runtime)]
+            settings["float_ops"] = {bits: lacking, "16": wide}
+    return settings
 
 
 def _calibrate(job: Job, source: Model, model: Model, options: QuantizerOptions) -> Product:

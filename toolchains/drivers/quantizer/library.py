@@ -1,0 +1,136 @@
+"""Calls AI Edge Quantizer, with a choice of its own for each layer."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from ai_edge_quantizer import model_modifier, params_generator, qtyping, recipe_manager
+from ai_edge_quantizer.utils.tfl_flatbuffer_utils import get_op_scope
+
+from toolchains.tflite import conditioning, edges, file, repair
+
+# The quantizer leaves in float every operator that it does not know, though runtimes and NPUs have integer
+# kernels for these. While it works, each passes for one that it knows and that has the same rule for scales.
+_PASSES_FOR = {
+    **dict.fromkeys(("ABS", "EXP", "LEAKY_RELU", "RELU6"), "GELU"),
+    **dict.fromkeys(("EXPAND_DIMS", "REDUCE_MAX", "SPLIT_V", "SQUEEZE"), "RESHAPE"),
+    "MINIMUM": "MAXIMUM",
+}
+_PASSES_FOR_AT_8_BITS = {
+    **dict.fromkeys(("ELU", "RELU_0_TO_1", "RELU_N1_TO_1"), "GELU"),
+    "PRELU": "MUL",
+    **dict.fromkeys(("BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "SPACE_TO_BATCH_ND", "TILE"), "RESHAPE"),
+}
+
+
+class Form(NamedTuple):
+    """How one layer is quantized."""
+
+    bits: int | None
+    """Of its activations. With None only its weights are."""
+    per_channel: bool = False
+
+
+Forms = Mapping[int, Form]
+"""By the index of a layer's first output. The layers that it lacks stay in float."""
+
+
+@cache
+def _recipe(form: Form | None) -> Any:
+    recipe, every = recipe_manager.RecipeManager(), qtyping.TFLOperationName.ALL_SUPPORTED
+    granularity = qtyping.QuantGranularity["CHANNELWISE" if form and form.per_channel else "TENSORWISE"]
+    if form and form.bits:
+        recipe.add_static_config(".*", every, form.bits, 8, granularity)
+    elif form:
+        recipe.add_dynamic_config(".*", every, 8, granularity)
+    return recipe
+
+
+class _ByLayer(recipe_manager.RecipeManager):
+    """Its own regular expressions cannot tell the last layer from the model's output, which has the same name."""
+
+    def __init__(self, by_scope: Mapping[str, Form], by_side: Mapping[str, Form | None]) -> None:
+        super().__init__()
+        self._by_scope, self._by_side = by_scope, by_side
+
+    def get_quantization_configs(self, op: Any, scope: str) -> Any:
+        return _recipe(self._by_side.get(op.name, self._by_scope.get(scope))).get_quantization_configs(op, scope)
+
+
+class _Settled(dict[str, Any]):
+    """The quantizer would make the range of a 16-bit SOFTMAX -1 to 1, and waste a bit of an 8-bit reader's."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        pass
+
+
+def quantized(
+    float_model: Any, forms: Forms, bounds: Mapping[int, Any], inputs: Form | None, outputs: Form | None
+) -> Any:
+    """A new model, in which the tensors keep their indices. `bounds` are the least and greatest values to scale for."""
+    model = copy.deepcopy(float_model, {id(buffer.data): buffer.data for buffer in float_model.buffers})
+    named = edges.edges_of(model)
+    # It needs a signature, goes by tensors' names, and would leave in float an output of a SPLIT that nothing reads.
+    edges.set_edges(model, named[0], [*named[1], *((f"unread_{index}", index) for index in _unread(model))])
+    main, inner = model.subgraphs[0], _set_inner_graphs_aside(model)
+    # Activations' are of rank 0: any other crashes the quantizer when a constant of lower rank shares the scale.
+    # In float64, a range that was made from a scale gives that very scale back.
+    statistics = {
+        main.tensors[index].name.decode(): {"min": np.array(low, np.float64), "max": np.array(high, np.float64)}
+        for index, (low, high) in bounds.items()
+    }
+    by_scope = {}
+    for operator in main.operators:
+        op, form = file.op_name(model, operator), forms.get(operator.outputs[0]) if operator.outputs else None
+        if form and not (form.bits == 16 and op in _PASSES_FOR_AT_8_BITS):
+            by_scope[get_op_scope(operator, main.tensors)] = form
+            if form.bits == 16 and op in ("LOGISTIC", "SOFTMAX"):
+                name = main.tensors[operator.outputs[0]].name.decode()
+                statistics[name] = _Settled(min=np.array(0.0), max=np.array(32767 / 32768))
+    real_names = [file.OP_NAMES.get(code.builtinCode, "") for code in model.operatorCodes]
+    passes_for = _PASSES_FOR | _PASSES_FOR_AT_8_BITS if bounds else {}
+    disguised = {index: name for index, name in enumerate(real_names) if name in passes_for}
+    for index, name in disguised.items():
+        file.set_code(model.operatorCodes[index], passes_for[name])
+
+    recipe = _ByLayer(by_scope, {"INPUT": inputs, "OUTPUT": outputs})
+    generator = params_generator.ParamsGenerator(model)
+    parameters = generator.generate_quantization_parameters(recipe, statistics, enable_progress_bar=False)
+    result = file.parse(bytes(model_modifier.ModelModifier(model).modify_model(parameters, None, False)))
+
+    for index, name in disguised.items():
+        file.set_code(result.operatorCodes[index], name)
+    result.subgraphs += inner
+    new_inputs, new_outputs = (
+        [(name, index) for (name, _), (_, index) in zip(before, after, strict=False)]
+        for before, after in zip(named, edges.edges_of(result), strict=True)
+    )
+    edges.set_edges(result, new_inputs, new_outputs)
+    repair.drop_dead_operators(result)
+    conditioning.rank_integers(result)
+    return result
+
+
+def _unread(model: Any) -> list[int]:
+    main = model.subgraphs[0]
+    read = {*main.outputs, *(index for operator in main.operators for index in operator.inputs)}
+    splits = (each for each in main.operators if file.op_name(model, each) in ("SPLIT", "SPLIT_V", "UNPACK"))
+    return [index for operator in splits for index in operator.outputs if index not in read]
+
+
+def _set_inner_graphs_aside(model: Any) -> list[Any]:
+    """The bodies of loops and branches cannot be calibrated, so they stay in float, with their own weights."""
+    inner, model.subgraphs, model.signatureDefs = (
+        model.subgraphs[1:],
+        model.subgraphs[:1],
+        model.signatureDefs[:1],
+    )
+    for tensor in (tensor for subgraph in inner for tensor in subgraph.tensors):
+        if file.values_of(model, tensor) is not None:
+            model.buffers.append(copy.copy(model.buffers[tensor.buffer]))
+            tensor.buffer = len(model.buffers) - 1
+    return list(inner)

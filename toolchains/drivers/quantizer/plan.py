@@ -1,0 +1,136 @@
+"""Readies the float model, and decides how each of its layers is quantized."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from toolchains.drivers.quantizer import layers as naming
+from toolchains.drivers.quantizer import trained as source_scales
+from toolchains.drivers.quantizer.layers import FLOAT, Layer
+from toolchains.drivers.quantizer.library import Form, Forms
+from toolchains.drivers.quantizer.trained import Trained
+from toolchains.errors import Mistake
+from toolchains.tflite import conditioning, edges, file, halves, repair
+
+_ACTIVATION_BITS = {"int8": 8, "uint8": 8, "int16x8": 16}
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: Any
+    bits: int | None
+    """Of the precision's activations."""
+    layers: Mapping[int, Layer]
+    forms: Forms
+    kept: Mapping[int, int]
+    """The bits of the layers that the recipe keeps wider."""
+    bounds: Mapping[int, Any]
+    edges: tuple[Form | None, Form | None]
+    trained: Trained | None
+    rewrites: list[str]
+    warnings: list[str]
+
+
+def make(
+    precision: str,
+    per_channel: bool = True,
+    per_channel_dense: bool = False,
+    one_scale: Collection[str] = (),
+    input_type: str | None = None,
+    output_type: str | None = None,
+    float_ops: Mapping[str, Collection[str]] | None = None,
+    keep_16bit: Sequence[str] = (),
+    keep_float: Sequence[str] = (),
+) -> Plan:
+    """From `model.tflite`, with `ranges.json` and `scales.json` where they are there.
+
+    `float_ops` has, by bits, the operators that the runtime lacks. The weights of the operators in `one_scale`
+    get one scale even if the source has one for each channel.
+    """
+    model, trained = file.load("model.tflite"), source_scales.load("scales.json")
+    rewrites, warnings = halves.widen(model), []
+    if precision not in ("fp32", "fp16") and len(model.signatureDefs or ()) > 1:
+        warnings.append("only the first of the model's signatures is quantized and kept.\nFix: export each by itself")
+    repair.close_shapes(model)
+    repair.drop_dead_operators(model)
+    main, ranges = model.subgraphs[0], _ranges(trained)
+    if trained:
+        source_scales.products_to_dense(model, trained)
+    if bits := _ACTIVATION_BITS.get(precision):
+        rewrites += conditioning.condition(model, ranges, bits)
+    edges.set_edges(model, *edges.edges_of(model))  # so that no two layers have one name
+
+    layers = naming.layers_of(model)
+    kept = dict.fromkeys(naming.chosen(layers, "keep_16bit", keep_16bit), 16)
+    kept |= dict.fromkeys(naming.chosen(layers, "keep_float", keep_float), FLOAT)
+    float_inputs, float_outputs = (bool(kept) and each == "float32" for each in (input_type, output_type))
+    if bits:
+        kept = naming.with_moves_between(layers, kept, main.inputs * float_inputs, main.outputs * float_outputs)
+
+    forms, stated = {}, {}
+    unmeasurable = {operator.outputs[0] for operator in repair.stateful(model) if operator.outputs}
+    for key, layer in layers.items():
+        width = kept.get(key, bits)
+        if width == FLOAT or key in unmeasurable or layer.op in (float_ops or {}).get(str(width or 0), ()):
+            continue
+        by_channel = {"FULLY_CONNECTED": per_channel_dense, "BATCH_MATMUL": False}.get(layer.op, per_channel)
+        if trained and layer.weights is not None:
+            most = source_scales.magnitudes(trained, layer, len(file.shape_of(main.tensors[layer.weights])))
+            if most is not None and (most.size == 1 or layer.op not in one_scale):
+                stated[layer.weights], by_channel = most, most.size > 1
+        forms[key] = Form(width, by_channel)
+
+    bounds: dict[int, Any] = {}
+    if bits:
+        if trained:
+            edge_tensors = (*main.inputs * (not float_inputs), *main.outputs * (not float_outputs))
+            rewrites += _require_ranges(model, [layers[key] for key in forms], edge_tensors, ranges, trained)
+        _refuse_infinities(model, forms)
+        # Widened weights were computed when they were calibrated, and are constants now.
+        bounds = {index: each for index, each in ranges.items() if file.values_of(model, main.tensors[index]) is None}
+        roomier = conditioning.weight_bounds(model, ranges, forms, stated)
+        bounds |= {index: (-each, each) for index, each in (stated | roomier).items()}
+        bounds |= trained.constants if trained else {}
+        if roomier:
+            rewrites.append(f"raised the weight scales of {len(roomier)} layers, so that their biases fit")
+    edge = Form(bits) if bits else None
+    sides = (None if float_inputs else edge, None if float_outputs else edge)
+    return Plan(model, bits, layers, forms, kept, bounds, sides, trained, rewrites, warnings)
+
+
+def _ranges(trained: Trained | None) -> conditioning.Ranges:
+    measured = json.loads(Path("ranges.json").read_text()) if Path("ranges.json").exists() else {}
+    return {int(index): (low, high) for index, (low, high) in (measured | (trained.ranges if trained else {})).items()}
+
+
+def _refuse_infinities(model: Any, forms: Forms) -> None:
+    if culprit := next(conditioning.infinite_constants(model, forms), None):
+        raise Mistake(
+            f"{culprit} reads a constant that is infinite, or nearly, and no scale can hold that.\n"
+            "Fix: use a value near the others in the source model, or choose fp16 or dynamic-int8"
+        )
+
+
+def _require_ranges(
+    model: Any, layers: Sequence[Layer], edge_tensors: Sequence[int], ranges: conditioning.Ranges, trained: Trained
+) -> list[str]:
+    """Returns a line for the manifest if any had to be calibrated."""
+    tensors = model.subgraphs[0].tensors
+    needed = {index for layer in layers for index in (*layer.inputs, *layer.outputs)}
+    needed |= {index for index in edge_tensors if file.TYPE_NAMES[tensors[index].type] == "float32"}
+
+    def names(indices: Collection[int]) -> str:
+        return naming.listing([f'"{tensors[index].name.decode(errors="replace")}"' for index in sorted(indices)])
+
+    if missing := needed - ranges.keys():
+        raise Mistake(
+            f"the source has no scale for {names(missing)}, which an integer model needs.\n"
+            "Fix: set files in [calibration]; they are used only for the tensors without a scale"
+        )
+    measured = needed - trained.ranges.keys() if Path("ranges.json").exists() else set()
+    line = f"calibrated {len(measured)} tensors for which the source has no scale: {names(measured)}"
+    return [line] * bool(measured)
