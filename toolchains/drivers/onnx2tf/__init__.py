@@ -1,31 +1,37 @@
 """Converts ONNX to float TFLite with onnx2tf. Any driver gets it by asking for a `.tflite`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from toolchains.action import Action, Worker
 from toolchains.driver import Driver, Job, Model
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
+from toolchains.precisions import INTEGER
 from toolchains.steps import litert
 
 ENVIRONMENT = Environment("onnx2tf", Path(__file__).with_name("pins.txt"), megabytes=450)
 _NEEDS = (
-    f"{__name__}.axes",
+    *(f"{__name__}.{name}" for name in ("axes", "names", "qdq", "tracing")),
     "toolchains.onnx.graph",
     "toolchains.onnx.runtime",
-    *litert.modules("edges", "file", "repair", "runtime"),
+    *litert.modules("conditioning", "edges", "file", "implied", "repair", "runtime"),
 )
 
 
 def convert(job: Job, model: Model) -> Model:
-    if model.precision not in ("fp32", "fp16"):
+    """A QDQ model comes out in float too, with its scales beside it."""
+    if model.precision in ("dynamic-int8", "int16"):
         raise Mistake(
-            f"the ONNX model is already quantized ({model.precision}), and onnx2tf would leave its layers in "
-            "float, off the NPU.\nFix: start from the float model, and give it [calibration] files"
+            f"the ONNX model is already quantized ({model.precision}), in a way that does not carry over to "
+            "TFLite.\nFix: start from the float model"
         )
+    scaled = model.precision in INTEGER
+    outputs = ("result.tflite", *["scales.json"] * scaled)
+    settings = {"scaled": scaled, "fixed_inputs": sorted(model.fixed_inputs)}
     worker = Worker(f"{__name__}.worker", "convert", _NEEDS)
-    action = Action("convert", ENVIRONMENT, worker, {"model.onnx": model.file}, ("result.tflite",))
-    return litert.model_from(job.run(action), model)
+    result = job.run(Action("convert", ENVIRONMENT, worker, {"model.onnx": model.file}, outputs, settings))
+    return replace(litert.model_from(result, model), source_scales=result if scaled else None)
 
 
 DRIVER = Driver(environments=(ENVIRONMENT, litert.ENVIRONMENT), converts={(".onnx", ".tflite"): convert})

@@ -1,6 +1,8 @@
 from __future__ import annotations
 
+import json
 import math
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,7 @@ import onnx
 import onnx2tf
 import onnxsim
 
-from toolchains.drivers.onnx2tf import axes
+from toolchains.drivers.onnx2tf import axes, names, qdq, tracing
 from toolchains.errors import Mistake, ToolFailure, brief
 from toolchains.onnx import graph
 from toolchains.onnx.runtime import Runtime as OnnxRuntime
@@ -20,7 +22,7 @@ _TOLERANCE = 0.02
 _UNSTABLE = {"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK"}
 
 
-def convert() -> dict[str, Any]:
+def convert(scaled: bool, fixed_inputs: Collection[str]) -> dict[str, Any]:
     source = graph.load("model.onnx")
     newest = onnx.defs.onnx_opset_version()
     opset = graph.opset(source)
@@ -28,27 +30,42 @@ def convert() -> dict[str, Any]:
         raise Mistake(
             f"the model has opset {opset}, and onnx2tf reads up to {newest}.\nFix: export it with a lower opset"
         )
-    names = [[value.name for value in values] for values in (source.graph.input, source.graph.output)]
+    own = [[value.name for value in values] for values in (source.graph.input, source.graph.output)]
     unstable = bool(graph.operators(source) & _UNSTABLE)
+    scales = None
+    if scaled:
+        source = _simplified(source)
+        scales = qdq.strip(source)
+        onnx.save(source, "float.onnx")
     plain_inputs, plain_outputs = _rename_edges(source)
+    fixed = [plain for name, plain in zip(own[0], plain_inputs, strict=True) if name in fixed_inputs]
 
     source = _simplified(source)
     twins = _drop_twin_outputs(source)
-    model = file.load(_run_onnx2tf(source))
+    marked = names.mark(source)
+    model = file.load(_run_onnx2tf(source, fixed))
+    names.restore(model, marked, dict(zip((*plain_inputs, *plain_outputs), (*own[0], *own[1]), strict=True)))
     found_inputs, found_outputs = edges.signature_of(model)
-    if lost := [name for name, plain in zip(names[0], plain_inputs, strict=True) if plain not in found_inputs]:
+    if lost := [name for name, plain in zip(own[0], plain_inputs, strict=True) if plain not in found_inputs]:
         raise Mistake(f'the model never reads its input "{lost[0]}".\nFix: export it without that input')
     found_outputs |= {twin: edges.copy_of(model, found_outputs[first]) for twin, first in twins.items()}
     edges.set_edges(
         model,
-        [(name, found_inputs[plain]) for name, plain in zip(names[0], plain_inputs, strict=True)],
-        [(name, found_outputs[plain]) for name, plain in zip(names[1], plain_outputs, strict=True)],
+        [(name, found_inputs[plain]) for name, plain in zip(own[0], plain_inputs, strict=True)],
+        [(name, found_outputs[plain]) for name, plain in zip(own[1], plain_outputs, strict=True)],
     )
     repair.close_shapes(model)
     warnings = repair.settle_state(model)
     file.raise_versions(model)
     file.save(model, "result.tflite")
-    return _verified(reader.view("result.tflite").describe(), unstable, warnings)
+    described = reader.view("result.tflite").describe()
+    data = _verified("float.onnx" if scales else "model.onnx", described, unstable, warnings)
+    if scales:
+        input_axes = [tensor["axes"] for tensor in data["inputs"]]
+        traced = tracing.trace(graph.load("float.onnx"), scales, "result.tflite", input_axes)
+        Path("scales.json").write_text(json.dumps(traced.table))
+        data |= {"unscaled": traced.unscaled, "rewrites": data["rewrites"] + traced.rewrites}
+    return data
 
 
 def _rename_edges(model: onnx.ModelProto) -> list[list[str]]:
@@ -90,7 +107,7 @@ def _drop_twin_outputs(model: onnx.ModelProto) -> dict[str, str]:
     return twins
 
 
-def _run_onnx2tf(model: onnx.ModelProto) -> str:
+def _run_onnx2tf(model: onnx.ModelProto, fixed_inputs: list[str]) -> str:
     for index, node in enumerate(model.graph.node):
         if node.op_type in ("GRU", "LSTM", "RNN"):  # it skips an omitted output, and takes the next one for it
             node.output[:] = [name or f"omitted_{index}_{place}" for place, name in enumerate(node.output)]
@@ -100,6 +117,7 @@ def _run_onnx2tf(model: onnx.ModelProto) -> str:
         output_folder_path="converted",
         tflite_backend="flatbuffer_direct",
         not_use_onnxsim=True,
+        keep_shape_absolutely_input_names=fixed_inputs or None,
         enable_rnn_unroll=True,  # the fused layers keep state between runs, and have no integer form here
         verbosity="warn",
     )
@@ -109,9 +127,9 @@ def _run_onnx2tf(model: onnx.ModelProto) -> str:
     return str(path)
 
 
-def _verified(data: dict[str, Any], unstable: bool, warnings: list[str]) -> dict[str, Any]:
+def _verified(source: str, data: dict[str, Any], unstable: bool, warnings: list[str]) -> dict[str, Any]:
     """Adds `axes`, `rewrites` and `warnings`, once the result has given the source's numbers."""
-    reference = OnnxRuntime("model.onnx")
+    reference = OnnxRuntime(source)
     sample = reference.probe()
     try:
         runtime = Runtime("result.tflite")

@@ -1,0 +1,175 @@
+"""Finds the tensors of a converted model to which the source's scales belong, by their values.
+
+Names cannot tell: onnx2tf renames, transposes and fuses.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from toolchains.drivers.onnx2tf.qdq import Array, Constant, Scale, Scales
+from toolchains.onnx.runtime import Runtime as OnnxRuntime
+from toolchains.tflite import file, implied
+from toolchains.tflite.conditioning import HUGE, LAYERS
+from toolchains.tflite.runtime import Runtime
+
+_PROBES = 2
+_QUANTILES = 33
+_SAME = 1e-3
+"""Of a tensor's largest value. The two runtimes round differently."""
+_MOST_STEPS = 128
+
+
+class Traced(NamedTuple):
+    table: dict[str, Any]
+    """Its parts go by a tensor's index. `stated` has the source's steps and zero points; `ranges` and `constants`
+    have the ranges that follow; `weights` a step for each channel, or one for all, or none if TFLite cannot hold it."""
+    unscaled: int
+    """The number of computed tensors without a range."""
+    rewrites: list[str]
+
+
+def trace(source: onnx.ModelProto, scales: Scales, path: str, input_axes: Sequence[Any]) -> Traced:
+    """`source` is the float ONNX model, and `path` its conversion."""
+    model = file.load(path)
+    computed = implied.computed_floats(model)
+    matches = _matches(source, scales.tensors, Runtime(path, keep_tensors=True), computed, input_axes)
+    # Of several with the same values, the first has rounded them before the others see them.
+    stated = {index: scales.tensors[names[0]] for index, names in matches.items()}
+    ranges = implied.ranges(model, {index: scale.range for index, scale in stated.items()})
+    weights, constants = _stored(model, scales.constants)
+    table = {
+        "stated": {index: scale[:2] for index, scale in (stated | constants).items()},
+        "ranges": ranges,
+        "constants": {index: scale.range for index, scale in constants.items()},
+        "weights": weights,
+    }
+    used = {name for index, names in matches.items() for name in names if scales.tensors[name] == stated[index]}
+    line = f"left out {len(scales.tensors) - len(used)} scales, of tensors that were fused away or had a second one"
+    return Traced(table, len(computed - ranges.keys()), [line] * (len(used) < len(scales.tensors)))
+
+
+def _summary(values: Array) -> Array:
+    """The same for any order of the values."""
+    ordered = np.sort(np.clip(np.nan_to_num(values), -HUGE, HUGE), axis=None).astype(np.float64)
+    return np.append(ordered[np.linspace(0, ordered.size - 1, _QUANTILES).astype(int)], ordered.mean())
+
+
+def _matches(
+    source: onnx.ModelProto,
+    scales: Mapping[str, Scale],
+    runtime: Runtime,
+    indices: Collection[int],
+    input_axes: Sequence[Any],
+) -> dict[int, list[str]]:
+    """For each of those tensors, the source's scaled ones that hold the same values."""
+    if not scales:
+        return {}
+    opened = onnx.ModelProto()
+    opened.CopyFrom(source)
+    del opened.graph.output[:]
+    opened.graph.output.extend(onnx.ValueInfoProto(name=name) for name in scales)
+    onnx.save(opened, "opened.onnx")
+    reference = OnnxRuntime("opened.onnx")
+    wanted, found = (defaultdict[tuple[Any, int], list[Array]](list) for _ in range(2))
+    for sample in _probes(source, scales, reference):
+        for name, values in zip(scales, reference.run(sample), strict=True):
+            wanted[name, values.size] += [_summary(values)] if values.size else []
+        runtime.run(sample, input_axes)
+        for index in sorted(indices):
+            with suppress(ValueError):  # it has no elements
+                values = runtime.interpreter.get_tensor(index)
+                found[index, values.size] += [_summary(values)]
+
+    by_size = defaultdict(list)
+    for (name, size), summaries in wanted.items():
+        by_size[size, len(summaries)].append((name, np.array(summaries)))
+    matches = {}
+    for (index, size), summaries in found.items():
+        own = np.array(summaries)
+        distances = {name: np.abs(own - other).max() for name, other in by_size[size, len(summaries)] if summaries}
+        if (least := min(distances.values(), default=np.inf)) < _SAME * np.abs(own).max(initial=0):
+            matches[index] = [name for name, distance in distances.items() if distance <= least * 1.01]
+    return matches
+
+
+def _probes(source: onnx.ModelProto, scales: Mapping[str, Scale], reference: OnnxRuntime) -> Iterator[list[Array]]:
+    """Within the inputs' own ranges, since far outside them layers die or saturate, and then look alike."""
+    random = np.random.default_rng(0)
+    ranges = {name: scale.range for name, scale in scales.items()}
+    for node in reversed(source.graph.node):
+        if node.op_type in ("Identity", "Reshape", "Transpose") and node.output[0] in ranges:
+            ranges[node.input[0]] = ranges[node.output[0]]
+    for _ in range(_PROBES):
+        yield [
+            random.uniform(*ranges.get(value.name, (0, 1)), each.shape).astype(each.dtype)
+            if each.dtype.kind == "f"
+            else each
+            for value, each in zip(source.graph.input, reference.probe(), strict=True)
+        ]
+
+
+def _stored(model: Any, constants: Sequence[Constant]) -> tuple[dict[int, list[float]], dict[int, Scale]]:
+    """The steps of layers' weights, and the scales of other constants."""
+    main = model.subgraphs[0]
+    by_size = defaultdict(list)
+    for constant in constants:
+        by_size[constant.counts.size].append(constant)
+    weights, others = {}, {}
+    for operator in main.operators:
+        op = file.op_name(model, operator)
+        for position, index in enumerate(operator.inputs):
+            values = file.values_of(model, main.tensors[index]) if index >= 0 else None
+            if values is None or values.dtype != np.float32:
+                continue
+            candidates, shape = by_size[values.size], file.shape_of(main.tensors[index])
+            if op in LAYERS or op == "BATCH_MATMUL":
+                axis = LAYERS[op][3] if op in LAYERS else len(shape) - 1 - bool(operator.builtinOptions.adjY)
+                if position == 1 and (steps := _steps(values.reshape(shape), axis, candidates)) is not None:
+                    weights[index] = steps
+            elif same := next((each for each in candidates if each.scale and _equal(values, each)), None):
+                others[index] = same.scale
+    return weights, {index: scale for index, scale in others.items() if scale}
+
+
+def _equal(values: Array, constant: Constant) -> bool:
+    return np.array_equal(np.sort(values, axis=None), np.sort(constant.counts * constant.steps, axis=None))
+
+
+def _rows(values: Array, axis: int) -> Array:
+    """Each channel's magnitudes, in rising order."""
+    return np.sort(np.abs(np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)))
+
+
+def _steps(weights: Array, axis: int, candidates: Sequence[Constant]) -> list[float] | None:
+    """None if the source has no scale for them, and empty if it has one that TFLite cannot hold.
+
+    A batch normalization that is folded into a layer multiplies each channel, and so its step.
+    """
+    rows, rescaled = _rows(weights, axis), None
+    channels, tops = len(rows), rows[:, -1]
+    for counts, steps, scale in candidates:
+        if (
+            scale
+            and np.array_equal(tops.max(), np.abs(counts).max() * steps)
+            and _equal(weights, Constant(counts, steps, scale))
+        ):
+            return [scale.step] if np.abs(counts).max() <= _MOST_STEPS else []
+        for own_axis in (each for each, size in enumerate(counts.shape) if size == channels):
+            others = tuple(each for each in range(counts.ndim) if each != own_axis)
+            most, own = np.abs(counts).max(others), np.broadcast_to(steps, counts.shape).max(others)
+            found = np.where(most * tops > 0, tops / np.maximum(most, 1), own)
+            # The sums are a cheap way to rule out most candidates before sorting.
+            if not np.allclose(np.abs(counts).sum(others, np.float64) * found, rows.sum(1, np.float64), 1e-4, 0):
+                continue
+            if np.allclose(_rows(counts, own_axis) * found[:, None], rows, 1e-4, 0):
+                if np.allclose(found, own, 1e-6, 0):
+                    return list(map(float, own)) if most.max() <= _MOST_STEPS else []
+                rescaled = list(map(float, found)) if most.max() <= _MOST_STEPS else []
+    return rescaled
