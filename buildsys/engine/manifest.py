@@ -1,7 +1,7 @@
 """`manifest.json`: what a build folder holds, and how good it is. The same build gives the same bytes."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -11,7 +11,7 @@ from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
 from cache.digest import digest_json
 from toolchains.action import Program
-from toolchains.driver import Placement
+from toolchains.driver import Model, Placement, Tensor
 
 FORMAT = 1
 FILE = "manifest.json"
@@ -28,8 +28,9 @@ def describe(
     built = [outcome.model for stage, outcome in outcomes.items() if stage != "export"]
     model = built[-1] if built else None
     warnings = [warning for outcome in outcomes.values() for warning in outcome.warnings]
+    fixed = outcomes["export"].model.fixed_inputs if "export" in outcomes else {}
     if model and "validate" in outcomes:
-        failures = [*failures, *limits.failures(planned, model)]
+        failures = [*failures, *limits.failures(planned, model), *_moved_again(planned, model, fixed)]
         warnings += (*limits.warnings(planned, model), *_overlap(outcomes))
     tools: dict[str, Any] = {}
     for done in (done for outcome in outcomes.values() for done in outcome.actions):
@@ -48,7 +49,7 @@ def describe(
         "warnings": list(dict.fromkeys(warnings)),
         **{key: artifact.get(key) for key in ("artifact", "digest", "size")},
         "precision": model.precision if model else None,
-        "inputs": list(model.inputs) if model else [],
+        "inputs": [_from_source(each, fixed.get(each["name"])) for each in model.inputs] if model else [],
         "outputs": list(model.outputs) if model else [],
         "assembly": list(outcomes["export"].model.assembly) if "export" in outcomes else [],
         "preprocess": {key: each[0] if isinstance(each, list) and len(each) == 1 else each for key, each in preprocess},
@@ -60,6 +61,22 @@ def describe(
         "rewrites": list(model.rewrites) if model else [],
         "tools": tools,
     }
+
+
+def _from_source(tensor: Tensor, exported: Sequence[int] | None) -> Tensor:
+    """With `axes` that count from the source, and not from the export that moved them."""
+    if not exported:
+        return tensor
+    axes = [exported[axis] for axis in tensor["axes"] or range(len(exported))]
+    return {**tensor, "axes": None if axes == sorted(axes) else axes}
+
+
+def _moved_again(planned: PlannedVariant, model: Model, fixed: Collection[str]) -> Iterator[str]:
+    for tensor in (each for each in model.inputs if each["name"] in fixed and each["axes"]):
+        yield (
+            f'the tools of {planned.variant.target} do not keep input_layout: "{tensor["name"]}" has become '
+            f'{tensor["shape"]}.\nFix: set input_layout = "nhwc" in [target.{planned.variant.target}.export]'
+        )
 
 
 def _overlap(outcomes: Mapping[str, Outcome]) -> Iterator[str]:

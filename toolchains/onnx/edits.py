@@ -1,4 +1,4 @@
-"""The edits of `[export]`: cutting a graph, and keeping values on different scales out of one output.
+"""The edits of `[export]`: cutting a graph, moving an input's axes, and keeping unlike values out of one output.
 
 Each takes a model whose shapes have been inferred.
 """
@@ -153,3 +153,20 @@ def normalize_boxes(model: onnx.ModelProto, width: int, height: int) -> int:
             "Fix: use split_outputs in place of normalize_boxes"
         )
     return divided
+
+
+def move_input(model: onnx.ModelProto, name: str, axes: Sequence[int]) -> None:
+    """The input keeps its name, and holds its former axes in that order. A Transpose puts them back."""
+    main, wiring = model.graph, _Wiring(model)
+    sizes = [wiring.shape(name)[axis] for axis in axes]
+    for dim, size in zip(wiring.values[name].type.tensor_type.shape.dim, sizes, strict=True):
+        dim.dim_value = size
+    readers = [node for node in main.node if name in _read_by(node)]
+    if len(readers) == 1 and readers[0].op_type == "DequantizeLinear":  # it must stay first, to tell the input's scale
+        cast = readers[0]
+        given, result = f"{cast.output[0]}/moved", cast.output[0]
+        cast.output[0], position = given, list(main.node).index(cast) + 1
+    else:
+        given, result, position = name, f"{name}/moved", 0
+        graph.rename(model, {name: result})
+    main.node.insert(position, helper.make_node("Transpose", [given], [result], perm=np.argsort(axes).tolist()))

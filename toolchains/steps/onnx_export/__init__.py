@@ -3,14 +3,14 @@
 import posixpath
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from toolchains.action import Action, File, Folder, Input, Worker
 from toolchains.driver import Job, Model
 from toolchains.errors import Mistake
-from toolchains.options import ShapeOptions
+from toolchains.options import AnyCase, ShapeOptions
 from toolchains.steps.onnx import ENVIRONMENT, MODULES, model_from, within_opsets
 
 
@@ -21,6 +21,9 @@ class OnnxOptions(ShapeOptions):
         False, description="Take apart a final concatenation, so that each part has its own scale."
     )
     normalize_boxes: bool = Field(False, description="Divide a YOLO head's boxes and keypoints by the picture's size.")
+    input_layout: Annotated[Literal["nchw", "nhwc"], AnyCase] | None = Field(
+        None, description="The order of axes in which the deliverable takes pictures."
+    )
     opset: int | None = Field(None, ge=7, description="Convert it to this opset.")
 
 
@@ -28,7 +31,7 @@ def _worker(function: str) -> Worker:
     return Worker(
         f"{__name__}.worker",
         function,
-        (*MODULES, "toolchains.onnx.edits", "toolchains.samples.layout", "toolchains.shapes"),
+        (*MODULES, "toolchains.onnx.casts", "toolchains.onnx.edits", "toolchains.samples.layout", "toolchains.shapes"),
     )
 
 
@@ -56,6 +59,9 @@ def _external_data(job: Job, source: Model) -> dict[str, Input]:
 def export(job: Job, source: Model, options: OnnxOptions) -> Model:
     inputs = {"source.onnx": source.file, **_external_data(job, source)}
     settings = options.model_dump(include=OnnxOptions.model_fields.keys() - {"timeout", "opset"})
+    if options.input_layout:
+        settings["source_layout"] = job.variant.preprocess["layout"]
     result = job.run(Action("export", ENVIRONMENT, _worker("export"), inputs, ("result.onnx",), settings))
     model = replace(model_from(result, source), assembly=tuple(result.data["assembly"]))
+    model = replace(model, fixed_inputs=result.data["fixed_inputs"])
     return within_opsets(job, model, options.opset, options.opset) if options.opset else model

@@ -8,12 +8,13 @@ from typing import Any
 import onnx
 
 from toolchains.errors import Mistake, brief
-from toolchains.onnx import edits, graph
+from toolchains.onnx import casts, edits, graph
 from toolchains.onnx.runtime import Runtime
 from toolchains.samples.layout import image_layout, image_size
 from toolchains.shapes import fix_shapes
 
 _PROTOBUF_LIMIT = 2**31
+_AXES_FOR = {"nhwc": [0, 2, 3, 1], "nchw": [0, 3, 1, 2]}
 
 
 def describe() -> dict[str, Any]:
@@ -52,13 +53,13 @@ def export(shapes: Mapping[str, Sequence[int]], **wanted: Any) -> dict[str, Any]
 
     outputs = []
     for value, result in zip(model.graph.output, results, strict=True):
-        outputs.append(graph.describe(value) | {"shape": list(result.shape)})
+        outputs.append(casts.describe(model, value) | {"shape": list(result.shape)})
         if not value.type.tensor_type.HasField("shape"):  # ONNX asks for the rank at least
             value.type.tensor_type.shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in result.shape)
             value.type.tensor_type.shape.SetInParent()
     onnx.save(model, "result.onnx")
     return {
-        "inputs": [graph.describe(value) for value in model.graph.input],
+        "inputs": [casts.describe(model, value) for value in model.graph.input],
         "outputs": outputs,
         "precision": graph.precision(model),
         "operators": len(model.graph.node),
@@ -73,8 +74,10 @@ def _edited(
     outputs: Sequence[str] = (),
     normalize_boxes: bool = False,
     split_outputs: bool = False,
+    input_layout: str | None = None,
+    source_layout: str | None = None,
 ) -> tuple[onnx.ModelProto, dict[str, Any]]:
-    """Also gives the manifest's `rewrites` and `assembly`."""
+    """Also gives the manifest's `rewrites` and `assembly`, and the `fixed_inputs`."""
     rewrites, steps = [], list[edits.Step]()
     if normalize_boxes:
         shape = graph.describe(model.graph.input[0])["shape"]
@@ -90,9 +93,25 @@ def _edited(
     if split_outputs:
         model, steps = edits.split_outputs(model)
         rewrites.append(f"split the outputs into {len(model.graph.output)}; assembly says how to join them")
+    fixed = _orders_for(model, input_layout, source_layout) if input_layout else {}
+    for name, axes in fixed.items():
+        if axes:
+            edits.move_input(model, name, axes)
+            rewrites.append(f'moved the axes of "{name}" to the order {axes}, which is {input_layout}')
     if rewrites:
         graph.strip(model)
-    return model, {"rewrites": rewrites, "assembly": steps}
+    return model, {"rewrites": rewrites, "assembly": steps, "fixed_inputs": fixed}
+
+
+def _orders_for(model: onnx.ModelProto, wanted: str, stated: str | None) -> dict[str, list[int] | None]:
+    """For the inputs that take pictures, or else for all that have four axes. None for one that is right."""
+    shapes = {value.name: graph.describe(value)["shape"] for value in model.graph.input}
+    layouts = {name: image_layout(shape[1:], stated, "nchw") for name, shape in shapes.items() if len(shape) == 4}
+    if not layouts:
+        listed = " and ".join(f'"{name}" {shape}' for name, shape in shapes.items())
+        raise Mistake(f"input_layout is for inputs with four axes, and the model takes {listed}.\nFix: remove it")
+    known = {name: layout for name, layout in layouts.items() if layout} or dict.fromkeys(layouts, stated or "nchw")
+    return {name: None if layout == wanted else _AXES_FOR[wanted] for name, layout in known.items()}
 
 
 def _load_external_data(model: onnx.ModelProto) -> None:

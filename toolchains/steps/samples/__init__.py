@@ -1,10 +1,11 @@
 """Prepares a selection of samples for the source model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from toolchains.action import Action, Folder, Result, Worker
-from toolchains.driver import Job, Model
+from toolchains.driver import Job, Model, Tensor
 from toolchains.envs.pins import Environment
 from toolchains.samples.classes import labels_of
 from toolchains.samples.layout import image_layout
@@ -35,9 +36,9 @@ def prepare(job: Job, source: Model, selection: Selection) -> Result:
     inputs = [
         {key: tensor[key] for key in ("name", "shape", "dtype", "scale", "zero_point")}
         | {"layout": image_layout(tensor["shape"], stated, usual)}
-        for tensor in source.inputs
+        for tensor in (_as_in_source(each, source.fixed_inputs.get(each["name"])) for each in source.inputs)
     ]
-    return job.run(
+    result = job.run(
         Action(
             "samples",
             environment_for(paths),
@@ -49,3 +50,20 @@ def prepare(job: Job, source: Model, selection: Selection) -> Result:
             private=("samples.bin", "labels.json"),
         )
     )
+    return _moved(job, result, [source.fixed_inputs.get(tensor["name"]) for tensor in source.inputs])
+
+
+def _as_in_source(tensor: Tensor, axes: Sequence[int] | None) -> Tensor:
+    return (
+        {**tensor, "shape": [size for _, size in sorted(zip(axes, tensor["shape"], strict=True))]} if axes else tensor
+    )
+
+
+def _moved(job: Job, prepared: Result, axes: Sequence[Sequence[int] | None]) -> Result:
+    """Users' arrays are in the source's layout, and the exported model may take another."""
+    if not any(axes):
+        return prepared
+    worker, names = Worker(f"{__name__}.moves", "move", ("toolchains.samples.stream",)), ("moved.bin",)
+    given = {"samples.bin": prepared.outputs["samples.bin"]}
+    moved = job.run(Action("move-samples", ENVIRONMENT, worker, given, names, {"axes": axes}, "export", private=names))
+    return replace(prepared, outputs={**prepared.outputs, "samples.bin": moved.outputs["moved.bin"]})
