@@ -83,6 +83,10 @@ class Model:
     """After an export that split the outputs: the steps that join them."""
     needs_runtime: str | None = None
     """What the board must have to load it."""
+    task: str | None = None
+    """What validation took its outputs to mean."""
+    observed: Mapping[str, Any] = field(default_factory=dict)
+    """What validation saw besides the metrics, for the checks."""
 
 
 @dataclass(frozen=True)

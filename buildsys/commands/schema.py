@@ -61,4 +61,5 @@ def _stage(stage: str, definitions: dict[str, Any]) -> dict[str, Any]:
             known = properties.setdefault(key, value)
             properties[key] = value if known == value else {"anyOf": [known, value]}
     properties["driver"] = {"enum": list(able)}
-    return {"type": "object", "properties": properties, "additionalProperties": False}
+    limits = {"patternProperties": {"^(min|max)_": {"type": ["number", "string"]}}} if stage == "validate" else {}
+    return {"type": "object", "properties": properties, "additionalProperties": False, **limits}

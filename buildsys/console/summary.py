@@ -4,24 +4,24 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from buildsys.console import accuracy
 from buildsys.console.text import counted, indented, table
 from buildsys.engine.events import ActionEvent
+from buildsys.engine.verdict import NOT_MEASURED
 from buildsys.project.units import show_size
 from buildsys.project.variants import PlannedVariant
 
 Manifest = Mapping[str, Any]
-_UNKNOWN = "not measured"
-_EQUAL_DB = 150
-
-
 HEADINGS = ("variant", "result", "size", "accuracy", "on NPU", "file")
 
 
 def row(planned: PlannedVariant, manifest: Manifest) -> tuple[str, ...]:
     result = "passed" if manifest["passed"] else "FAILED" if manifest["failures"] else "not validated"
+    if manifest["passed"] and manifest["accuracy"] == NOT_MEASURED:
+        result = "built"
     size = "-" if manifest["size"] is None else show_size(manifest["size"])
     file = f"{planned.folder}/{manifest['artifact'] or ''}"
-    return planned.name, result, size, _accuracy(manifest), _share(manifest), file
+    return planned.name, result, size, accuracy.cell(manifest), _share(manifest), file
 
 
 def footnotes(results: Mapping[PlannedVariant, Manifest]) -> list[str]:
@@ -61,30 +61,10 @@ def summary(results: Mapping[PlannedVariant, Manifest], events: Sequence[ActionE
     return "\n".join([*lines, *forced(events), totals(events, seconds)])
 
 
-def _accuracy(manifest: Manifest) -> str:
-    metrics = {name: value for name, value in manifest["metrics"].items() if isinstance(value, int | float)}
-    parts = []
-    if "top1_accuracy" in metrics:
-        source = f" (source {metrics['source_top1_accuracy']:.1%})" if "source_top1_accuracy" in metrics else ""
-        parts.append(f"{metrics['top1_accuracy']:.1%} top-1{source}")
-    elif "top1_agreement" in metrics:
-        parts.append(f"{metrics['top1_agreement']:.1%} agreement")
-    if metrics.get("sqnr_db", 0) >= _EQUAL_DB:
-        parts.append("same outputs as the source")
-    elif "sqnr_db" in metrics:
-        parts.append(f"SQNR {metrics['sqnr_db']:.1f} dB")
-    if not parts and manifest["measured_on"]:  # a wrapped validator's own
-        own = [name for name in metrics if not name.startswith("npu_") and not name.endswith("_bytes")]
-        parts = [f"{name} {metrics[name]:g}" for name in own[:2]]
-    if parts and manifest["measured_in"]:
-        parts[-1] += f" in {manifest['measured_in']}"
-    return ", ".join(parts) + " *" * (manifest["measured_on"] == "quantized") if parts else _UNKNOWN
-
-
 def _share(manifest: Manifest) -> str:
     on_npu, on_cpu = manifest["placement"]["accelerator_ops"], manifest["placement"]["cpu_ops"]
     if on_npu is None or on_cpu is None:
-        return _UNKNOWN
+        return NOT_MEASURED
     # Rounded down, so that 100% means all of them.
     share = f"{100 * on_npu // max(1, on_npu + on_cpu)}% ({on_npu}/{on_npu + on_cpu} ops)"
     if manifest["placement"]["loads"] is False:

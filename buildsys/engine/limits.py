@@ -1,95 +1,122 @@
-"""Applies a recipe's limits to what was measured. Measurements are cached; this never is."""
+"""Applies a recipe's limits, and the default ones, to what was measured. Measurements are cached; this never is."""
 
-import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from buildsys.project.recipe import Limits
-from buildsys.project.variants import PlannedVariant
-from toolchains.driver import Model
-from toolchains.precisions import satisfies
+from buildsys.engine import advice, unmeasured
+from buildsys.engine.findings import PLACEMENT, Build, Finding, of_accuracy
+from buildsys.project.limits import CheckName
 
-_PLACEMENT = ("cpu_ops", "partitions")
-_MOST_SHOWN = 4
-
-
-def stated(planned: PlannedVariant) -> dict[str, float]:
-    return {name: limit for name in Limits.model_fields if (limit := getattr(planned.limits, name)) is not None}
-
-
-def failures(planned: PlannedVariant, model: Model) -> Iterator[str]:
-    verdict = "the target's runtime cannot load the model" if model.placement.loads is False else None
-    for error in model.placement.errors:
-        yield f"{verdict or 'the model will not work on the target'}: {error['reason']}\nFix: {error['fix']}"
-    if verdict and not model.placement.errors:
-        yield verdict
-    if count := model.metrics.get("nonfinite_values"):
-        yield f"{count} output values are NaN or infinite.\nFix: check mean and std in [preprocess], and the source"
-    for name, limit in stated(planned).items():
-        bound, metric = name.split("_", 1)
-        value = model.metrics.get(metric, getattr(model.placement, metric, None))
-        if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
-            yield f"{name} is set, but {metric} was not measured.\nFix: remove the limit, or {_lack(model, metric)}"
-        elif value < limit if bound == "min" else value > limit:
-            side = "below" if bound == "min" else "above"
-            yield f"{metric} is {value:.6g}, {side} {name} = {limit:g}\n{_advice(planned, model, metric)}"
+# By task, with its headline first. docs/validating.md has the measurements that they were chosen by.
+DEFAULTS: dict[str, dict[str, float]] = {
+    "classification": {"min_top1_agreement": 0.8},
+    "detection": {"min_detection_agreement": 0.8},
+    "pose": {"min_oks_agreement": 0.7, "min_detection_agreement": 0.8},
+    "segmentation": {"min_pixel_agreement": 0.9, "min_miou_agreement": 0.5},
+    "embedding": {"min_embedding_cosine": 0.95},
+}
+_WHEN_IN_DOUBT = {"classification": {"min_score_sqnr_db": 10.0}}
+"""For when the samples do not prove the headline's default: a rate needs hundreds, and this only a handful."""
+_ANY_TASK = {"min_sqnr_db": 10.0}
+_ANY_NPU = {"min_mac_share": 0.5}
 
 
-def _lack(model: Model, metric: str) -> str:
-    if metric in _PLACEMENT:
-        return "use a compiler that tells where operators run"
-    if "top1_agreement" in model.metrics:
-        return 'give [validate] files an .npz file with a "labels" array'
-    if "outputs" in model.metrics:
-        return "name an output with a score for each of two or more classes, with top1_output"
-    return (
-        "have the validator report it" if model.measured_on else "give it samples, and a model that this host can run"
-    )
+class Limit(NamedTuple):
+    name: str
+    bound: float
+    waiver: CheckName | None = None
+    """Only a default has one."""
+
+    @property
+    def metric(self) -> str:
+        return self.name[4:]
+
+    def missed_by(self, value: float) -> bool:
+        return value < self.bound if self.name.startswith("min_") else value > self.bound
 
 
-def _uncompiled(planned: PlannedVariant, model: Model) -> bool:
-    return (
-        model.placement.accelerator_ops == 0
-        and planned.choices["compile"].name != planned.target.profile.compiler["driver"]
-    )
+def headline(build: Build) -> str | None:
+    """The metric that says most about the task, whether or not it could be measured."""
+    model = build.model
+    if model.task in DEFAULTS:
+        return next(iter(DEFAULTS[model.task]))[4:]
+    if model.task == "generic":
+        return "sqnr_db"
+    if model.task:
+        return next(iter(model.observed.get("own_metrics", ())), None)
+    reported = (name for name in model.metrics if name not in build.outcomes["compile"].model.metrics)
+    return next((name for name in reported if model.measured_on and build.value(name) is not None), None)
 
 
-def _advice(planned: PlannedVariant, model: Model, metric: str) -> str:
-    if metric not in _PLACEMENT:
-        return (
-            "Fix: check that [preprocess] is what the model was trained with, and that the calibration "
-            'samples are typical; then try calibration_method = "percentile" or precision = "int16x8"'
-        )
-    refusals = model.placement.refusals
-    if _uncompiled(planned, model):
-        return "Fix: remove driver from [compiler]"
-    if not refusals:
-        return f"Fix: if the limit is for another target than {planned.variant.target}, move it to [target.NAME]"
-    return _causes(refusals)
+def _accuracy_defaults(build: Build) -> dict[str, float]:
+    if not (task := build.model.task):
+        return {}
+    found = {name: bound for name, bound in DEFAULTS.get(task, {}).items() if build.value(name[4:]) is not None}
+    if not found:
+        return _ANY_TASK
+    first, bound = next(iter(found.items()))
+    if first not in build.planned.limits.stated and (build.interval(first[4:]).get("low") or 0) < bound:
+        found |= _WHEN_IN_DOUBT.get(task, {})
+    return found | _ANY_TASK if build.model.observed.get("unread") else found
 
 
-def _causes(refusals: Sequence[Mapping[str, Any]]) -> str:
-    """A line for each kind of refusal, and each fix after the last that it is for."""
-    by_fix: dict[str, Counter[str]] = {}
-    for each in refusals:
-        by_fix.setdefault(each["fix"], Counter())[f"{each['op']}: {each['reason']}"] += 1
-    lines = []
-    for fix, causes in list(by_fix.items())[:_MOST_SHOWN]:
-        lines += [f"{count} {cause}" if count > 1 else cause for cause, count in causes.most_common(_MOST_SHOWN)]
-        lines.append(f"Fix: {fix}")
-    return "\n".join(lines)
+def _has_npu(build: Build) -> bool:
+    target = build.planned.target
+    compiled = build.model.placement.evidence == "compiler" or target.profile.compiled_op
+    return bool(compiled or target.accelerator.get("name"))
 
 
-def warnings(planned: PlannedVariant, model: Model) -> Iterator[str]:
-    limited = {name.split("_", 1)[1] for name in stated(planned)}
-    if "cosine" in model.metrics and not limited - set(_PLACEMENT):
-        example = "min_top1_agreement" if "top1_agreement" in model.metrics else "min_sqnr_db"
-        yield f"no limit guards its accuracy; set one in [validate], such as {example}"
-    if model.placement.refusals and "cpu_ops" not in limited and not model.placement.errors:
-        yield f"{model.placement.cpu_ops} of its operators would run on the CPU\n{_causes(model.placement.refusals)}"
-    if _uncompiled(planned, model):
-        yield f'with the compiler "{planned.choices["compile"].name}", none of it runs on the NPU'
-    asked = planned.variant.precision
-    if model.precision is not None and not satisfies(model.precision, asked):
-        yield f"its tensors are {model.precision}, not {asked}"
+def in_force(build: Build) -> list[Limit]:
+    """A default is in force where its metric was measured, unless the recipe sets that limit or waives it."""
+    stated, waived = build.planned.limits.stated, build.planned.limits.waive
+    defaults = [Limit(name, bound, "default-accuracy") for name, bound in _accuracy_defaults(build).items()]
+    defaults += [Limit(name, bound, "npu-share") for name, bound in _ANY_NPU.items() if _has_npu(build)]
+    kept = (each for each in defaults if each.name not in stated and each.waiver not in waived)
+    return [
+        *(Limit(name, bound) for name, bound in stated.items()),
+        *(each for each in kept if build.value(each.metric) is not None),
+    ]
+
+
+def findings(build: Build) -> Iterator[Finding]:
+    for limit in in_force(build):
+        metric, value = limit.metric, build.value(limit.metric)
+        if value is None:
+            fix = f"Fix: remove the limit, or {unmeasured.cure(build, metric)}"
+            yield Finding(None, True, f"{limit.name} is set, but {metric} was not measured.\n{fix}", of_accuracy=False)
+        elif limit.missed_by(value):
+            yield _missed(build, limit, value)
+        elif metric == "latency_ms" and (count := build.model.placement.cpu_ops):
+            yield Finding(None, False, f"latency_ms leaves out the time of the {count} operators on the CPU")
+
+
+def _missed(build: Build, limit: Limit, value: float) -> Finding:
+    """A recipe's limit means what it says. A default is ours, so it fails only what the samples prove."""
+    interval, side = build.interval(limit.metric), "below" if limit.name.startswith("min_") else "above"
+    whose = "the default " if limit.waiver else ""
+    message = f"{limit.metric} is {_shown(value)}, {side} {whose}{limit.name} = {_shown(limit.bound)}"
+    if interval.get("high") is not None:
+        message += f" (95% interval {interval['low']:.3g} to {interval['high']:.3g}, on {interval['samples']} samples)"
+        if limit.waiver and not limit.missed_by(interval["high"]):
+            fix = "Fix: give more samples as files in [validate]"
+            return Finding(limit.waiver, False, f"{message}, but that may be chance.\n{fix}")
+    message += f"\n{_advice(build, limit.metric)}"
+    return Finding(limit.waiver, True, message, of_accuracy=of_accuracy(limit.metric))
+
+
+def _shown(number: float) -> str:
+    return str(number) if isinstance(number, int) else f"{number:.6g}"
+
+
+def _advice(build: Build, metric: str) -> str:
+    if metric in PLACEMENT:
+        return advice.for_placement(build.planned, build.model)
+    if not of_accuracy(metric):
+        return advice.for_cost(build.planned, metric)
+    if metric.endswith("samples"):
+        return "Fix: change files or limit in [validate]"
+    if metric in ("sqnr_db", "cosine") and len(outputs := build.model.observed.get("outputs", {})) > 1:
+        each = build.model.metrics["outputs"]
+        worst = min((name for name in outputs if not outputs[name]["silent"]), key=lambda name: each[name][metric])
+        return f'The worst output is "{worst}".\n{advice.for_accuracy(build)}'
+    return advice.for_accuracy(build)

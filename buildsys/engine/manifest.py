@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from buildsys.engine import limits
 from buildsys.engine.job import Done, Outcome
+from buildsys.engine.verdict import judge
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
 from cache.digest import digest_json
@@ -28,9 +28,9 @@ def describe(
     built = [outcome.model for stage, outcome in outcomes.items() if stage != "export"]
     model = built[-1] if built else None
     warnings = [warning for outcome in outcomes.values() for warning in outcome.warnings]
-    if model and "validate" in outcomes:
-        failures = [*failures, *limits.failures(planned, model)]
-        warnings += (*limits.warnings(planned, model), *_overlap(outcomes))
+    verdict = judge(planned, outcomes, artifact.get("size"))
+    failures = [*failures, *verdict.failures]
+    warnings += (*verdict.warnings, *_overlap(outcomes))
     tools: dict[str, Any] = {}
     for done in (done for outcome in outcomes.values() for done in outcome.actions):
         tools[done.action.tool.name] = tools.get(done.action.tool.name, {}) | _tool(plan, done)
@@ -52,10 +52,15 @@ def describe(
         "outputs": list(model.outputs) if model else [],
         "assembly": list(outcomes["export"].model.assembly) if "export" in outcomes else [],
         "preprocess": {key: each[0] if isinstance(each, list) and len(each) == 1 else each for key, each in preprocess},
+        "task": model.task if model else None,
+        "headline": verdict.headline,
+        "accuracy": verdict.accuracy,
         "metrics": dict(model.metrics) if model else {},
         "measured_on": model.measured_on if model else None,
         "measured_in": model.runs_in if model and model.measured_on == "deliverable" else None,
-        "limits": limits.stated(planned),
+        "limits": verdict.limits,
+        "default_limits": verdict.default_limits,
+        "checks": verdict.checks,
         "placement": asdict(model.placement if model else Placement()),
         "rewrites": list(model.rewrites) if model else [],
         "tools": tools,

@@ -70,7 +70,7 @@ class Stages:
         stages = self._earlier(task, planned) | ({task.stage: outcomes[planned]} if outcomes else {})
         files, artifact = outputs.variant_files(planned, stages)
         described = manifest.describe(self._plan, planned, stages, artifact, failures)
-        if failures or "validate" in stages:
+        if described["failures"] or "validate" in stages:
             files[manifest.FILE] = manifest.encode(described)
         return files, described
 

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, create_model
 
+from buildsys.project.limits import Limits
 from toolchains.options import AnyCase, Many, Paths, Precisions, ProjectPath, RuntimeVersion, Table, one_or_more
 from toolchains.samples.select import Selection
 
@@ -19,8 +20,6 @@ def _no_zero(values: list[float]) -> list[float]:
 
 
 Numbers = Annotated[Many[float], one_or_more({"type": "number"})]
-Share = Annotated[float, Field(ge=0, le=1)]
-Count = Annotated[int, Field(ge=0)]
 DriverTable = dict[str, Any]
 
 
@@ -56,18 +55,14 @@ class Samples(Table):
         )
 
 
-class Limits(Table):
-    min_top1_agreement: Share | None = Field(None, description="Samples on which both models pick one class.")
-    min_top1_accuracy: Share | None = Field(None, description="Labelled samples that the model gets right.")
-    max_top1_drop: Share | None = Field(None, description="Accuracy lost against the source.")
-    min_cosine: Share | None = Field(None, description="Of the worst output.")
-    min_sqnr_db: float | None = Field(None, description="Of the worst output.")
-    max_cpu_ops: Count | None = Field(None, description="Operators left to the CPU.")
-    max_partitions: Count | None = Field(None, description="Separate stretches on the NPU.")
-
-
 class Validation(Limits, Samples):
     """The keys of [validate] that are not its driver's."""
+
+
+def validation_with(limits: list[str]) -> type[Validation]:
+    """With a field for each further limit."""
+    fields: dict[str, Any] = dict.fromkeys(limits, (float | None, None))
+    return create_model("Validation", __base__=Validation, **fields) if limits else Validation
 
 
 class Stages(Table):

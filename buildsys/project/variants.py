@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from buildsys.project.documents import KeyPath, Layers
+from buildsys.project.limits import Limits, further_limits
 from buildsys.project.problems import Problems, closest, suggest
-from buildsys.project.recipe import STAGE_TABLES, Limits, Preprocess, Recipe, Samples, Source, Validation
+from buildsys.project.recipe import STAGE_TABLES, Preprocess, Recipe, Samples, Source, Validation, validation_with
 from buildsys.project.targets import LoadedTarget, Targets
 from buildsys.project.validation import keys_of, validate
 from toolchains.driver import Driver, Variant, driver_names, drivers, exporter_for, load_driver
@@ -118,8 +119,10 @@ class Expansion:
         written = self.layers + self.layers.table("target", target.name)
         choices = {stage: self._choice(stage, target.name, defaults, written) for stage in STAGE_TABLES}
         table = written.table("validate")
-        others = table.merged().keys() - set(keys_of(Validation))
-        validation = validate(Validation, table, self.problems, others) or Validation()
+        options = keys_of(validator.driver.options) if (validator := choices["validate"]) else ()
+        form = validation_with(further_limits(table.merged(), options))
+        others = table.merged().keys() - set(keys_of(form))
+        validation = validate(form, table, self.problems, others) or Validation()
 
         calibration, measuring = self.recipe.calibration.selection("calibration"), validation.selection("validation")
         if calibration and not measuring and (validation.limit or validation.classes):
@@ -187,7 +190,9 @@ class Expansion:
             fix = f"move it to [target.NAME.{table}] of a target that takes it" if shared else "remove it"
             return f'It is an option of "{rivals[0]}", and {target} uses "{name}".\nFix: {fix}, or set driver'
 
-        others = ["driver", *(keys_of(Validation) if stage == "validate" else ())]
+        others = ["driver"]
+        if stage == "validate":
+            others += (*keys_of(Validation), *further_limits(layers.merged(), keys_of(driver.options)))
         options = validate(driver.options, layers, self.problems, others, advice)
         return Choice(name, driver, options, layers) if options else None
 

@@ -1,108 +1,164 @@
-"""How close one model's outputs are to another's, summed a sample at a time."""
+"""Measures a built model against its source, in two passes that each hold one sample at a time."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from toolchains.errors import Mistake
-from toolchains.metrics.lost_scores import Extremes
+from toolchains.metrics import tasks
+from toolchains.metrics.assembly import Outputs, join
+from toolchains.metrics.classification import Classification, vector_output
+from toolchains.metrics.closeness import Closeness, Sample, sqnr_db
+from toolchains.metrics.detection import Detection
+from toolchains.metrics.extremes import Clipping, Extremes
+from toolchains.metrics.intervals import Array, Estimates
+from toolchains.metrics.scorer import Glimpse, Scorer, Truth
 
-SQNR_BOUND_DB = 150.0
-"""Stands for equal outputs, since JSON has no infinity. float32 cannot show a smaller error."""
+Tensor = Mapping[str, Any]
+Steps = Sequence[Mapping[str, Any]]
+Pairs = Callable[[], Iterable[tuple[Sample, Sample]]]
+"""Goes through the source's outputs and the built model's for every sample, anew on each call."""
 
-Sample = Sequence[NDArray[Any]]
+_GLIMPSED_SAMPLES, _GLIMPSED_VALUES = 64, 4_000_000
+_WORST = 5
 
 
-@dataclass
-class _Sums:
-    dot: float = 0
-    signal: float = 0
-    power: float = 0
-    noise: float = 0
-    nonfinite: int = 0
+def named(names: Sequence[str], pairs: Pairs) -> Iterator[tuple[Outputs, Outputs]]:
+    """Both in the source's shapes."""
+    for expected, actual in pairs():
+        want, got = dict(zip(names, expected, strict=True)), dict(zip(names, actual, strict=True))
+        for name in names:
+            if want[name].size != got[name].size:
+                raise Mistake(
+                    f'the output "{name}" has {want[name].size} values in the source and {got[name].size} in the built '
+                    "model.\nFix: export the model without the steps whose size depends on the data, such as NMS"
+                )
+        yield want, {name: got[name].reshape(want[name].shape) for name in names}
 
-    def add(self, expected: NDArray[Any], actual: NDArray[Any]) -> None:
-        expected, actual = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
-        finite = np.isfinite(expected) & np.isfinite(actual)
-        self.nonfinite += int(np.count_nonzero(~finite & (expected != actual)))
-        expected, actual = expected[finite], actual[finite]
-        self.dot += float(expected @ actual)
-        self.signal += float(expected @ expected)
-        self.power += float(actual @ actual)
-        self.noise += float(np.square(expected - actual).sum())
 
-    def metrics(self) -> dict[str, float]:
-        if not self.noise:
-            cosine, sqnr = 1.0, SQNR_BOUND_DB
-        else:
-            norms = math.sqrt(self.signal) * math.sqrt(self.power)
-            cosine = self.dot / norms if norms else 0.0
-            sqnr = 10 * math.log10(self.signal / self.noise) if self.signal else -SQNR_BOUND_DB
-        return {
-            "cosine": min(1.0, cosine),
-            "sqnr_db": max(-SQNR_BOUND_DB, min(SQNR_BOUND_DB, sqnr)),
-            "nonfinite_values": self.nonfinite,
-        }
+def reported(estimates: Estimates) -> dict[str, Any]:
+    """As the manifest has them."""
+    intervals = {
+        name: {"low": each.low, "high": each.high, "samples": each.samples} for name, each in estimates.items()
+    }
+    return {**{name: each.value for name, each in estimates.items()}, "intervals": intervals}
+
+
+class _Output:
+    def __init__(self, tensor: Tensor, quantized: bool) -> None:
+        self.closeness, self.extremes, self.clipping = Closeness(), Extremes(tensor, quantized), Clipping(tensor)
+
+    def add(self, want: Array, got: Array) -> None:
+        self.closeness.add(want, got)
+        self.extremes.add(want, got)
+        self.clipping.add(want)
+
+    @property
+    def silent(self) -> bool:
+        rms = math.sqrt(sum(self.closeness.signals) / max(1, self.closeness.values))
+        return any(self.closeness.noises) and self.extremes.silent(rms)
+
+    def facts(self) -> dict[str, Any]:
+        found = {"source_nans": self.closeness.source_nans, "clipping": self.clipping.facts(), "silent": self.silent}
+        return found | self.extremes.facts()
 
 
 def compare(
-    names: Sequence[str],
-    pairs: Iterable[tuple[Sample, Sample]],
-    labels: Sequence[int | None] | None,
-    classes: str | None,
+    tensors: Sequence[Tensor],
+    pairs: Pairs,
+    truths: Iterable[Truth],
+    task: str | None = None,
+    known: Glimpse | None = None,
+    assembly: Steps = (),
+    quantized: bool = True,
 ) -> dict[str, Any]:
-    """Each pair is the source's outputs and the built model's. `classes` names the output to rank."""
-    sums = {name: _Sums() for name in names}
-    extremes = {name: Extremes() for name in names}
-    count = agreed = source_right = right = 0
-    for expected, actual in pairs:
-        label = labels[count] if labels else None
-        count += 1
-        for name, want, got in zip(names, expected, actual, strict=True):
-            if want.size != got.size:
-                raise Mistake(
-                    f'the output "{name}" has {want.size} values in the source and {got.size} in the built '
-                    "model.\nFix: export the model without the steps whose size depends on the data, such as NMS"
-                )
-            sums[name].add(want, got)
-            extremes[name].add(want, got)
-            if name != classes:
-                continue
-            if label is not None and label >= want.size:
-                raise Mistake(
-                    f'a sample has the label {label}, but "{name}" has {want.size} classes.\n'
-                    "Fix: number the classes from 0, in the model's order"
-                )
-            source_class, built_class = int(want.argmax()), int(got.argmax())
-            agreed += source_class == built_class
-            source_right += source_class == label
-            right += built_class == label
+    """Gives `task`, `metrics`, and what was `observed` for the checks.
 
-    outputs = {name: each.metrics() for name, each in sums.items()}
-    metrics: dict[str, Any] = {"samples": count}
-    if classes is not None:
-        metrics["top1_agreement"] = agreed / count
-        if labelled := sum(label is not None for label in labels or ()):
-            metrics["labelled_samples"] = labelled
-            metrics["top1_accuracy"] = right / labelled
-            metrics["source_top1_accuracy"] = source_right / labelled
-            metrics["top1_drop"] = (source_right - right) / labelled
+    `tensors` are the built model's outputs, under the source's names. `known` is all of a glimpse but its outputs.
+    """
+    outputs = {tensor["name"]: _Output(tensor, quantized) for tensor in tensors}
+    for want, got in named(list(outputs), pairs):
+        for name, output in outputs.items():
+            output.add(want[name], got[name])
+
+    def joined() -> Iterator[tuple[Outputs, Outputs]]:
+        for want, got in named(list(outputs), pairs):
+            yield _finite(join(want, assembly)), _finite(join(got, assembly))
+
+    steady = all(each.extremes.steady and math.prod(each.extremes.shape) for each in outputs.values())
+    glimpse = replace(known or Glimpse({}), outputs=_first_few(want for want, _ in joined()) if steady else {})
+    chosen = tasks.choose(task, glimpse)
+    # A vector that may not be class scores still gets top-1, for a recipe that sets a limit on it.
+    vector = vector_output(glimpse) if steady and not chosen else None
+    scorer = chosen or (Classification(vector) if vector else None)
+    losses = [scorer.add(*pair, truth) for pair, truth in zip(joined(), truths, strict=False)] if scorer else []
+
+    estimates = scorer.estimates() if scorer else {}
+    observed: dict[str, Any] = {"outputs": {name: each.facts() for name, each in outputs.items()}}
+    if chosen:
+        observed |= {**chosen.facts(), "unread": [name for name in glimpse.outputs if name not in chosen.reads]}
+        observed |= _scores(chosen, outputs, assembly)
+    return {
+        "task": chosen.task if chosen else task or "generic",
+        "metrics": _metrics(outputs, estimates, losses if chosen else []),
+        "observed": observed,
+    }
+
+
+def _finite(outputs: Outputs) -> Outputs:
+    """What is not finite has been counted. Its stand-in can still be squared."""
+    return {
+        name: each if np.isfinite(each).all() else np.nan_to_num(each.astype(np.float32), posinf=1e9, neginf=-1e9)
+        for name, each in outputs.items()
+    }
+
+
+def _first_few(samples: Iterable[Outputs]) -> Outputs:
+    kept: list[Outputs] = []
+    for sample in samples:
+        kept.append(sample)
+        if len(kept) >= min(_GLIMPSED_SAMPLES, _GLIMPSED_VALUES / sum(each.size for each in sample.values())):
+            break
+    stacked = {name: np.stack([sample[name].squeeze() for sample in kept]) for name in kept[0]}
+    return {name: each if each.dtype.kind in "fi" else each.astype(np.float32) for name, each in stacked.items()}
+
+
+def _scores(scorer: Scorer, outputs: Mapping[str, _Output], assembly: Steps) -> dict[str, Any]:
+    """Where a detector keeps its scores, and the step between two of them."""
+    if not isinstance(scorer, Detection):
+        return {}
+    steps = {name: np.full(each.extremes.shape, each.extremes.step(), np.float32) for name, each in outputs.items()}
+    name, rows = scorer.reads[0], scorer.decoder.score_rows
+    of_scores = join(steps, assembly)[name].squeeze()
+    of_scores = of_scores.take(range(rows[1], rows[2] + 1), rows[0]) if rows else of_scores
+    return {
+        "scores": {"output": name, "rows": rows[1:] if rows else None, "step": float(of_scores.max())},
+        "ranked": list(scorer.reads[1:]) if scorer.decoder.ranked else [],
+    }
+
+
+def _metrics(outputs: Mapping[str, _Output], estimates: Estimates, losses: Sequence[float]) -> dict[str, Any]:
+    each_output = {name: each.closeness.metrics() for name, each in outputs.items()}
+    samples = len(next(iter(outputs.values())).closeness.signals)
+    metrics: dict[str, Any] = {"samples": samples}
+    if labelled := [each.samples for name, each in estimates.items() if name.startswith("source_")]:
+        metrics["labelled_samples"] = max(labelled)
+    noisiness = np.zeros(samples)
+    if telling := {name: each.closeness for name, each in outputs.items() if not each.silent}:
+        signals, noises = [each.signals for each in telling.values()], [each.noises for each in telling.values()]
+        estimates = estimates | {"sqnr_db": sqnr_db(signals, noises)}
+        metrics["cosine"] = min(each_output[name]["cosine"] for name in telling)
+        noisiness = (np.array(noises) / np.maximum(np.mean(signals, 1, keepdims=True), 1e-30)).max(0)
+    badness = list(zip(losses or [0] * samples, noisiness.tolist(), strict=True))
+    worst = sorted((index for index in range(samples) if any(badness[index])), key=badness.__getitem__, reverse=True)
     return metrics | {
-        "cosine": min(output["cosine"] for output in outputs.values()),
-        "sqnr_db": min(output["sqnr_db"] for output in outputs.values()),
-        "nonfinite_values": sum(output["nonfinite_values"] for output in outputs.values()),
-        "outputs": outputs,
-        "warnings": [
-            f'{lost[0]} rows of the output "{name}" hold scores up to {lost[1]:.2f} in the source, and are constant '
-            "after quantizing: they share a scale with larger values.\n"
-            "Fix: for an ONNX source, set split_outputs or normalize_boxes in [export]"
-            for name, each in extremes.items()
-            if (lost := each.lost_rows())
-        ],
+        **reported(estimates),
+        "nonfinite_values": sum(each["nonfinite_values"] for each in each_output.values()),
+        "outputs": each_output,
+        "worst_samples": worst[:_WORST],
     }

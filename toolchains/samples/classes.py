@@ -1,15 +1,15 @@
-"""Takes the names of a folder's subfolders for the classes of the samples in them."""
+"""Finds the labels of sample files: in the names of their folders, or in files of their own."""
 
 from __future__ import annotations
 
 import os
 import posixpath
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from toolchains.errors import Mistake
-from toolchains.samples.select import Selection, is_litter
+from toolchains.samples.select import IMAGE_SUFFIXES, Selection, is_litter, suffix_of
 
 
 def _plain(name: str) -> str:
@@ -34,3 +34,23 @@ def labels_of(root: Path, selection: Selection, paths: Sequence[str], counts: Se
         return [int(str(folder)) for folder in folders] if max(map(int, names)) < max(counts, default=0) else None
     # In the order of their names, as torchvision and Keras number them.
     return [names.index(str(folder)) for folder in folders] if len(names) in counts else None
+
+
+def label_files(root: Path, samples: Sequence[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+    """Given each sample's name and path: the path of each label file that there is, under its sample's name."""
+    found = []
+    for name, path in samples:
+        places = _label_places(path) if suffix_of(path) in IMAGE_SUFFIXES else ()
+        if label := next((each for each in places if os.path.isfile(root / each)), None):
+            found.append((posixpath.splitext(name)[0] + suffix_of(label), label))
+    return tuple(found)
+
+
+def _label_places(image: str) -> Iterator[str]:
+    """YOLO's rule: the last folder called images has a twin called labels."""
+    stem = posixpath.splitext(image)[0]
+    above, images, below = f"/{stem}".rpartition("/images/")
+    if images:
+        for folder, suffix in (("masks", ".png"), ("labels", ".png"), ("labels", ".txt")):
+            yield f"{above}/{folder}/{below}{suffix}"[1:]
+    yield f"{stem}.txt"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from toolchains.errors import Mistake, brief
 from toolchains.samples.layout import image_size
@@ -29,6 +29,13 @@ def decode(path: str) -> Image.Image:
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
         return Image.fromarray((np.clip(np.asarray(image), 0, 65535) >> 8).astype(np.uint8))
     return image
+
+
+def size_of(path: str) -> tuple[int, int]:
+    """The width and height that `decode` gives."""
+    with Image.open(path) as stored:
+        turned = stored.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (stored.height, stored.width) if turned else stored.size
 
 
 def from_array(pixels: Array) -> Image.Image:

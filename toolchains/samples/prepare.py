@@ -17,9 +17,12 @@ from toolchains.samples.arrays import StoredArray, open_arrays
 from toolchains.samples.layout import image_size
 from toolchains.samples.select import IMAGE_SUFFIXES, VIDEO_SUFFIXES, spread
 from toolchains.samples.stream import Array
+from toolchains.samples.survey import survey
 
 Tensor = Mapping[str, Any]
 _NO_CLASS = -1
+_NO_VECTOR = -2
+"""Stands for boxes or a mask, which validation reads for itself."""
 _FRAMES = 200
 """Of each video, unless there is a limit."""
 
@@ -46,14 +49,34 @@ def prepare(inputs: Sequence[Tensor], limit: int | None, **preprocess: Any) -> d
     count = stream.write("samples.bin", samples(), headers)
     if not count:
         raise Mistake(f"{paths[0]} has no frame that can be decoded.\nFix: replace or remove it")
-    warnings = []
+    warnings, other_labels = [], _NO_CLASS in labels or _NO_VECTOR in labels
     if _NO_CLASS in labels:
-        warnings.append("the labels are not class numbers from 0, or one-hot rows, so they were left unused")
+        warnings.append(
+            "the labels are not class numbers from 0, or one-hot rows, so only a function of yours can use them"
+        )
+    if other_labels:
         labels = [None] * count
     Path("labels.json").write_text(json.dumps(labels))
     if not any_pixels and (any(preprocess["mean"]) or set(preprocess["std"]) != {1}):
         warnings.append("mean and std were not applied: no sample is an image or a uint8 array, so all count as ready")
-    return {"count": count, "labelled": sum(label is not None for label in labels), "warnings": warnings}
+    found = survey("samples.bin", [tensor["name"] for tensor in inputs]) | {"other_labels": other_labels}
+    return {"count": count, "labelled": sum(label is not None for label in labels), "warnings": warnings, **found}
+
+
+def origins(inputs: Sequence[Tensor], limit: int | None) -> list[tuple[str, int, int]]:
+    """For each sample that `prepare` picks: its file, how many that holds, and which of them it is."""
+    counts = {path: _count_file(path, inputs, limit or _FRAMES) for path in sorted(map(str, Path("samples").iterdir()))}
+    every = [(path, count, place) for path, count in counts.items() for place in range(count)]
+    return [every[index] for index in spread(len(every), limit)]
+
+
+def stored_size(path: str, inputs: Sequence[Tensor]) -> tuple[int, int] | None:
+    """The width and height of the pictures in a NumPy file, if it holds pictures."""
+    if not path.endswith((".npy", ".npz")):
+        return None
+    with open_arrays(path) as arrays:
+        _, picture, channels_first = _split(_match(path, arrays, inputs)[0], inputs[0])
+    return (picture[1 + channels_first], picture[channels_first]) if picture else None
 
 
 def _value_type(tensor: Tensor) -> str:
@@ -213,7 +236,11 @@ def _labels(array: StoredArray, count: int) -> Sequence[int | None]:
             f"{array.where} has the shape {list(array.shape)}, not one class for each of the {count} samples.\n"
             "Fix: give class numbers from 0, or one-hot rows"
         )
-    return list(map(_class_of, array.parts(count))) if array.dtype.kind in "biuf" else [_NO_CLASS] * count
+    one = array.shape[count > 1 :]
+    if len(_squeezed(one)) > 1:
+        return [_NO_VECTOR] * count
+    found = list(map(_class_of, array.parts(count))) if array.dtype.kind in "biuf" else [_NO_CLASS] * count
+    return [_NO_VECTOR] * count if len(one) > 1 and one[-1] > 1 and _NO_CLASS in found else found  # one box each
 
 
 def _class_of(row: Array) -> int:

@@ -1,68 +1,153 @@
 """Validates by running the source and the built model on the same samples."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
-from pydantic import Field
-
-from toolchains.action import Action, Worker
+from toolchains.action import Action, File, Folder, Input, Worker
 from toolchains.driver import Driver, Job, Model, Tensor, Variant
+from toolchains.drivers.compare.options import CompareOptions, check
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
-from toolchains.options import Options
+from toolchains.samples.classes import label_files
 from toolchains.samples.lists import sample_files
-from toolchains.steps import samples
+from toolchains.steps import litert, samples
+from toolchains.steps.calibration import CALIBRATED
 
-_NEEDS = ("toolchains.metrics.compare", "toolchains.metrics.lost_scores", "toolchains.samples.stream")
-
-
-class CompareOptions(Options):
-    top1_output: str | None = Field(
-        None, description="The output that holds class scores. By default, the first that is a vector."
-    )
+_METRICS = """
+    assembly average_precision boxes classification closeness compare decoders detection embeddings extremes intervals
+    keypoints scorer segmentation tasks
+"""
+_READING = ("toolchains.placement.costs", *litert.modules("macs", "reader"))
+_NEEDS = (
+    f"{__name__}.file",
+    f"{__name__}.worker",
+    "toolchains.samples.truth",
+    "toolchains.text",
+    *(f"toolchains.metrics.{name}" for name in _METRICS.split()),
+    *_READING,
+)
 
 
 def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
-    selection = job.variant.measuring
+    selection, quantized = job.variant.measuring, job.after("quantize")
+    deliverable = replace(deliverable, task=options.stated_task)
     if not selection:
-        return _unmeasured(job, deliverable, "there are no samples; set files in [validate]")
-    if deliverable.placement.loads is False:
-        return deliverable
+        built = deliverable if deliverable.infer else quantized
+        return _unmeasured(job, deliverable, built, "there are no samples; set files in [validate]")
     source = job.read(job.after("export"))
-    built = deliverable if deliverable.infer else job.read(job.after("quantize"))
+    built = deliverable if deliverable.infer else job.read(quantized)
     run_source = source.reference or source.infer
     if not deliverable.inputs:  # a wrapped converter does not describe its result
         deliverable = replace(deliverable, precision=built.precision, inputs=built.inputs, outputs=built.outputs)
     if not run_source or not built.infer:
-        return _unmeasured(job, deliverable, f"this host cannot run the {'model' if run_source else 'source'}")
+        return _unmeasured(job, deliverable, built, f"this host cannot run the {'model' if run_source else 'source'}")
     if not _corresponds(source, built):
-        return _unmeasured(job, deliverable, "the converter changed the inputs or outputs, and did not say how")
+        return _unmeasured(job, deliverable, built, "the converter changed the inputs or outputs, and did not say how")
 
-    classes = _classes(source, options)
-    prepared = samples.prepare(job, source, selection).outputs
-    action = Action(
-        "compare",
-        samples.ENVIRONMENT,
-        Worker(f"{__name__}.worker", "measure", _NEEDS),
-        inputs={
-            "expected.bin": run_source(job, "run-source", prepared["samples.bin"]),
-            "actual.bin": built.infer(job, "run-model", prepared["samples.bin"]),
-            "labels.json": prepared["labels.json"],
-        },
-        options={"names": [tensor["name"] for tensor in source.outputs], "top1_output": classes},
-    )
-    metrics = {**job.run(action).data, "samples_from": selection.label}
-    del metrics["warnings"]
+    preparing = samples.action(job, source, selection)
+    prepared = job.run(preparing)
+    given: dict[str, Input] = {
+        "expected.bin": run_source(job, "run-source", prepared.outputs["samples.bin"]),
+        "actual.bin": built.infer(job, "run-model", prepared.outputs["samples.bin"]),
+        "labels.json": prepared.outputs["labels.json"],
+        **_labels(job, source, preparing, prepared.data, options),
+    }
+    told = {key: preparing.options[key] for key in ("inputs", "limit", "resize")}
+    settings = {
+        "samples": told,
+        "outputs": [each["name"] for each in source.outputs],
+        "assembly": list(source.assembly),
+    }
+    needs = (*_NEEDS, preparing.worker.module, *preparing.worker.needs)
+    shared = Action("compare", preparing.tool, Worker(f"{__name__}.worker", "measure", needs), given, options=settings)
+    found = job.run(_comparing(shared, source, built, prepared.outputs["samples.bin"], options)).data
+    metrics = {**found["metrics"], "samples_from": selection.label}
+    observed = {**found["observed"], "samples": {key: prepared.data[key] for key in ("count", "distinct", "ranges")}}
+    if options.function:
+        metrics, observed["own_metrics"] = _with_own(job, shared, source, options.function, metrics)
     if selection.label == "calibration":
         job.warn("measured on the calibration samples, which flatters the result; set files in [validate]")
-    measured_on = built.measured_on or ("deliverable" if built.file == deliverable.file else "quantized")
-    return replace(deliverable, metrics={**metrics, **deliverable.metrics}, measured_on=measured_on)
+    measured = replace(
+        deliverable,
+        task=found["task"],
+        metrics={**metrics, **deliverable.metrics},
+        observed=observed,
+        measured_on=built.measured_on or ("deliverable" if built.file == deliverable.file else "quantized"),
+    )
+    return _with_file(measured, built, found["file"]) if "file" in found else measured
 
 
-def _unmeasured(job: Job, deliverable: Model, why: str) -> Model:
+def _labels(
+    job: Job, source: Model, preparing: Action, report: Mapping[str, Any], options: CompareOptions
+) -> dict[str, Input]:
+    """The files that hold labels other than class numbers, if there are any, with the samples that they are about."""
+    folder = preparing.inputs["samples"]
+    assert isinstance(folder, Folder)
+    only_vectors = all(len(_sizes(tensor)) == 1 for tensor in source.outputs)
+    if not options.function and (only_vectors or options.stated_task in ("classification", "embedding", "generic")):
+        return {}
+    files = label_files(job.variant.root, folder.files)
+    return {"samples": folder, "labels": Folder(files, "labels")} if files or report["other_labels"] else {}
+
+
+def _comparing(shared: Action, source: Model, built: Model, prepared: Input, options: CompareOptions) -> Action:
+    inputs = {**shared.inputs, "samples.bin": prepared}
+    if options.anchors:
+        inputs["anchors.npy"] = File(options.anchors, "anchors")
+    # Where the worker can read the scales itself, a new calibration does not show up as a change of options.
+    scales = None
+    if built.suffix == ".tflite":
+        inputs["model.tflite"] = built.file
+    else:
+        keys, sides = ("dtype", "scale", "zero_point"), (built.inputs, built.outputs)
+        scales = [[{key: tensor.get(key) for key in keys} for tensor in side] for side in sides]
+    settings = {
+        **shared.options,
+        "scales": scales,
+        **options.model_dump(include={"decoder", "keypoints"}),
+        "quantized": built.precision in CALIBRATED,
+        "task": options.stated_task,
+        "output": options.output or options.top1_output,
+    }
+    return replace(shared, inputs=inputs, options=settings)
+
+
+def _with_own(
+    job: Job, shared: Action, source: Model, function: str, metrics: Mapping[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """Also gives the names of the function's metrics."""
+    path, _, name = function.rpartition(":")
+    action = replace(
+        shared,
+        name="function",
+        worker=replace(shared.worker, module=f"{__name__}.function"),
+        inputs={**shared.inputs, "function.py": File(path, "function")},
+        options={**shared.options, "name": name},
+    )
+    found = job.run(action).data
+    if taken := next((each for each in found["names"] if each in metrics), None):
+        raise Mistake(f'{path}: modelmake has a metric "{taken}" of its own.\nFix: give yours another name')
+    intervals = {**metrics["intervals"], **found["metrics"]["intervals"]}
+    return {**metrics, **found["metrics"], "intervals": intervals}, found["names"]
+
+
+def _unmeasured(job: Job, deliverable: Model, built: Model, why: str) -> Model:
     job.warn(f"accuracy not measured: {why}")
-    return deliverable
+    if built.opaque or built.suffix != ".tflite":
+        return deliverable
+    worker = Worker(f"{__name__}.file", "examine", _READING)
+    return _with_file(
+        deliverable, built, job.run(Action("examine", samples.ENVIRONMENT, worker, {"model.tflite": built.file})).data
+    )
+
+
+def _with_file(deliverable: Model, built: Model, found: Mapping[str, Any]) -> Model:
+    """A compiler plans memory anew, so the arena of the model that went into it says nothing."""
+    arena = {"arena_bytes": found["arena_bytes"]} if built.file == deliverable.file else {}
+    observed = {**deliverable.observed, "largest_scales": found["largest_scales"]}
+    return replace(deliverable, metrics={**arena, **deliverable.metrics}, observed=observed)
 
 
 def _sizes(tensor: Tensor) -> list[int]:
@@ -81,17 +166,6 @@ def _corresponds(source: Model, built: Model) -> bool:
     )
 
 
-def _classes(source: Model, options: CompareOptions) -> str | None:
-    vectors = [tensor["name"] for tensor in source.outputs if len(_sizes(tensor)) == 1]
-    if options.top1_output is None:
-        # Several vectors beside a matrix are a detector's scores and classes, not class scores.
-        return vectors[0] if vectors and (len(vectors) == 1 or len(vectors) == len(source.outputs)) else None
-    if options.top1_output not in vectors:
-        fix = f"use {' or '.join(vectors)}" if vectors else "remove top1_output"
-        raise Mistake(f'top1_output "{options.top1_output}" is not an output of class scores.\nFix: {fix}')
-    return options.top1_output
-
-
 def needs(variant: Variant, options: CompareOptions) -> Iterator[Environment]:
     for selection in filter(None, (variant.calibration, variant.validation)):
         yield samples.ENVIRONMENT
@@ -103,5 +177,6 @@ DRIVER = Driver(
     CompareOptions,
     (samples.ENVIRONMENT, samples.VIDEO),
     {"validate": validate},
+    check,
     needs=needs,
 )

@@ -1,14 +1,63 @@
 from __future__ import annotations
 
-import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from toolchains.metrics.compare import compare
-from toolchains.samples import stream
+import numpy as np
+
+from toolchains.drivers.compare.file import edges, examine
+from toolchains.errors import Mistake, brief
+from toolchains.metrics.closeness import Sample
+from toolchains.metrics.compare import Steps, compare
+from toolchains.metrics.extremes import Clipping
+from toolchains.metrics.scorer import Glimpse, Picture
+from toolchains.samples import stream, truth
+from toolchains.samples.layout import image_size
+
+Tensors = Sequence[Mapping[str, Any]]
 
 
-def measure(names: Sequence[str], top1_output: str | None) -> dict[str, Any]:
-    pairs = zip(stream.read("expected.bin"), stream.read("actual.bin"), strict=True)
-    return compare(names, pairs, json.loads(Path("labels.json").read_text()), top1_output)
+def pairs() -> Iterator[tuple[Sample, Sample]]:
+    return zip(stream.read("expected.bin"), stream.read("actual.bin"), strict=True)
+
+
+def measure(
+    outputs: Sequence[str],
+    scales: Sequence[Tensors] | None,
+    samples: Mapping[str, Any],
+    assembly: Steps,
+    quantized: bool,
+    task: str | None,
+    **reading: Any,
+) -> dict[str, Any]:
+    """`scales` are those of the built model's inputs and outputs, and `samples` says how the samples were prepared."""
+    given, results = scales or edges()
+    inputs = [{**tensor, "name": each["name"]} for tensor, each in zip(given, samples["inputs"], strict=True)]
+    tensors = [{**tensor, "name": name} for tensor, name in zip(results, outputs, strict=True)]
+    first = next((each for each in samples["inputs"] if each["layout"]), None)
+    picture = Picture(*image_size(first["shape"], first["layout"])[:2], first["layout"] == "nchw") if first else None
+    known = Glimpse({}, picture, truth.has_classes(), anchors=_anchors(), **reading)
+    with np.errstate(all="ignore"):  # a ruined model gives any values
+        found = compare(tensors, pairs, truth.read(**samples), task, known, assembly, quantized)
+    found["observed"]["inputs"] = _clipping(inputs)
+    return found | ({} if scales else {"file": examine()})
+
+
+def _anchors() -> stream.Array | None:
+    if not Path("anchors.npy").exists():
+        return None
+    try:
+        return np.asarray(np.load("anchors.npy", allow_pickle=False), float).reshape(-1, 4)
+    except (ValueError, EOFError, TypeError) as error:
+        raise Mistake(
+            f"anchors.npy holds no anchors: {brief(error)}.\nFix: save rows of centre x, centre y, width and height"
+        ) from None
+
+
+def _clipping(inputs: Tensors) -> dict[str, Any]:
+    counters = list(map(Clipping, inputs))
+    for sample in stream.read("samples.bin") if any(tensor["scale"] for tensor in inputs) else ():
+        for counter, values in zip(counters, sample, strict=True):
+            counter.add(values)
+    return {tensor["name"]: {"clipping": each.facts()} for tensor, each in zip(inputs, counters, strict=True)}

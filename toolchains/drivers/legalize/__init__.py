@@ -27,7 +27,7 @@ _REWRITES = ("account", "constants", "edges", "layers", "legalize", "moves", "pa
 _NEEDS = (
     f"{__name__}.verify",
     "toolchains.samples.stream",
-    *(f"toolchains.metrics.{name}" for name in ("compare", "lost_scores")),
+    *(f"toolchains.metrics.{name}" for name in ("closeness", "intervals")),
     *(f"toolchains.placement.{name}" for name in _PLACEMENT),
     *(f"toolchains.rewrites.{name}" for name in _REWRITES),
     *litert.modules("file", "kernels", "macs", "repair", "runtime", "writer"),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from toolchains.errors import ToolFailure, brief
-from toolchains.metrics.compare import compare
+from toolchains.metrics.closeness import worst_sqnr_db
 from toolchains.rewrites.legalize import Legalized
 from toolchains.tflite import file, writer
 from toolchains.tflite.graph import Graph, Tensor
@@ -51,8 +51,7 @@ def error_db(
     original: str, rewritten: str, samples: Iterable[list[Array]] | None = None, axes: Axes | None = None
 ) -> float:
     """The worst output's signal-to-noise ratio, on the samples or else on random inputs."""
-    names = [str(index) for index in range(len(_open(original).interpreter.get_output_details()))]
-    return float(compare(names, _pairs(original, rewritten, samples, axes if samples else None), None, None)["sqnr_db"])
+    return worst_sqnr_db(_pairs(original, rewritten, samples, axes if samples else None))
 
 
 def require_exact(original: str, rewritten: str, data: bytes, graph: Graph, done: Legalized) -> str:

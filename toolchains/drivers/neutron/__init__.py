@@ -14,6 +14,7 @@ from toolchains.steps import litert
 from toolchains.tflite.schema import OPERATORS
 
 SDK = Sdk("neutron", "from NXP, as the eIQ Neutron SDK of the board's BSP", packages=("eiq_neutron_sdk",))
+_NEEDS = ("toolchains.envs.sdk", "toolchains.placement.costs", *litert.modules("compiled", "macs", "reader"))
 
 
 class NeutronOptions(Options):
@@ -43,7 +44,7 @@ def compile_model(job: Job, model: Model, options: NeutronOptions) -> Model:
     action = Action(
         "compile",
         replace(SDK, name=options.sdk).program("neutron-converter"),
-        Worker(f"{__name__}.worker", "compile_model", ("toolchains.envs.sdk", *litert.modules("compiled", "reader"))),
+        Worker(f"{__name__}.worker", "compile_model", _NEEDS),
         {"model.tflite": model.file},
         ("result.tflite",),
         {**settings, "bsp": job.variant.bsp},

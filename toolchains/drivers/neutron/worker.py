@@ -7,6 +7,7 @@ from typing import Any
 
 from toolchains.envs import sdk
 from toolchains.errors import Mistake, ToolFailure
+from toolchains.placement import costs
 from toolchains.tflite import compiled, reader
 from toolchains.tflite.flatbuffer import Damaged
 from toolchains.tflite.graph import Graph, Node
@@ -55,6 +56,7 @@ def compile_model(
         return _NO_REASON, _SMALLER
 
     placement, metrics = compiled.placement(name, before, after, explain), _statistics(finished.printed)
+    placement["mac_share"], metrics["arena_bytes"] = costs.mac_share(before, after), costs.arena_bytes(after)
     if "neutron_ops_converted" in metrics:  # it counts in its own graph, as the operators that it left are
         placement["accelerator_ops"] = metrics["neutron_ops_converted"]
     return {"placement": placement, "metrics": metrics, "tool_version": version[0]}

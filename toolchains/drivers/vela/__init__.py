@@ -58,7 +58,8 @@ def compile_model(job: Job, model: Model, options: VelaOptions) -> Model:
     if options.config != _ARMS_CONFIG:
         inputs["config.ini"] = File(options.config, "config")
     flags: dict[str, Any] = options.model_dump(exclude={"timeout", "version", "config"})
-    worker = Worker(f"{__name__}.worker", "compile_model", (f"{__name__}.log", *litert.modules("compiled", "reader")))
+    needs = (f"{__name__}.log", "toolchains.placement.costs", *litert.modules("compiled", "macs", "reader"))
+    worker = Worker(f"{__name__}.worker", "compile_model", needs)
     result = job.run(Action("compile", ENVIRONMENTS[options.version], worker, inputs, ("result.tflite",), flags))
     return replace(
         model,

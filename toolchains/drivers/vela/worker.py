@@ -9,6 +9,7 @@ from ethosu.vela.tflite.Model import Model
 
 from toolchains.drivers.vela import log
 from toolchains.errors import ToolFailure
+from toolchains.placement import costs
 from toolchains.tflite import compiled, reader
 from toolchains.tflite.flatbuffer import Damaged
 from toolchains.tflite.graph import Node
@@ -35,9 +36,11 @@ def compile_model(**flags: Any) -> dict[str, Any]:
         reason = next((reasons[each.name] for each in node.outputs if each.name in reasons), "Vela gave no reason")
         return reason, log.fix_for(reason)
 
-    placement = compiled.placement("Vela", before, after, explain)
+    placement = compiled.placement("Vela", before, after, explain) | {"mac_share": costs.mac_share(before, after)}
+    metrics = log.estimates(summary)
+    metrics |= {"arena_bytes": costs.arena_bytes(after), "latency_ms": metrics["npu_time_ms"]}
     Path("output/model_vela.tflite").rename("result.tflite")
-    return {"placement": placement, "metrics": log.estimates(summary), "rewrites": rewrites}
+    return {"placement": placement, "metrics": metrics, "rewrites": rewrites}
 
 
 def _close_shapes(data: bytearray) -> list[str]:

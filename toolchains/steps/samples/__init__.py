@@ -14,7 +14,9 @@ ENVIRONMENT = Environment("samples", Path(__file__).with_name("pins.txt"), megab
 VIDEO = Environment("video", Path(__file__).with_name("video.txt"), megabytes=220)
 RANGES = ("toolchains.samples.ranges", "toolchains.samples.stream")
 """What a worker that calibrates needs."""
-_NEEDS = tuple(f"toolchains.samples.{name}" for name in ("arrays", "images", "layout", "select", "stream", "video"))
+_NEEDS = tuple(
+    f"toolchains.samples.{name}" for name in ("arrays", "images", "layout", "select", "stream", "survey", "video")
+)
 
 
 def environment_for(paths: Iterable[str]) -> Environment:
@@ -23,6 +25,10 @@ def environment_for(paths: Iterable[str]) -> Environment:
 
 def prepare(job: Job, source: Model, selection: Selection) -> Result:
     """Makes `samples.bin` and `labels.json`, and reports `count` and `labelled`."""
+    return job.run(action(job, source, selection))
+
+
+def action(job: Job, source: Model, selection: Selection) -> Action:
     paths = job.files(selection, SAMPLE_SUFFIXES)
     shapes = (each["shape"] for each in source.outputs)
     counts = [max(shape) for shape in shapes if sum(size > 1 for size in shape) == 1]
@@ -37,15 +43,13 @@ def prepare(job: Job, source: Model, selection: Selection) -> Result:
         | {"layout": image_layout(tensor["shape"], stated, usual)}
         for tensor in source.inputs
     ]
-    return job.run(
-        Action(
-            "samples",
-            environment_for(paths),
-            Worker("toolchains.samples.prepare", "prepare", _NEEDS),
-            inputs={"samples": Folder(files, selection.label)},
-            outputs=("samples.bin", "labels.json"),
-            options={"inputs": inputs, "limit": selection.limit, **preprocess},
-            table="preprocess",
-            private=("samples.bin", "labels.json"),
-        )
+    return Action(
+        "samples",
+        environment_for(paths),
+        Worker("toolchains.samples.prepare", "prepare", _NEEDS),
+        inputs={"samples": Folder(files, selection.label)},
+        outputs=("samples.bin", "labels.json"),
+        options={"inputs": inputs, "limit": selection.limit, **preprocess},
+        table="preprocess",
+        private=("samples.bin", "labels.json"),
     )

@@ -1,0 +1,107 @@
+"""What to change when a build misses a limit, in the options and precisions that its drivers and target have."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from buildsys.engine.findings import Build
+from buildsys.project.variants import PlannedVariant
+from toolchains.driver import Model
+
+_MOST_SHOWN = 4
+_FINER = {
+    **dict.fromkeys(("int8", "uint8"), ("int16x8", "int16", "fp16", "fp32")),
+    "int16x8": ("int16", "fp16", "fp32"),
+    **dict.fromkeys(("int16", "dynamic-int8"), ("fp16", "fp32")),
+    "fp16": ("fp32",),
+}
+_SMALLER = {"fp32": ("int8", "fp16"), **dict.fromkeys(("fp16", "int16", "int16x8"), ("int8",))}
+
+
+def _takes(planned: PlannedVariant, stage: str, key: str) -> bool:
+    return key in type(planned.choices[stage].options).model_fields
+
+
+def _precision(planned: PlannedVariant, candidates: Sequence[str]) -> Iterator[str]:
+    """The line for the first that the target has and that no driver objects to."""
+    for precision in (each for each in candidates if each in planned.target.profile.precisions):
+        variant = replace(planned.variant, precision=precision)
+        checks = ((stage, each.driver.check, each.options) for stage, each in planned.choices.items())
+        if not any(
+            key == "precision" for stage, check, options in checks if check for key, _ in check(stage, variant, options)
+        ):
+            yield f'precision = "{precision}"'
+            return
+
+
+def _converter_lines(planned: PlannedVariant, calibrated: bool) -> Iterator[str]:
+    options = planned.choices["quantize"].options
+    if getattr(options, "per_channel", None) is False and not planned.variant.precision.startswith("fp"):
+        yield "per_channel = true in [converter]"
+    if calibrated and _takes(planned, "quantize", "calibration_method"):
+        methods = options.model_json_schema()["properties"]["calibration_method"].get("enum", ())
+        if other := next((each for each in methods if each != dict(options)["calibration_method"]), None):
+            yield f'calibration_method = "{other}" in [converter]'
+
+
+def for_accuracy(build: Build) -> str:
+    planned, calibrated, passed_through = build.planned, bool(build.calibration), build.passed_through
+    tries = ["an empty inexact in [compiler]"] if getattr(planned.choices["compile"].options, "inexact", None) else []
+    if not passed_through:
+        tries += (
+            *_converter_lines(planned, calibrated),
+            *_precision(planned, _FINER.get(planned.variant.precision, ())),
+        )
+    first = "check that [preprocess] is what the model was trained with"
+    first += ", and that the calibration samples are typical" * calibrated
+    then = f"; then try {', or '.join(tries)}" if tries else ""
+    return f"Fix: {first}{then}{'; or start from the float model' * passed_through}"
+
+
+def for_shared_scale(build: Build) -> str:
+    planned, options = build.planned, build.planned.choices["export"].options
+    if build.passed_through:
+        return "start from the float model, as ONNX, and set split_outputs = true in [export]"
+    if _takes(planned, "export", "split_outputs") and not dict(options)["split_outputs"]:
+        tries = ["split_outputs = true in [export]"]
+    elif _takes(planned, "export", "outputs"):
+        tries = ["name the tensors from before the values are joined, as outputs in [export]"]
+    else:
+        tries = ["give them an output of their own in the source model (from ONNX, split_outputs in [export] does)"]
+    return ", or ".join((*tries, *_precision(planned, _FINER.get(planned.variant.precision, ()))))
+
+
+def for_cost(planned: PlannedVariant, metric: str) -> str:
+    tries = list(_precision(planned, _SMALLER.get(planned.variant.precision, ())))
+    wanted = {"arena_bytes": "Size", "sram_bytes": "Size", "latency_ms": "Performance"}.get(metric)
+    if wanted and getattr(planned.choices["compile"].options, "optimise", wanted) != wanted:
+        tries.insert(0, f'optimise = "{wanted}" in [compiler]')
+    if metric != "size" and _takes(planned, "export", "shapes"):
+        tries.append("smaller shapes in [export]")
+    return f"Fix: try {', or '.join((*tries, 'a smaller model'))}"
+
+
+def uncompiled(planned: PlannedVariant, model: Model) -> bool:
+    own = planned.target.profile.compiler["driver"]
+    return model.placement.accelerator_ops == 0 and planned.choices["compile"].name != own
+
+
+def for_placement(planned: PlannedVariant, model: Model) -> str:
+    if uncompiled(planned, model):
+        return "Fix: remove driver from [compiler]"
+    if not model.placement.refusals:
+        return f"Fix: if the limit is for another target than {planned.variant.target}, move it to [target.NAME]"
+    return causes(model.placement.refusals)
+
+
+def causes(refusals: Sequence[Mapping[str, Any]]) -> str:
+    """A line for each kind of refusal, and each fix after the last that it is for."""
+    by_fix: dict[str, Counter[str]] = {}
+    for each in refusals:
+        by_fix.setdefault(each["fix"], Counter())[f"{each['op']}: {each['reason']}"] += 1
+    lines = []
+    for fix, found in list(by_fix.items())[:_MOST_SHOWN]:
+        lines += [f"{count} {cause}" if count > 1 else cause for cause, count in found.most_common(_MOST_SHOWN)]
+        lines.append(f"Fix: {fix}")
+    return "\n".join(lines)

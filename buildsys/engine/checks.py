@@ -1,0 +1,241 @@
+"""The checks that need no setting. What they look at is cached; their thresholds are here, and never are."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from buildsys.engine import advice
+from buildsys.engine.findings import Build, Finding
+from toolchains.precisions import satisfies
+
+Facts = Mapping[str, Any]
+
+_LEAST_VALUES = 8
+"""Fewer may be equal by chance."""
+_A_REAL_SCORE = 0.25
+_COARSEST_FOR_SCORES = 0.1
+_LARGEST_SCALE = 1e6
+_MANY_STEPS = 16
+_HEAVY_CLIPPING = 0.05
+_FEWEST_SAMPLES = 10
+_OTHER_UNITS = 4
+"""One set's typical value is this many times the other's greatest."""
+_PREPROCESS = (
+    "set mean and std in [preprocess] to what the model was trained with. They apply to images and uint8 arrays only, "
+    "so save other arrays with that already done"
+)
+
+
+def findings(build: Build) -> Iterator[Finding]:
+    yield from _wrong_precision(build)
+    yield from _non_finite(build)
+    mismatched = list(_range_mismatches(build))
+    yield from mismatched
+    yield from _constant_outputs(build)
+    yield from _absurd_scales(build)
+    yield from _calibration_samples(build)
+    if not mismatched or "range-mismatch" in build.planned.limits.waive:
+        yield from _clipping(build)
+        yield from _one_answer(build)
+
+
+def _span(low: float, high: float) -> str:
+    return f"{low + 0:.3g} to {high + 0:.3g}"
+
+
+def _outputs(build: Build) -> Mapping[str, Facts]:
+    return dict(build.model.observed.get("outputs", {}))
+
+
+def _wrong_precision(build: Build) -> Iterator[Finding]:
+    found, asked = build.model.precision, build.planned.variant.precision
+    if found is None or satisfies(found, asked):
+        return
+    profile, converter = build.planned.target.profile, build.planned.choices["quantize"].name
+    fixes = [f'precision = "{found}"'] * (found in profile.precisions)
+    fixes += ["remove driver from [converter]"] * (converter != profile.converter["driver"])
+    message = f'its tensors are {found}, not {asked}: that is what the converter "{converter}" gave'
+    fix = ", or ".join(fixes) or "start from the float model"
+    yield Finding("wrong-precision", True, f"{message}\nFix: {fix}", of_accuracy=False)
+
+
+def _non_finite(build: Build) -> Iterator[Finding]:
+    outputs = _outputs(build)
+    if not outputs and (count := build.value("nonfinite_values")):  # from a wrapped validator
+        yield Finding("non-finite", True, f"{count} output values are NaN or infinite.\nFix: {_PREPROCESS}")
+    for name, facts in outputs.items():
+        if not (count := build.model.metrics["outputs"][name]["nonfinite_values"]):
+            continue
+        if facts["source_nans"]:
+            why = (
+                "The source itself gives NaN on these samples.\nFix: check mean and std in [preprocess], and the source"
+            )
+        else:
+            fix = advice.for_accuracy(build)
+            why = f"The two models differ there: a value overflows, or is divided by one that became 0.\n{fix}"
+        yield Finding("non-finite", True, f'output "{name}": {count} values are NaN or infinite\n{why}', name)
+
+
+def _magnitude(values: Facts) -> float:
+    return float(max(-values["low"], values["high"]))
+
+
+def _range_mismatches(build: Build) -> Iterator[Finding]:
+    given = build.model.observed.get("samples", {}).get("ranges", {})
+    for name, before in build.calibration["ranges"].items() if build.calibration else ():
+        after = given.get(name)
+        if not after or not _magnitude(after):
+            continue
+        if after["rms"] > _OTHER_UNITS * _magnitude(before):
+            effect = "Most of that is clipped"
+        elif before["rms"] > _OTHER_UNITS**2 * _magnitude(after):
+            effect = "All of that falls within a few steps"
+        else:
+            continue
+        yield Finding(
+            "range-mismatch",
+            True,
+            f'input "{name}" was calibrated on values from {_span(before["low"], before["high"])}, and is fed '
+            f"{_span(after['low'], after['high'])}\n{effect}: the two sets of samples are not in the same units.\n"
+            f"Fix: {_PREPROCESS}",
+            name,
+        )
+
+
+def _constant_outputs(build: Build) -> Iterator[Finding]:
+    for name, facts in _outputs(build).items():
+        if "step" not in facts or facts["silent"] or name in build.model.observed.get("ranked", ()):
+            continue
+        if message := _lost_output(build, facts) or _lost_rows(build, name, facts):
+            yield Finding("constant-output", True, f'output "{name}"{message}', name)
+
+
+def _value(built: list[float]) -> str:
+    return "constant" if built[0] != built[1] else f"all {built[0]:.3g}" if built[0] else "all zero"
+
+
+def _lost_output(build: Build, facts: Facts) -> str | None:
+    low, high = facts["source"]
+    fix = advice.for_accuracy(build)
+    # Where the step is as large as the values, it is itself the fault, and no measure of what is small.
+    noticeable = _MANY_STEPS * min(facts["step"] or float("inf"), max(-low, high) / 128)
+    if facts["built"][0] == facts["built"][1] and high - low > noticeable:
+        return f" is {_value(facts['built'])}\nIn the source it runs from {_span(low, high)}.\n{fix}"
+    if not facts["built_change"] and facts["source_change"] > noticeable:
+        return f" is the same for every sample\nIn the source it changes by up to {facts['source_change']:.3g}.\n{fix}"
+    return None
+
+
+def _lost_rows(build: Build, name: str, facts: Facts) -> str | None:
+    low, high = facts["source"]
+    step = facts["step"] or (max(-low, high) / 255 if build.model.precision in ("int8", "uint8") else 0)
+    scores = build.model.observed.get("scores", {})
+    for run in facts["flat_runs"]:
+        (first, last), (least, most) = run["rows"], run["source"]
+        # A lone channel of many that is nearly dead in the source may well be dead afterwards.
+        of_scores = scores.get("output") == name and scores["rows"] == run["rows"]
+        if run["values_in_each"] < _LEAST_VALUES or not (of_scores or 8 * (last - first + 1) >= run["of"]):
+            continue
+        rows = f", rows {first}-{last} are" if last > first else f", row {first} is"
+        head = f"{rows} {_value(run['built'])} (along axis {run['axis']})"
+        # Classes that never occur have tiny scores too, and a step fit for scores rightly rounds those away.
+        meant = run["spread"] > _A_REAL_SCORE or of_scores or 0 < least < most <= 1
+        if step >= _COARSEST_FOR_SCORES and max(-least, most) <= max(step, 1) < max(-low, high) and meant:
+            return (
+                f"{head}\nThey hold values up to {max(-least, most):.2g}, but share one step of {step:.3g} with values "
+                f"up to {max(-low, high):.3g} in other rows.\n"
+                f"Fix: {advice.for_shared_scale(build)}"
+            )
+        if (
+            run["spread"] > (high - low) / 4
+            and build.model.task != "classification"
+            and run["spread"] > _MANY_STEPS * step
+        ):
+            fix = advice.for_accuracy(build)
+            return f"{head}\nIn the source they run from {_span(least, most)}.\n{fix}"
+    return None
+
+
+def _absurd_scales(build: Build) -> Iterator[Finding]:
+    model = build.model
+    edges = {each["name"]: each.get("scale") or 0 for each in (*model.inputs, *model.outputs)}
+    scales = edges | dict(model.observed.get("largest_scales", {}))
+    if scales and scales[name := max(scales, key=scales.__getitem__)] > _LARGEST_SCALE:
+        cure = "start from the float model" if build.passed_through else "remove such values from [calibration] files"
+        yield Finding(
+            "absurd-scale",
+            True,
+            f'tensor "{name}" has a scale of {scales[name]:.3g}\nEvery ordinary value in it rounds to zero. A stand-in '
+            f"for infinity does this, in a padding, a mask or a sample.\nFix: {cure}, or replace them in the source",
+            name,
+        )
+    scores = model.observed.get("scores")
+    if not scores or scores["step"] < _COARSEST_FOR_SCORES:
+        return
+    name, told = scores["output"], {each.tensor for each in _constant_outputs(build)}
+    if name not in told and (model.observed["best_score"] or build.passed_through):
+        rows = ", rows {}-{}".format(*scores["rows"]) if scores["rows"] else ""
+        yield Finding(
+            "absurd-scale",
+            True,
+            f'output "{name}"{rows}: scores from 0 to 1 have a step of {scores["step"]:.3g}\n'
+            "They share their scale with the boxes.\n"
+            f"Fix: {advice.for_shared_scale(build)}",
+            name,
+        )
+
+
+def _calibration_samples(build: Build) -> Iterator[Finding]:
+    if not (survey := build.calibration):
+        return
+    count, distinct = survey["count"], survey["distinct"]
+    names, selection = list(survey["ranges"]) or [None], build.planned.variant.calibration
+    fix = "raise limit" if selection and selection.limit == count else "give 100 or more typical samples as files"
+    if 2 * distinct <= count:
+        cause = "are all the same" if distinct == 1 else f"hold only {distinct} different ones"
+        message = f'the {count} calibration samples of "{names[0]}" {cause}, so other inputs may be clipped.'
+        yield Finding(
+            "identical-samples", False, f"{message}\nFix: give varied samples as files in [calibration]", names[0]
+        )
+    elif count < _FEWEST_SAMPLES:
+        message = (
+            f'"{names[0]}" is calibrated on only {count} sample{"s" * (count > 1)}, so other inputs may be clipped.'
+        )
+        yield Finding("few-samples", False, f"{message}\nFix: {fix} in [calibration]", names[0])
+
+
+def _clipping(build: Build) -> Iterator[Finding]:
+    for side, tensors in (("input", build.model.observed.get("inputs", {})), ("output", _outputs(build))):
+        yield from _clipped(build, side, tensors)
+
+
+def _clipped(build: Build, side: str, tensors: Mapping[str, Facts]) -> Iterator[Finding]:
+    for name, facts in tensors.items():
+        if not (clipping := facts["clipping"]):
+            continue
+        (low, high), (least, most) = clipping["holds"], clipping["given"]
+        ranges = f'{side} "{name}" holds {_span(low, high)}, and the samples give {_span(least, most)}'
+        too_wide, too_narrow = most - least > _OTHER_UNITS * (high - low), 32 * max(-least, most) < high - low
+        heavy = clipping["share"] >= _HEAVY_CLIPPING
+        if side == "input" and ((heavy and (too_wide or build.passed_through)) or too_narrow):
+            yield Finding("sample-range", False, f"{ranges}: they do not suit the model.\nFix: {_PREPROCESS}", name)
+        elif heavy:
+            fix = "add samples like these to files in [calibration]"
+            yield Finding(
+                "clipping", False, f"{ranges}: {clipping['share']:.0%} of the values are clipped.\nFix: {fix}", name
+            )
+
+
+def _one_answer(build: Build) -> Iterator[Finding]:
+    """A float model records no range. But fed far smaller values than it knows, it hardly responds to them."""
+    observed, outputs = build.model.observed, list(_outputs(build).values())
+    if "only_answer" not in observed or observed["samples"]["distinct"] < 5 or not observed["samples"]["ranges"]:
+        return
+    if all("step" in each and 4 * each["source_change"] < each["source"][1] - each["source"][0] for each in outputs):
+        name, given = next(iter(observed["samples"]["ranges"].items()))
+        yield Finding(
+            "sample-range",
+            False,
+            f"the source gives class {observed['only_answer']}, with much the same scores, for every sample: values "
+            f'from {_span(given["low"], given["high"])} may not suit input "{name}".\nFix: {_PREPROCESS}',
+            name,
+        )

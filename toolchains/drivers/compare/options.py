@@ -1,0 +1,49 @@
+"""The keys of `[validate]` that say what to measure."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from toolchains.driver import Variant
+from toolchains.options import AnyCase, Options, ProjectPath
+
+Task = Literal["classification", "detection", "pose", "segmentation", "embedding", "custom", "generic"]
+Decoder = Literal["yolo", "yolov5", "ssd", "postprocessed", "end-to-end"]
+
+
+class CompareOptions(Options):
+    task: Annotated[Task, AnyCase] | None = Field(None, description="What the outputs mean. By default it is guessed.")
+    output: str | None = Field(None, description="The output that the task reads, if several would suit.")
+    top1_output: str | None = Field(None, description='Stands for output, with task = "classification".')
+    decoder: Annotated[Decoder, AnyCase] | None = Field(None, description="How a detector lays out its outputs.")
+    keypoints: int | None = Field(None, gt=0, description="Of each object, in a YOLO pose head.")
+    anchors: ProjectPath | None = Field(None, description="An .npy file of an SSD's anchors, if it gives offsets.")
+    function: ProjectPath | None = Field(None, description='Your own metric, as "FILE.py:NAME".')
+
+    @property
+    def stated_task(self) -> str | None:
+        implied = {
+            "classification": self.top1_output,
+            "pose": self.keypoints,
+            "detection": self.decoder or self.anchors,
+        }
+        return self.task or next((task for task, option in implied.items() if option), None)
+
+
+def check(stage: str, variant: Variant, options: CompareOptions) -> Iterator[tuple[str, str]]:
+    files = {"anchors": options.anchors}
+    if options.function and not re.fullmatch(r".+\.py:[^\W\d]\w*", options.function):
+        yield "function", f'function "{options.function}" names no function.\nFix: write it as "tools/metric.py:score"'
+    elif options.function:
+        files["function"] = options.function.rpartition(":")[0]
+    elif options.task == "custom":
+        yield "task", 'task = "custom" needs a function.\nFix: add function = "tools/metric.py:score"'
+    for key, path in files.items():
+        if path and not (variant.root / path).is_file():
+            yield key, f'{key}: "{path}" is not a file.\nFix: write the path from the project\'s folder'
+    suits = {"top1_output": ("classification",), "keypoints": ("pose", "detection")}
+    for key, tasks in (suits | dict.fromkeys(("decoder", "anchors"), ("detection", "pose"))).items():
+        if getattr(options, key) and options.stated_task not in tasks:
+            yield key, f"{key} is for the task {tasks[0]}, not {options.stated_task}.\nFix: remove one of the two"

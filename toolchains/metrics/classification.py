@@ -1,0 +1,78 @@
+"""Top-1 and top-5."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from toolchains.errors import Mistake
+from toolchains.metrics.assembly import Outputs
+from toolchains.metrics.closeness import sqnr_db
+from toolchains.metrics.intervals import Array, Estimates, rate, rates_against_labels
+from toolchains.metrics.scorer import Glimpse, Truth, decisive, sums_to_one
+
+_FEATURE_BLOCK = 64
+"""Vectors of features come in multiples of this. Classes seldom do."""
+
+
+def vector_output(glimpse: Glimpse) -> str | None:
+    """Several vectors beside a matrix are a detector's scores and classes, not class scores."""
+    vectors = [name for name, values in glimpse.candidates.items() if values.ndim == 2]
+    return vectors[0] if vectors and len(vectors) in (1, len(glimpse.candidates)) else None
+
+
+def recognise(glimpse: Glimpse) -> Classification | None:
+    if not (name := vector_output(glimpse)):
+        return None
+    scores = glimpse.outputs[name]
+    likely = decisive(scores) and (sums_to_one(scores) or scores.shape[1] % _FEATURE_BLOCK != 0)
+    return Classification(name) if glimpse.stated or glimpse.class_labels or likely else None
+
+
+def _rank(scores: Array, index: int) -> int:
+    """From 0. Of equal scores the first wins, as in argmax."""
+    return int(np.count_nonzero(scores > scores[index]) + np.count_nonzero(scores[:index] == scores[index]))
+
+
+class Classification:
+    task = "classification"
+
+    def __init__(self, output: str) -> None:
+        self.reads: tuple[str, ...] = (output,)
+        self._ranks: dict[str, list[int]] = defaultdict(list)
+        self._answers: set[int] = set()
+        self._classes = 0
+        self._signals: list[float] = []
+        self._noises: list[float] = []
+
+    def add(self, want: Outputs, got: Outputs, truth: Truth) -> float:
+        expected, actual = want[self.reads[0]].ravel(), got[self.reads[0]].ravel()
+        self._classes, answer = expected.size, int(expected.argmax())
+        self._answers.add(answer)
+        # What all classes share decides nothing, yet in logits it can be most of the signal.
+        self._signals.append(float(expected.var(dtype=np.float64)))
+        self._noises.append(float((actual.astype(np.float64) - expected).var()))
+        self._ranks["agreed"].append(rank := _rank(actual, answer))
+        if (label := truth.category()) is not None:
+            if label >= expected.size:
+                raise Mistake(
+                    f'a sample has the label {label}, but "{self.reads[0]}" has {expected.size} classes.\n'
+                    "Fix: number the classes from 0, in the model's order"
+                )
+            self._ranks["source"].append(_rank(expected, label))
+            self._ranks["built"].append(_rank(actual, label))
+        return rank / expected.size
+
+    def estimates(self) -> Estimates:
+        found = {"score_sqnr_db": sqnr_db([self._signals], [self._noises])} if any(self._signals) else {}
+        for top in (1, 5) if self._classes > 5 else (1,):
+            hits = {kind: [rank < top for rank in ranks] for kind, ranks in self._ranks.items()}
+            found[f"top{top}_agreement"] = rate(hits["agreed"])
+            if "built" in hits:
+                found |= rates_against_labels(f"top{top}_accuracy", f"top{top}_drop", hits["source"], hits["built"])
+        return found
+
+    def facts(self) -> dict[str, Any]:
+        return {"only_answer": min(self._answers)} if len(self._answers) == 1 else {}

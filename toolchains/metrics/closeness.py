@@ -1,0 +1,71 @@
+"""How close one model's outputs are to another's, whatever they mean. Summed a sample at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from toolchains.metrics.intervals import Estimate, Resampled
+
+SQNR_BOUND_DB = 150.0
+"""Stands for equal outputs, since JSON has no infinity. float32 cannot show a smaller error."""
+
+Sample = Sequence[NDArray[Any]]
+
+
+def decibels(signal: float, noise: float) -> float:
+    if not noise or not signal:
+        return -SQNR_BOUND_DB if noise else SQNR_BOUND_DB
+    return max(-SQNR_BOUND_DB, min(SQNR_BOUND_DB, 10 * (math.log10(signal) - math.log10(noise))))
+
+
+def sqnr_db(signals: Sequence[Sequence[float]], noises: Sequence[Sequence[float]]) -> Estimate:
+    """Of the worst output. Each has a row for each output, and a column for each sample."""
+    above, below = np.array(signals), np.array(noises)
+    found = Resampled.of(lambda weights: min(map(decibels, above @ weights, below @ weights)), above.shape[1])
+    return found.estimate(-SQNR_BOUND_DB, SQNR_BOUND_DB)
+
+
+@dataclass
+class Closeness:
+    """Of one output."""
+
+    signals: list[float] = field(default_factory=list)
+    noises: list[float] = field(default_factory=list)
+    dot: float = 0
+    power: float = 0
+    values: int = 0
+    nonfinite: int = 0
+    source_nans: int = 0
+
+    def add(self, expected: NDArray[Any], actual: NDArray[Any]) -> None:
+        expected, actual = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
+        finite = np.isfinite(expected) & np.isfinite(actual)
+        if not finite.all():
+            self.nonfinite += int(np.count_nonzero(~finite & (expected != actual)))
+            self.source_nans += int(np.isnan(expected).sum())
+            expected, actual = expected[finite], actual[finite]
+        self.values += expected.size
+        self.dot += float(expected @ actual)
+        self.power += float(actual @ actual)
+        self.signals.append(float(expected @ expected))
+        self.noises.append(float(np.square(expected - actual).sum()))
+
+    def metrics(self) -> dict[str, float]:
+        signal, noise = sum(self.signals), sum(self.noises)
+        norms = math.sqrt(signal) * math.sqrt(self.power)
+        cosine = 1.0 if not noise else self.dot / norms if norms else 0.0
+        return {"cosine": min(1.0, cosine), "sqnr_db": decibels(signal, noise), "nonfinite_values": self.nonfinite}
+
+
+def worst_sqnr_db(pairs: Iterable[tuple[Sample, Sample]]) -> float:
+    outputs: dict[int, Closeness] = {}
+    for expected, actual in pairs:
+        for index, (want, got) in enumerate(zip(expected, actual, strict=True)):
+            outputs.setdefault(index, Closeness()).add(want, got)
+    return min(each.metrics()["sqnr_db"] for each in outputs.values())

@@ -1,0 +1,96 @@
+"""Whether two detectors find the same objects, and the labelled ones; with keypoints, the same poses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from toolchains.metrics import decoders
+from toolchains.metrics.assembly import Outputs
+from toolchains.metrics.average_precision import AveragePrecision
+from toolchains.metrics.boxes import Detections, iou, suppress
+from toolchains.metrics.intervals import Estimates, against_labels, grouped_rate
+from toolchains.metrics.keypoints import Similarities, similarity
+from toolchains.metrics.scorer import Glimpse, Picture, Truth
+
+_REPORTED = 0.25
+"""The score from which an application would show a box."""
+_RANKED = 0.001
+"""The score from which mAP counts one."""
+_SAME_PLACE = 0.5
+
+
+def recognise(glimpse: Glimpse) -> Detection | None:
+    decoder = decoders.recognise(glimpse)
+    return Detection(decoder, glimpse.picture) if decoder else None
+
+
+def _partners(objects: Detections, others: Detections, least: float | None = None) -> list[int | None]:
+    """For each object, the other box of its class that overlaps it most, of those with a score of `least`.
+
+    By default that is half of the score that gets a box shown, so that a score just across the line is no fault.
+    """
+    partners: list[int | None] = []
+    for box, category in zip(objects.boxes, objects.classes, strict=True):
+        known = others.by_class is None or category < others.by_class.shape[1]
+        rivals = np.flatnonzero(others.scores_for(category) >= (least or _REPORTED / 2)) if known else np.zeros(0, int)
+        overlaps = iou(box[None], others.boxes[rivals])[0]
+        partners.append(int(rivals[overlaps.argmax()]) if overlaps.max(initial=0) >= _SAME_PLACE else None)
+    return partners
+
+
+class Detection:
+    def __init__(self, decoder: decoders.Decoder, picture: Picture | None) -> None:
+        self.task = "pose" if decoder.keypoints else "detection"
+        self.reads, self.decoder, self._picture = decoder.reads, decoder, picture
+        self._agreed, self._source, self._built = AveragePrecision(), AveragePrecision(), AveragePrecision()
+        self._similarities = Similarities()
+        self._shared: list[int] = []
+        self._reported: list[int] = []
+        self._best_score = 0.0
+
+    def add(self, want: Outputs, got: Outputs, truth: Truth) -> float:
+        expected, actual = self.decoder.decode(want), self.decoder.decode(got)
+        self._best_score = max(self._best_score, float(expected.scores.max(initial=0)))
+        source, built = suppress(expected, _RANKED), suppress(actual, _RANKED)
+        shown, now_shown = source[source.scores >= _REPORTED], built[built.scores >= _REPORTED]
+        self._agreed.add(built, shown)
+        # Against the boxes before suppression, since which of two near-equal boxes survives is chance.
+        kept = _partners(shown, actual)
+        partners = [*kept, *_partners(now_shown, expected)]
+        self._reported.append(len(partners))
+        self._shared.append(sum(each is not None for each in partners))
+        pose = self._add_poses("agreed", shown, actual, kept)
+
+        if (rows := truth.objects(self.decoder.keypoints)) is not None:
+            points = rows[:, 5:].reshape(len(rows), self.decoder.keypoints, 3)
+            labelled = Detections(rows[:, 1:5], np.ones(len(rows)), rows[:, 0].astype(int), points)
+            for kind, precision, found in (("source", self._source, source), ("built", self._built, built)):
+                precision.add(found, labelled)
+                if self.decoder.keypoints:
+                    self._add_poses(kind, labelled, found, _partners(labelled, found, _REPORTED))
+        return 1 - min(pose, self._shared[-1] / len(partners) if partners else 1)
+
+    def _add_poses(self, kind: str, wanted: Detections, found: Detections, partners: list[int | None]) -> float:
+        if wanted.keypoints is None or found.keypoints is None:
+            return 1
+        matched = (None if partner is None else found.keypoints[partner] for partner in partners)
+        objects = zip(wanted.keypoints, matched, wanted.boxes, strict=True)
+        return self._similarities.add(kind, [similarity(*each, self._picture) for each in objects])
+
+    def estimates(self) -> Estimates:
+        found = self._similarities.estimates()
+        if any(self._reported):
+            found["detection_agreement"] = grouped_rate(self._shared, self._reported)
+        if self._agreed.objects:
+            found["map_agreement"], found["map50_agreement"] = (each.estimate() for each in self._agreed.results())
+        if self._built.objects:
+            for name, source, built in zip(
+                ("map", "map50"), self._source.results(), self._built.results(), strict=True
+            ):
+                found |= against_labels(name, f"{name}_drop", source, built)
+        return found
+
+    def facts(self) -> dict[str, Any]:
+        return {"objects": self._agreed.objects, "best_score": self._best_score}

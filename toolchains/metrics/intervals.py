@@ -1,0 +1,100 @@
+"""A metric with its 95% confidence interval. Samples are taken for independent; what lies within one is not."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Statistic = Callable[[Array], float]
+"""From how often each sample counts to a metric, or to NaN where those samples give none."""
+
+_Z = 1.959964
+_RESAMPLES = 200
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float | None
+    high: float | None
+    samples: int
+
+
+Estimates = dict[str, Estimate]
+
+
+def _wilson(share: float, count: float) -> tuple[float, float]:
+    """With a continuity correction, without which a handful of samples would seem to prove too much."""
+
+    def bound(near: float, sign: int) -> float:
+        spread = _Z * math.sqrt(near * (1 - near) / count + _Z**2 / (4 * count**2))
+        return (near + _Z**2 / (2 * count) + sign * spread) / (1 + _Z**2 / count)
+
+    below, above = share - 0.5 / count, share + 0.5 / count
+    return bound(below, -1) if below > 0 else 0.0, bound(above, 1) if above < 1 else 1.0
+
+
+def rate(hits: Sequence[bool]) -> Estimate:
+    share = sum(hits) / len(hits)
+    return Estimate(share, *_wilson(share, len(hits)), len(hits))
+
+
+def grouped_rate(hits: Sequence[float], totals: Sequence[int]) -> Estimate:
+    """Of things that come several to a sample, such as objects. They count for less, the more they fail together."""
+    found, of = np.asarray(hits, float), np.asarray(totals, float)
+    share, samples = float(found.sum() / of.sum()), int(np.count_nonzero(of))
+    variance = float(np.square(found - share * of).sum() / of.sum() ** 2) * samples / max(1, samples - 1)
+    effective = share * (1 - share) / variance if variance > 1e-12 else of.sum()
+    return Estimate(share, *_wilson(share, min(float(of.sum()), max(samples, effective))), len(of))
+
+
+def _weights(samples: int) -> Iterator[Array]:
+    # The same for every metric, so that two models are resampled in pairs. This generator's stream never changes.
+    random = np.random.RandomState(0)
+    for _ in range(_RESAMPLES):
+        yield np.bincount(random.randint(samples, size=samples), minlength=samples).astype(float)
+
+
+class Resampled(NamedTuple):
+    """A statistic's value on the samples, and on each bootstrap resampling of them."""
+
+    value: float
+    others: Array
+    samples: int
+
+    @classmethod
+    def of(cls, statistic: Statistic, samples: int) -> Resampled:
+        return cls(statistic(np.ones(samples)), np.array(list(map(statistic, _weights(samples)))), samples)
+
+    def minus(self, other: Resampled) -> Resampled:
+        return Resampled(self.value - other.value, self.others - other.others, self.samples)
+
+    def estimate(self, least: float = 0, most: float = 1) -> Estimate:
+        if self.samples < 2:
+            return Estimate(self.value, None, None, self.samples)
+        # The bootstrap is too sure of itself on few samples, by about what Student's t has over the normal.
+        free = self.samples - 1
+        wider = math.sqrt(self.samples / free) * (1 + (_Z**2 + 1) / (4 * free) + 1.5 / free**2)
+        low, high = np.nanquantile([*self.others, self.value], [0.025, 0.975]) - self.value
+        bounds = max(least, self.value + wider * min(low, 0)), min(most, self.value + wider * max(high, 0))
+        return Estimate(self.value, float(bounds[0]), float(bounds[1]), self.samples)
+
+
+def ratio(sums: Sequence[float], totals: Sequence[float] | None = None) -> Resampled:
+    """Without `totals`, the mean."""
+    above = np.asarray(sums, float)
+    below = np.ones(len(above)) if totals is None else np.asarray(totals, float)
+    return Resampled.of(lambda each: float(each @ above / of) if (of := each @ below) else math.nan, len(above))
+
+
+def against_labels(name: str, drop: str, source: Resampled, built: Resampled) -> Estimates:
+    return {name: built.estimate(), f"source_{name}": source.estimate(), drop: source.minus(built).estimate(-1)}
+
+
+def rates_against_labels(name: str, drop: str, source: Sequence[bool], built: Sequence[bool]) -> Estimates:
+    lost = ratio([int(before) - int(after) for before, after in zip(source, built, strict=True)])
+    return {name: rate(built), f"source_{name}": rate(source), drop: lost.estimate(-1)}

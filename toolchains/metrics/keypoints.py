@@ -1,0 +1,102 @@
+"""COCO's object keypoint similarity, and the models that give the keypoints of one object and no box."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from toolchains.metrics.assembly import Outputs
+from toolchains.metrics.intervals import Array, Estimates, against_labels, ratio
+from toolchains.metrics.scorer import Glimpse, Picture, Truth, in_unit_range
+from toolchains.metrics.segmentation import channel_axis
+
+_COCO_SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 1000
+_FILLED = 0.53
+"""Of its box, what a person covers. COCO takes the area from a mask, which a pose model does not give."""
+_VISIBLE = 0.3
+_SMALLEST_SIDE = 0.1
+
+
+def similarity(wanted: Array, found: Array | None, box: Array, picture: Picture | None) -> float | None:
+    """Each has rows of x, y and visibility. None if no keypoint of `wanted` is visible."""
+    if not (visible := wanted[:, 2] >= _VISIBLE).any():
+        return None
+    if found is None:
+        return 0.0
+    size = np.array([picture.width, picture.height] if picture else [1, 1])
+    sigmas = _COCO_SIGMAS if len(wanted) == len(_COCO_SIGMAS) else np.full(len(wanted), min(0.1, 1 / len(wanted)))
+    distances = np.square((wanted[:, :2] - found[:, :2]) * size).sum(1)
+    area = max(_FILLED * float(((box[2:] - box[:2]) * size).prod()), 1e-12)
+    return float(np.exp(-distances / (2 * area * np.square(2 * sigmas)))[visible].mean())
+
+
+class Similarities:
+    """Summed for each sample."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, list[tuple[float, int]]] = {"agreed": [], "source": [], "built": []}
+
+    def add(self, kind: str, found: list[float | None]) -> float:
+        """Gives their mean."""
+        known = [each for each in found if each is not None]
+        self._sums[kind].append((sum(known), len(known)))
+        return sum(known) / len(known) if known else 1
+
+    def estimates(self) -> Estimates:
+        means = {
+            kind: ratio([total for total, _ in sums], [count for _, count in sums])
+            for kind, sums in self._sums.items()
+            if any(count for _, count in sums)
+        }
+        found = {"oks_agreement": means["agreed"].estimate()} if "agreed" in means else {}
+        return found | (against_labels("oks", "oks_drop", means["source"], means["built"]) if "built" in means else {})
+
+
+def recognise(glimpse: Glimpse) -> SinglePose | None:
+    """MoveNet's rows of y, x and score, or a heat map for each keypoint."""
+    for name, values in glimpse.candidates.items():
+        rows = values.ndim == 3 and values.shape[2] == 3 and in_unit_range(values)
+        if rows and (glimpse.stated or (glimpse.picture and values.shape[1] == len(_COCO_SIGMAS))):
+            return SinglePose(name, lambda each: each[:, [1, 0, 2]], glimpse.picture)
+        if values.ndim == 4 and glimpse.stated:
+            axis, logits = channel_axis(values.shape[1:], glimpse.picture), values.min() < -1
+            return SinglePose(name, _peaks(axis, bool(logits)), glimpse.picture)
+    return None
+
+
+def _peaks(axis: int, logits: bool) -> Callable[[Array], Array]:
+    def decode(values: Array) -> Array:
+        maps = np.moveaxis(values, axis, 0)
+        flat, (height, width) = maps.reshape(len(maps), -1), maps.shape[1:]
+        rows, columns = np.divmod(flat.argmax(1), width)
+        scores = (1 + np.tanh(flat.max(1) / 2)) / 2 if logits else flat.max(1)
+        return np.stack([(columns + 0.5) / width, (rows + 0.5) / height, scores], 1)
+
+    return decode
+
+
+class SinglePose:
+    task = "pose"
+
+    def __init__(self, output: str, decode: Callable[[Array], Array], picture: Picture | None) -> None:
+        self.reads: tuple[str, ...] = (output,)
+        self._decode, self._picture = decode, picture
+        self._similarities = Similarities()
+
+    def add(self, want: Outputs, got: Outputs, truth: Truth) -> float:
+        expected, actual = (self._decode(each[self.reads[0]].squeeze()) for each in (want, got))
+        if (objects := truth.objects(len(expected))) is not None:
+            for kind, found in (("source", expected), ("built", actual)):
+                each = (similarity(row[5:].reshape(-1, 3), found, row[1:5], self._picture) for row in objects)
+                # It is free to pick any one of several people.
+                self._similarities.add(kind, [max((one for one in each if one is not None), default=None)])
+        extent = np.array([0, 0, *np.maximum(np.ptp(expected[:, :2], axis=0), _SMALLEST_SIDE)])
+        return 1 - self._similarities.add("agreed", [similarity(expected, actual, extent, self._picture)])
+
+    def estimates(self) -> Estimates:
+        return self._similarities.estimates()
+
+    def facts(self) -> dict[str, Any]:
+        return {}

@@ -1,0 +1,128 @@
+"""Pixel agreement and mean intersection over union."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from toolchains.errors import Mistake
+from toolchains.metrics.assembly import Outputs
+from toolchains.metrics.intervals import Array, Estimates, Resampled, against_labels, ratio
+from toolchains.metrics.scorer import Glimpse, Picture, Truth, decisive, in_unit_range, sums_to_one, whole
+
+_LEAST_SIDE = 32
+_MOST_COLOURS = 4
+"""An output with no more channels may be a picture."""
+_MOST_CLASSES = 4096
+
+
+def channel_axis(shape: tuple[int, ...], picture: Picture | None) -> int:
+    """0 or 2: the one that leaves a map of the picture's proportions."""
+    if not picture:
+        return 0 if shape[0] < shape[2] else 2
+
+    def distortion(axis: int) -> float:
+        height, width = (size for each, size in enumerate(shape) if each != axis)
+        return round(abs(math.log(height / width * picture.width / picture.height)), 1)
+
+    return min((0, 2) if picture.channels_first else (2, 0), key=distortion)
+
+
+def recognise(glimpse: Glimpse) -> Segmentation | None:
+    maps = [(name, values) for name, values in glimpse.candidates.items() if values.ndim in (3, 4)]
+    if not maps:
+        return None
+    (name, values), picture = maps[0], glimpse.picture
+    axis = channel_axis(values.shape[1:], picture) if values.ndim == 4 else None
+    scores = values[..., None] if axis is None else np.moveaxis(values, axis + 1, -1)
+    numbered = axis is None and whole(values) and values.min() >= 0 and values.max() < _MOST_CLASSES
+    if not glimpse.stated:
+        if not picture or scores.shape[1:3] != picture[:2] or min(picture[:2]) < _LEAST_SIDE:
+            return None
+        if axis is None and not (numbered and values.dtype.kind == "i"):
+            return None
+        if axis is not None and not ((scores.shape[3] > _MOST_COLOURS or sums_to_one(scores)) and decisive(scores)):
+            return None
+    return Segmentation(name, axis, None if numbered else 0.5 if in_unit_range(values) else 0)
+
+
+class _Overlaps:
+    """For each sample and class, the pixels that both maps give it, and that either does."""
+
+    def __init__(self) -> None:
+        self._counts: list[Array] = []
+        self.equal: list[int] = []
+        self.pixels: list[int] = []
+
+    def add(self, wanted: Array, found: Array) -> None:
+        wanted, found = wanted[wanted >= 0], found[wanted >= 0]
+        classes = int(max(wanted.max(initial=0), found.max(initial=0))) + 1
+        both = np.bincount(wanted[wanted == found], minlength=classes)
+        either = np.bincount(wanted, minlength=classes) + np.bincount(found, minlength=classes) - both
+        self._counts.append(np.stack([both, either]))
+        self.equal.append(int(both.sum()))
+        self.pixels.append(wanted.size)
+
+    def share(self) -> Resampled:
+        return ratio(self.equal, self.pixels)
+
+    def miou(self) -> Resampled:
+        """Over the classes that occur in either."""
+        classes = max(each.shape[1] for each in self._counts)
+        counts = np.stack([np.pad(each, ((0, 0), (0, classes - each.shape[1]))) for each in self._counts])
+
+        def statistic(weights: Array) -> float:
+            both, either = np.tensordot(weights, counts, 1)
+            return float(np.mean(both[either > 0] / either[either > 0])) if either.any() else math.nan
+
+        return Resampled.of(statistic, len(counts))
+
+
+def _resized(classes: Array, shape: tuple[int, ...]) -> Array:
+    rows, columns = (
+        ((np.arange(new) + 0.5) * old / new).astype(int) for new, old in zip(shape, classes.shape, strict=True)
+    )
+    return np.asarray(classes[np.ix_(rows, columns)])
+
+
+class Segmentation:
+    task = "segmentation"
+
+    def __init__(self, output: str, axis: int | None, threshold: float | None) -> None:
+        """With no axis of classes, the output is one mask to cut at `threshold`, or else holds class numbers."""
+        self.reads: tuple[str, ...] = (output,)
+        self._axis, self._threshold = axis, threshold
+        self._agreed, self._source, self._built = _Overlaps(), _Overlaps(), _Overlaps()
+
+    def _classes(self, outputs: Outputs) -> Array:
+        values = outputs[self.reads[0]].squeeze()
+        if self._axis is not None:
+            return np.asarray(values.argmax(self._axis))
+        numbers = np.clip(np.rint(values), 0, _MOST_CLASSES) if self._threshold is None else values > self._threshold
+        return np.asarray(numbers, int)
+
+    def add(self, want: Outputs, got: Outputs, truth: Truth) -> float:
+        expected, actual = self._classes(want), self._classes(got)
+        self._agreed.add(expected, actual)
+        if (mask := truth.mask()) is not None and mask.max() >= 0:
+            classes = _MOST_CLASSES if self._axis is None else want[self.reads[0]].squeeze().shape[self._axis]
+            if mask.max() >= classes:
+                raise Mistake(
+                    f'a mask has the class {mask.max()}, but "{self.reads[0]}" has {classes} classes.\n'
+                    "Fix: number the classes from 0, in the model's order, with 255 for pixels to leave out"
+                )
+            self._source.add(mask, _resized(expected, mask.shape))
+            self._built.add(mask, _resized(actual, mask.shape))
+        return 1 - self._agreed.equal[-1] / self._agreed.pixels[-1]
+
+    def estimates(self) -> Estimates:
+        found = {"pixel_agreement": self._agreed.share().estimate(), "miou_agreement": self._agreed.miou().estimate()}
+        if self._built.pixels:
+            found |= against_labels("miou", "miou_drop", self._source.miou(), self._built.miou())
+            found |= against_labels("pixel_accuracy", "pixel_drop", self._source.share(), self._built.share())
+        return found
+
+    def facts(self) -> dict[str, Any]:
+        return {}
