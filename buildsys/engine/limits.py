@@ -12,7 +12,7 @@ DEFAULTS: dict[str, dict[str, float]] = {
     "classification": {"min_top1_agreement": 0.8},
     "detection": {"min_detection_agreement": 0.8},
     "pose": {"min_oks_agreement": 0.7, "min_detection_agreement": 0.8},
-    "segmentation": {"min_pixel_agreement": 0.9, "min_miou_agreement": 0.5},
+    "segmentation": {"min_pixel_agreement": 0.85, "min_foreground_agreement": 0.5},
     "embedding": {"min_embedding_cosine": 0.95},
 }
 _WHEN_IN_DOUBT = {"classification": {"min_score_sqnr_db": 10.0}}

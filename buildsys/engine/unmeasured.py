@@ -8,7 +8,7 @@ _TASKS = {
     **dict.fromkeys(("top1", "top5", "score"), "classification"),
     **dict.fromkeys(("detection", "map", "map50"), "detection"),
     "oks": "pose",
-    **dict.fromkeys(("pixel", "miou"), "segmentation"),
+    **dict.fromkeys(("pixel", "foreground", "miou"), "segmentation"),
     **dict.fromkeys(("embedding", "neighbour"), "embedding"),
 }
 _LABELS = {

@@ -48,6 +48,7 @@ class Limits(Table):
     min_oks: Share | None = Field(None, description="Keypoint similarity to the labelled poses.")
     max_oks_drop: Share | None = Field(None, description="Keypoint similarity lost against the source.")
     min_pixel_agreement: Share | None = Field(None, description="Pixels to which both models give one class.")
+    min_foreground_agreement: Share | None = Field(None, description="The same, without the shared background.")
     min_miou_agreement: Share | None = Field(None, description="mIoU, with the source's classes as the labels.")
     min_pixel_accuracy: Share | None = Field(None, description="Labelled pixels that the model gets right.")
     min_miou: Share | None = Field(None, description="Mean intersection over union against the labels.")

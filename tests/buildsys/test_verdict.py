@@ -188,6 +188,17 @@ def test_noisy_scores_fail_on_samples_too_few_for_agreement_to_tell(verdict):
     assert verdict(found, "validate.min_top1_agreement = 0.9").failures == []
 
 
+@pytest.mark.parametrize(("side", "fails"), [(16, True), (2, False)])
+def test_a_mask_that_loses_its_objects_fails_though_most_pixels_agree_and_one_that_loses_specks_does_not(
+    verdict, side, fails
+):
+    built = np.eye(5)[0, :, None, None] + noise(20, 5, 64, 64) / 100
+    source = built.copy()
+    source[:, 3, :side, :side] = 2
+    found = verdict(measure(source, built))
+    assert [each.partition(" is ")[0] for each in found.failures] == ["foreground_agreement"] * fails
+
+
 def test_a_recipes_limit_replaces_the_default_and_takes_no_interval(verdict):
     found = verdict(agreeing(6, 7), "validate.min_top1_agreement = 0.9")
     assert (found.limits, found.default_limits) == ({"min_top1_agreement": 0.9}, [])

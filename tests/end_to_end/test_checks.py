@@ -55,7 +55,7 @@ def test_a_yolo_head_fails_until_its_outputs_are_split_and_then_has_its_map(proj
         calibration.files = "set/data.yaml"
     """)
     printed = project.doit(status=1)
-    assert 'output "output0", rows 7-23 are all zero' in printed and "Fix: split_outputs = true in [export]" in printed
+    assert 'output "output0", rows 4-23' in printed and "Fix: split_outputs = true in [export]" in printed
 
     project.append("export.split_outputs = true", "recipes/a.toml")
     assert "1.000 mAP (source 1.000) [1.000 to 1.000, n=12]" in project.doit()
@@ -105,21 +105,21 @@ def test_velas_arena_and_time_take_limits_with_no_tool_run(built):
 
 def test_a_model_whose_heaviest_layer_vela_refuses_fails_by_default(project):
     model = TfliteModel()
-    strided = ("Conv2DOptions", {"strideH": 4, "strideW": 4, "padding": 1})
-    given = [model.input((1, 16, 16, 4)), model.constant(noise(4, 4, 4, 4)), model.constant(noise(4))]
-    model.conv(model.op("CONV_2D", given, (1, 4, 4, 4), strided), (1, 4, 4, 4), "y")
+    shape = (1, 1, 16, 4)
+    rows = model.conv(model.input(shape), shape)
+    model.op("BATCH_MATMUL", [rows, rows], (1, 1, 16, 16), ("BatchMatMulOptions", {"adjY": True}), "y")
     model.save(project / "m.tflite")
-    np.save(project / "samples.npy", noise(10, 16, 16, 4))
+    np.save(project / "samples.npy", noise(10, 1, 16, 4))
     project.recipe('targets = "imx93"\nsource.path = "m.tflite"\ncalibration.files = "samples.npy"')
     assert "below the default min_mac_share = 0.5" in project.doit(status=1)
-    assert project.manifest("a/imx93-int8")["placement"]["mac_share"] == pytest.approx(1 / 17)
+    assert project.manifest("a/imx93-int8")["placement"]["mac_share"] == pytest.approx(1 / 5)
 
 
 def test_a_quantized_source_with_no_samples_is_built_but_not_measured_and_its_inner_scales_are_checked(project):
     model, shape = TfliteModel(), (1, 4)
     kind = {"dtype": "int8", "scale": 0.1}
-    inner = model.op("QUANTIZE", [model.input(shape, **kind)], shape, dtype="int8", scale=1e7)
-    model.op("QUANTIZE", [inner], shape, output="y", **kind)
+    inner = model.op("RELU", [model.input(shape, **kind)], shape, dtype="int8", scale=1e7)
+    model.op("RELU", [inner], shape, output="y", **kind)
     model.save(project / "m.tflite")
     project.recipe('targets = "cpu"\nsource.path = "m.tflite"\nvalidate.max_arena_bytes = 8')
     assert 'tensor "t1" has a scale of 1e+07' in project.doit(status=1)

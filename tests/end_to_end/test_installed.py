@@ -56,7 +56,7 @@ def test_a_third_partys_driver_and_a_projects_target_need_no_change_to_ours(proj
     project.write("targets/board.toml", 'extends = "acme-board"\ncompiler.level = 2')
     project.recipe('targets = "board"\nsource.path = "m.tflite"')
     env = {"PYTHONPATH": str(site)}
-    assert project.ran(env=env) == ["export/export", "compile/compile"]
+    assert project.ran(env=env) == ["export/export", "compile/compile", "validate/examine"]
     assert (project / "build/a/board-int8/a.lz4").read_bytes().startswith(b"\x04\x22\x4d\x18")
     assert "acme-board" in project.modelmake("targets", env=env)
     assert "cannot be loaded" in project.modelmake("doctor", env=env)

@@ -34,7 +34,7 @@ def test_another_s_dense_layer_that_2_8_gets_wrong_is_mended_and_measured_there(
     assert project.ran() == []
 
     project.append('[target.voxl2-nnapi]\nruntime = "2.10"', "recipes/a.toml")
-    assert project.ran() == ["compile/compile"]
+    assert project.ran() == ["compile/compile", "validate/compare"]
     assert project.reason("compile") == "compiler: runtime 2.8.0 -> 2.10"
     manifest = project.manifest("a/voxl2-nnapi-int8")
     assert (manifest["rewrites"], manifest["runtime"], manifest["measured_in"]) == ([], "2.10", None)
@@ -59,6 +59,11 @@ def test_a_model_that_the_runtime_cannot_load_fails_in_the_runtime_s_words(proje
     assert "cannot load the model: Didn't find op for builtin opcode 'EXP' version '2'" in printed
     assert "use TFLite 2.13 or later" in printed
     assert (manifest["passed"], manifest["placement"]["loads"]) == (False, False)
+
+    project.append("validate.min_sqnr_db = 20", "recipes/a.toml")
+    printed = project.doit("compile", status=1)
+    assert "compile:a:voxl2-nnapi:int8 failed: the target's runtime cannot load" in printed
+    assert project.manifest("a/voxl2-nnapi-int8")["failures"] == manifest["failures"]
 
 
 def test_the_real_runtime_catches_what_no_rule_knows(project):

@@ -26,7 +26,7 @@ def test_the_example_builds_and_its_manifest_tells_the_truth(built):
     assert [node.op for node in reader.view(str(folder / "digits.tflite")).nodes] == ["ethos-u"]
     assert manifest["placement"] == {
         **{"evidence": "compiler", "loads": True, "accelerator_ops": 7},
-        **{"cpu_ops": 0, "partitions": 1, "refusals": [], "mac_share": None, "errors": []},
+        **{"cpu_ops": 0, "partitions": 1, "refusals": [], "mac_share": 1, "errors": []},
     }
     assert manifest["inputs"] == [
         {

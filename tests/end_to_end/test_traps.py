@@ -227,12 +227,12 @@ def test_an_input_that_calibration_leaves_at_zero_is_named(project):
     assert 'the input "state" is zero in every calibration sample' in manifest["failures"][0]
 
 
-def test_scores_that_share_a_scale_with_boxes_are_warned_of(project):
+def test_scores_that_share_a_scale_with_boxes_fail(project):
     nodes = [
         ("Mul", ["x", "far"], "boxes"),
         ("Sigmoid", ["x"], "scores"),
         ("Concat", ["boxes", "scores"], "y", {"axis": 0}),
     ]
-    manifest = build_onnx(project, nodes, (4, 50), ["y"], {"far": np.float32([300])})
+    manifest = build_onnx(project, nodes, (4, 50), ["y"], {"far": np.float32([300])}, status=1)
     assert manifest["metrics"]["cosine"] > 0.999
-    assert any('4 rows of the output "y" hold scores' in warning for warning in manifest["warnings"])
+    assert manifest["failures"][0].startswith('output "y", rows 4-7 are all zero')

@@ -126,6 +126,7 @@ def test_segmentation_has_the_miou_that_one_counts_by_hand(channels_first):
     labels = Labels(array=np.array([[255, 255, 0, 0, 1, 1, 1, 1]] * 8), picture=(8, 8), model=(8, 8))
     metrics = metrics_of(*maps, [labels], "segmentation", picture=Picture(8, 8, channels_first))
     assert (metrics["pixel_agreement"], metrics["miou_agreement"]) == pytest.approx((3 / 4, (2 / 3 + 1 / 2) / 2))
+    assert metrics["foreground_agreement"] == pytest.approx(0.5)
     assert (metrics["source_miou"], metrics["miou"], metrics["miou_drop"]) == (1, 0.5, 0.5)
     assert metrics["pixel_accuracy"] == pytest.approx(2 / 3)
 

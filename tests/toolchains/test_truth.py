@@ -61,8 +61,13 @@ def test_a_mask_follows_the_picture_and_leaves_a_letterboxs_border_out(resize, f
     if form == "outline":
         Path("labels/0.txt").write_text("0 0.4 0.2 0.649 0.2 0.649 0.599 0.4 0.599")
     ((white, labels),) = read(resize)
-    assert np.count_nonzero((labels.mask() == 1) != white) < 0.08 * white.sum()
-    assert np.mean(labels.mask() < 0) == (0.5 if resize == "letterbox" else 0)
+    assert np.count_nonzero((labels.mask(3) == 1) != white) < 0.08 * white.sum()
+    assert np.mean(labels.mask(3) < 0) == (0.5 if resize == "letterbox" else 0)
+
+
+def test_white_in_a_mask_is_the_object_for_a_model_of_two_classes_and_else_is_left_out():
+    labels = truth.Labels(array=np.array([[0, 255]] * 2), picture=(2, 2), model=(2, 2))
+    assert [labels.mask(classes)[0].tolist() for classes in (2, 3)] == [[0, 1], [0, -1]]
 
 
 def test_a_limit_keeps_an_npz_files_boxes_with_their_pictures():

@@ -43,7 +43,7 @@ def rate(hits: Sequence[bool]) -> Estimate:
     return Estimate(share, *_wilson(share, len(hits)), len(hits))
 
 
-def grouped_rate(hits: Sequence[float], totals: Sequence[int]) -> Estimate:
+def grouped_rate(hits: Sequence[float], totals: Sequence[float]) -> Estimate:
     """Of things that come several to a sample, such as objects. They count for less, the more they fail together."""
     found, of = np.asarray(hits, float), np.asarray(totals, float)
     share, samples = float(found.sum() / of.sum()), int(np.count_nonzero(of))

@@ -48,7 +48,7 @@ class Truth(Protocol):
     def objects(self, keypoints: int) -> Array | None:
         """Rows of class, left, top, right, bottom, then x, y and visibility; as shares of the input's size."""
 
-    def mask(self) -> Array | None:
+    def mask(self, classes: int) -> Array | None:
         """A class for each of the input's pixels, or -1."""
 
 

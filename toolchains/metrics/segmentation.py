@@ -9,13 +9,15 @@ import numpy as np
 
 from toolchains.errors import Mistake
 from toolchains.metrics.assembly import Outputs
-from toolchains.metrics.intervals import Array, Estimates, Resampled, against_labels, ratio
+from toolchains.metrics.intervals import Array, Estimate, Estimates, Resampled, against_labels, grouped_rate, ratio
 from toolchains.metrics.scorer import Glimpse, Picture, Truth, decisive, in_unit_range, sums_to_one, whole
 
 _LEAST_SIDE = 32
 _MOST_COLOURS = 4
 """An output with no more channels may be a picture."""
 _MOST_CLASSES = 4096
+_REGION = 0.05
+"""Pixels fail together, so this share of a picture counts as one observation."""
 
 
 def channel_axis(shape: tuple[int, ...], picture: Picture | None) -> int:
@@ -68,10 +70,20 @@ class _Overlaps:
     def share(self) -> Resampled:
         return ratio(self.equal, self.pixels)
 
+    def _table(self) -> Array:
+        classes = max(each.shape[1] for each in self._counts)
+        return np.stack([np.pad(each, ((0, 0), (0, classes - each.shape[1]))) for each in self._counts])
+
+    def foreground(self) -> Estimate | None:
+        """Without the pixels that both give the commonest class, which would flatter a model that sees nothing else."""
+        both = self._table()[:, 0]
+        background, region = both[:, both.sum(0).argmax()], _REGION * np.array(self.pixels)
+        rest = np.array(self.pixels) - background
+        return grouped_rate(list((self.equal - background) / region), list(rest / region)) if rest.any() else None
+
     def miou(self) -> Resampled:
         """Over the classes that occur in either."""
-        classes = max(each.shape[1] for each in self._counts)
-        counts = np.stack([np.pad(each, ((0, 0), (0, classes - each.shape[1]))) for each in self._counts])
+        counts = self._table()
 
         def statistic(weights: Array) -> float:
             both, either = np.tensordot(weights, counts, 1)
@@ -106,8 +118,9 @@ class Segmentation:
     def add(self, want: Outputs, got: Outputs, truth: Truth) -> float:
         expected, actual = self._classes(want), self._classes(got)
         self._agreed.add(expected, actual)
-        if (mask := truth.mask()) is not None and mask.max() >= 0:
-            classes = _MOST_CLASSES if self._axis is None else want[self.reads[0]].squeeze().shape[self._axis]
+        in_one_map = _MOST_CLASSES if self._threshold is None else 2
+        classes = in_one_map if self._axis is None else want[self.reads[0]].squeeze().shape[self._axis]
+        if (mask := truth.mask(classes)) is not None and mask.max() >= 0:
             if mask.max() >= classes:
                 raise Mistake(
                     f'a mask has the class {mask.max()}, but "{self.reads[0]}" has {classes} classes.\n'
@@ -119,6 +132,8 @@ class Segmentation:
 
     def estimates(self) -> Estimates:
         found = {"pixel_agreement": self._agreed.share().estimate(), "miou_agreement": self._agreed.miou().estimate()}
+        if foreground := self._agreed.foreground():
+            found["foreground_agreement"] = foreground
         if self._built.pixels:
             found |= against_labels("miou", "miou_drop", self._source.miou(), self._built.miou())
             found |= against_labels("pixel_accuracy", "pixel_drop", self._source.share(), self._built.share())

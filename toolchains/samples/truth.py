@@ -75,9 +75,11 @@ class Labels:
             result[:] = [row[0], *np.clip(box * factor + offset, 0, 1).ravel(), *points.ravel()]
         return np.asarray(found[(found[:, 3:5] > found[:, 1:3]).all(1)])  # a crop may leave nothing of an object
 
-    def mask(self) -> Array | None:
+    def mask(self, classes: int) -> Array | None:
         if (stored := self._stored_mask()) is None:
             return None
+        if classes == 2 and not (stored == 1).any():  # a mask of one class is usually drawn in white
+            stored = np.where(stored == _UNLABELLED, 1, stored)
         factor, offset = placing(self.picture, self.model, self.resize)
         columns, rows = (
             np.floor(((np.arange(side) + 0.5) / side - offset[axis]) / factor[axis] * stored.shape[1 - axis])
