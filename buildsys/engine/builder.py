@@ -113,7 +113,7 @@ class Builder:
             pass
         except (Mistake, ToolFailure) as error:
             replay.reasons.append(str(error).partition("\n")[0])
-        except LookupError:  # the old result that the replay went on with does not suit today's driver
+        except (LookupError, ValueError):  # the old result that it went on with does not suit today's model or driver
             if not replay.reasons:
                 raise
         return outcomes, list(dict.fromkeys(replay.reasons))

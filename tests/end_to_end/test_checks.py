@@ -95,24 +95,23 @@ def test_a_function_of_the_users_is_a_metric_with_limits_and_its_mistakes_have_t
 
 def test_velas_arena_and_time_take_limits_with_no_tool_run(built):
     metrics = built.manifest()["metrics"]
-    assert (
-        8 * 8 * 16 <= metrics["arena_bytes"] + metrics["sram_bytes"] and metrics["arena_bytes"] < metrics["dram_bytes"]
-    )
+    assert metrics["arena_bytes"] == 8 * 8  # the input, since the i.MX 93 keeps all else in its SRAM
     built.append(f"max_arena_bytes = {metrics['arena_bytes'] - 1}\nmax_latency_ms = {metrics['npu_time_ms']}")
     assert built.ran(status=1) == []
     assert [each.partition(" ")[0] for each in built.manifest()["failures"]] == ["arena_bytes"]
 
 
-def test_a_model_whose_heaviest_layer_vela_refuses_fails_by_default(project):
-    model = TfliteModel()
-    shape = (1, 1, 16, 4)
-    rows = model.conv(model.input(shape), shape)
-    model.op("BATCH_MATMUL", [rows, rows], (1, 1, 16, 16), ("BatchMatMulOptions", {"adjY": True}), "y")
+def test_a_model_whose_heaviest_layer_vela_leaves_to_the_cpu_fails_by_default(project):
+    model, kind, options = TfliteModel(), {"dtype": "int8", "scale": 0.1}, ("FullyConnectedOptions", {})
+    wide = model.op("DEQUANTIZE", [model.input((1, 32), **kind)], (1, 32))
+    narrow = model.op("FULLY_CONNECTED", [wide, model.constant(noise(4, 32)), -1], (1, 4), options)
+    values = model.op("QUANTIZE", [narrow], (1, 4), **kind)
+    for name in (None, "y"):
+        weights = model.constant(np.eye(4, dtype=np.int8), **kind)
+        values = model.op("FULLY_CONNECTED", [values, weights, -1], (1, 4), options, name, **kind)
     model.save(project / "m.tflite")
-    np.save(project / "samples.npy", noise(10, 1, 16, 4))
-    project.recipe('targets = "imx93"\nsource.path = "m.tflite"\ncalibration.files = "samples.npy"')
-    assert "below the default min_mac_share = 0.5" in project.doit(status=1)
-    assert project.manifest("a/imx93-int8")["placement"]["mac_share"] == pytest.approx(1 / 5)
+    project.recipe('targets = "imx93"\nsource.path = "m.tflite"')
+    assert "mac_share is 0.2, below the default min_mac_share = 0.5" in project.doit(status=1)
 
 
 def test_a_quantized_source_with_no_samples_is_built_but_not_measured_and_its_inner_scales_are_checked(project):
