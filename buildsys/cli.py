@@ -21,7 +21,7 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary)
 
     init = add("init", "write a project in this folder, with a recipe filled in from the model")
-    init.add_argument("model", nargs="?", help=".onnx, .tflite, .h5, .keras, or a SavedModel folder")
+    init.add_argument("model", nargs="?", help=".onnx, .tflite, .pt, .h5, .keras, or a model's folder")
     init.add_argument("--target", action="append", help="may be given several times (default: cpu and imx93)")
     init.add_argument("--samples", help="typical inputs: a folder of images, or .npy or .npz files")
     add("check", "report every mistake in every recipe, without running a tool")
@@ -34,6 +34,13 @@ def _parser() -> argparse.ArgumentParser:
     diagnose.add_argument("log", nargs="?", default="-", help="a file (default: standard input)")
     for command in (inspect, diagnose):
         command.add_argument("--json", dest="as_json", action="store_true", help="for scripts")
+    tune = add("tune", "search for the settings with which a recipe passes")
+    tune.add_argument("recipe")
+    tune.add_argument("--target", help="only this one (default: each of the recipe's)")
+    tune.add_argument("--precision", help="the one to start from (default: the recipe's first)")
+    tune.add_argument("--minutes", type=float, default=10, help="the time budget (default: 10)")
+    tune.add_argument("--write", action="store_true", help="put the best settings in the recipe")
+    tune.add_argument("--retry", action="store_true", help="run again the tools that failed in an earlier search")
     schema = add("schema", "print a JSON Schema for editors")
     schema.add_argument("kind", nargs="?", choices=("recipe", "target", "settings"), default="recipe")
     pin = add("pin", "refresh a tool's pinned list into pins/NAME.txt, or with no NAME list the tools")
@@ -68,7 +75,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = importlib.import_module(f"buildsys.commands.{arguments.pop('command')}")
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that children are stopped
     try:
-        print(printable(command.run(**arguments), sys.stdout.encoding), flush=True)
+        result = command.run(**arguments)
+        text, status = (result, Status.PASSED) if isinstance(result, str) else result
+        print(printable(text, sys.stdout.encoding), flush=True)
+        return int(status)
     except (Mistake, ToolFailure) as error:
         print(printable(str(error)), file=sys.stderr)
         return Status.MISTAKE if isinstance(error, Mistake) else Status.TOOL_FAILED

@@ -15,12 +15,9 @@ from buildsys.console import reports
 from buildsys.console.summary import summary
 from buildsys.console.terminal import Terminal
 from buildsys.engine.builder import Builder
-from buildsys.engine.state import write_lock
-from buildsys.project import lockfile
-from buildsys.project.plan import Plan
+from buildsys.engine.state import lock_what_is_new
 from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems
-from buildsys.project.settings import in_ci
 from toolchains.envs import process
 from toolchains.errors import Interrupted
 
@@ -70,7 +67,7 @@ def run(
     events = [event for task in builder.events.values() for event in task]
     report = reports.Run(status, builder.failures, results, events, time.monotonic() - started, terminal.warnings)
     try:
-        _lock_what_is_new(builder.plan, terminal)
+        lock_what_is_new(builder.plan, terminal.say, terminal.warn)
         reports.write(builder.plan.root, report)
     except OSError as error:
         terminal.warn(f"{error.filename or 'build/'} cannot be written: {error.strerror}")
@@ -79,24 +76,6 @@ def run(
     else:
         terminal.say_last(summary(report.reached, events, report.seconds))
     return int(status)
-
-
-def _lock_what_is_new(plan: Plan, terminal: Terminal) -> None:
-    if not (new := ", ".join(name for pins in plan.newly_locked.values() for name in pins)):
-        return
-    if not in_ci():
-        write_lock(plan.root, plan.newly_locked, replace=False)
-        terminal.say(f"added {new} to {lockfile.FILE}; commit it")
-    elif "sdk" in plan.newly_locked:
-        terminal.warn(
-            f"{lockfile.FILE} lacks {new}, so a machine without that SDK cannot use these results.\n"
-            "Fix: run `modelmake lock` where it is installed, and commit the file"
-        )
-    else:
-        terminal.warn(
-            f"{lockfile.FILE} lacks {new}, so the next build may get another.\n"
-            "Fix: run `modelmake lock`, and commit the file"
-        )
 
 
 def _preflight(builder: Builder, tasks: Sequence[OurTask]) -> None:

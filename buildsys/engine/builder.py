@@ -3,6 +3,7 @@
 import errno
 import threading
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -115,7 +116,7 @@ class Builder:
             pass
         except (Mistake, ToolFailure) as error:
             replay.reasons.append(str(error).partition("\n")[0])
-        except LookupError:  # the old result that the replay went on with does not suit today's driver
+        except (LookupError, ValueError):  # the old result that it went on with does not suit today's model or driver
             if not replay.reasons:
                 raise
         return outcomes, list(dict.fromkeys(replay.reasons))
@@ -169,6 +170,11 @@ class Builder:
                 self._folders.clear_for(task)
                 outcomes = {planned: self._step(task, planned, trail) for planned in task.variants}
                 files, described = self._stages.files(task, outcomes)
+                if described.get("accuracy") == "failed":
+                    outcomes = {
+                        planned: self._explained(task, planned, each, trail) for planned, each in outcomes.items()
+                    }
+                    files, described = self._stages.files(task, outcomes)
                 self._folders.publish(task, task.folder, files)
             except (ActionFailed, Mistake, ToolFailure) as error:
                 return self._failure(task, trail, error if isinstance(error, ActionFailed) else ActionFailed(error))
@@ -194,6 +200,17 @@ class Builder:
 
                 trail.current = "lock"
                 pinning.add(self.plan, self._keys, self._open(), self._listener, task.name, lack, timeout)
+
+    def _explained(self, task: Task, planned: PlannedVariant, outcome: Outcome, trail: Live) -> Outcome:
+        """With its worst layers. If no tool has run, none starts for this: a tighter limit must cost nothing."""
+        events = (*trail.events, *(event for each in task.chain[:-1] for event in self.events.get(each.name, ())))
+        timeout = planned.choices["quantize"].options.timeout
+        perform = trail.within(timeout) if any(event.outcome == "ran" for event in events) else trail.if_cached
+        try:
+            layers = self._stages.ranked_layers(task, planned, perform)
+        except (ActionFailed, Unrecorded):
+            return outcome
+        return replace(outcome, model=replace(outcome.model, observed={**outcome.model.observed, "layers": layers}))
 
     def _note(self, task: Task, events: list[ActionEvent]) -> None:
         """A second pass over a task adds to the record only what is news."""

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from buildsys.engine import limits
 from buildsys.engine.job import Done, Outcome
+from buildsys.engine.verdict import judge
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
 from cache.digest import digest_json
@@ -15,6 +15,7 @@ from toolchains.driver import Model, Placement, Tensor
 
 FORMAT = 1
 FILE = "manifest.json"
+_WORST_LAYERS = 20
 
 
 def describe(
@@ -28,14 +29,15 @@ def describe(
     built = [outcome.model for stage, outcome in outcomes.items() if stage != "export"]
     model = built[-1] if built else None
     warnings = [warning for outcome in outcomes.values() for warning in outcome.warnings]
-    fixed = outcomes["export"].model.fixed_inputs if "export" in outcomes else {}
-    if model and "validate" in outcomes:
-        failures = [*failures, *limits.failures(planned, model), *_moved_again(planned, model, fixed)]
-        warnings += (*limits.warnings(planned, model), *_overlap(outcomes))
+    exported = outcomes["export"].model if "export" in outcomes else None
+    fixed = exported.fixed_inputs if exported else {}
+    verdict = judge(planned, outcomes, artifact.get("size"))
+    failures = [*failures, *verdict.failures]
+    warnings += (*verdict.warnings, *_overlap(outcomes))
+    failures += _moved_again(planned, model, fixed) if model and "validate" in outcomes else ()
     tools: dict[str, Any] = {}
     for done in (done for outcome in outcomes.values() for done in outcome.actions):
         tools[done.action.tool.name] = tools.get(done.action.tool.name, {}) | _tool(plan, done)
-    exported = outcomes["export"].model if "export" in outcomes else None
     preprocess = (planned.exported_as(exported) if exported else planned.variant).preprocess.items()
     return {
         "format": FORMAT,
@@ -55,10 +57,16 @@ def describe(
         "assembly": list(exported.assembly) if exported else [],
         "extras": {name: each.digest for name, each in exported.extras.items()} if exported else {},
         "preprocess": {key: each[0] if isinstance(each, list) and len(each) == 1 else each for key, each in preprocess},
+        "task": model.task if model else None,
+        "headline": verdict.headline,
+        "accuracy": verdict.accuracy,
         "metrics": dict(model.metrics) if model else {},
         "measured_on": model.measured_on if model else None,
         "measured_in": model.runs_in if model and model.measured_on == "deliverable" else None,
-        "limits": limits.stated(planned),
+        "limits": verdict.limits,
+        "default_limits": verdict.default_limits,
+        "checks": verdict.checks,
+        "worst_layers": list(model.observed.get("layers", ())[:_WORST_LAYERS]) if model else [],
         "placement": asdict(model.placement if model else Placement()),
         "rewrites": list(model.rewrites) if model else [],
         "tools": tools,

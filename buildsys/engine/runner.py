@@ -52,6 +52,10 @@ class Runner:
         self._environments.close()
         close_cache(self._plan, self.cache)
 
+    def has(self, action: Action, facts: Facts) -> bool:
+        with self.cache.store.lock(facts.key, process.raise_if_stopping):
+            return self.cache.get(facts.key, action.shareable) is not None
+
     def result(
         self, task: str, action: Action, facts: Facts, timeout: float, announce: Callable[[str | None], None]
     ) -> Got:

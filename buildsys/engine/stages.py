@@ -1,6 +1,6 @@
 """The tasks of a plan, and what each hands to the next."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from buildsys.project.recipe import STAGES
 from buildsys.project.variants import PlannedVariant
 from toolchains.action import Product
 from toolchains.errors import Mistake
+from toolchains.steps import samples
 
 Outcomes = Mapping[PlannedVariant, Outcome]
 
@@ -64,6 +65,15 @@ class Stages:
             raise Mistake('no stage makes a file to deliver.\nFix: give one of them a driver other than "none"')
         return job.outcome(model)
 
+    def ranked_layers(self, task: Task, planned: PlannedVariant, perform: Perform) -> Sequence[Mapping[str, Any]]:
+        """Worst first, if the converter can tell. The task is one after the quantize stage."""
+        earlier = self._earlier(task, planned)
+        variant, rank = planned.exported_as(earlier["export"].model), earlier["quantize"].model.rank_layers
+        if not rank or not variant.measuring:
+            return ()
+        job = StageJob(self._plan, variant, earlier, perform)
+        return rank(job, samples.prepare(job, job.read(job.after("export")), variant.measuring).outputs["samples.bin"])
+
     def files(self, task: Task, outcomes: Outcomes, *failures: str) -> tuple[Files, dict[str, Any]]:
         """The task's folder and its variant's manifest. Without `outcomes`, as the task before left them."""
         if not task.before:
@@ -72,7 +82,7 @@ class Stages:
         stages = self._earlier(task, planned) | ({task.stage: outcomes[planned]} if outcomes else {})
         files, artifact = outputs.variant_files(planned, stages)
         described = manifest.describe(self._plan, planned, stages, artifact, failures)
-        if failures or "validate" in stages:
+        if described["failures"] or "validate" in stages:
             files[manifest.FILE] = manifest.encode(described)
         return files, described
 

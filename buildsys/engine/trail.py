@@ -18,13 +18,14 @@ from buildsys.engine.workspace import ActionFailed
 from buildsys.project.recipe import STAGE_TABLES
 from cache.entry import Entry
 from toolchains.action import Action
+from toolchains.options import Options
 
 if TYPE_CHECKING:
     from buildsys.engine.runner import Runner
 
 
 class Unrecorded(Exception):
-    """A replay has met an action that the task has never run."""
+    """An action has no result to hand, and its tool may not be started."""
 
 
 class Trail:
@@ -86,6 +87,11 @@ class Live(Trail):
 
     def within(self, timeout: float) -> Callable[[Action], Done]:
         return lambda action: self.perform(action, lambda named, facts: self._run(named, facts, timeout))
+
+    def if_cached(self, action: Action) -> Done:
+        if not self._runner.has(action, self._keys.facts(action)):
+            raise Unrecorded
+        return self.within(Options().timeout)(action)
 
     def _run(self, action: Action, facts: Facts, timeout: float) -> Entry:
         self.current = action.name

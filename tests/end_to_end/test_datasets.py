@@ -72,7 +72,7 @@ def test_a_user_s_function_makes_labelled_samples_and_sees_only_what_it_declares
     metrics = built.manifest()["metrics"]
     assert metrics["samples"] == 20 and metrics["top1_accuracy"] >= 0.95
     built.write("tools/scale.py", "FULL = 255.0")
-    assert built.ran() == ["validate/function"]
+    assert built.ran() == ["validate/read-samples"]
 
 
 def test_a_function_s_requirements_are_locked_and_installed(built):

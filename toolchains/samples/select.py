@@ -6,7 +6,7 @@ import glob
 import os
 import posixpath
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,6 +43,8 @@ class Selection:
     classes: tuple[str, ...] = ()
     """The names of the class folders, in the model's order."""
     reader: Reader | None = None
+    half: int | None = None
+    """0 or 1, for half of the samples that the limit picks."""
 
 
 def spread(count: int, limit: int | None) -> list[int]:
@@ -50,6 +52,13 @@ def spread(count: int, limit: int | None) -> list[int]:
     if limit is None or limit >= count:
         return list(range(count))
     return [(2 * step + 1) * count // (2 * limit) for step in range(limit)]
+
+
+def halved(indices: Sequence[int], half: int | None) -> list[int]:
+    """Two halves that alternate in no fixed rhythm, so that neither gets all of one kind. One alone is in both."""
+    if half is None or len(indices) < 2:
+        return list(indices)
+    return [index for place, index in enumerate(indices) if bin(place).count("1") % 2 == half]
 
 
 def suffix_of(path: str) -> str:

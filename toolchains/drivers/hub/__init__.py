@@ -44,9 +44,14 @@ def export(job: Job, source: Model, options: HubOptions) -> Model:
         action = Action("listen", torch.ENVIRONMENT, worker, inputs, made, shape, "export", private=made)
         return Packed.of(job.run(action).outputs["samples.tar"])
 
+    model = torch.edited(job, result, options)
+    if not result.data.get("listens"):
+        return model
     return replace(
-        torch.edited(job, result, options),
-        sampler=Sampler(SOUND_SUFFIXES, listen) if result.data.get("listens") else None,
+        model,
+        sampler=Sampler(SOUND_SUFFIXES, listen),
+        # They are no pictures, and the encoder's outputs must fit the decoder's inputs as they are.
+        fixed_inputs={each["name"]: None for each in model.inputs},
         extras={name: result.outputs[name] for name in outputs[1:]},
     )
 

@@ -17,7 +17,9 @@ ENVIRONMENT = Environment("samples", Path(__file__).with_name("pins.txt"), megab
 VIDEO = Environment("video", Path(__file__).with_name("video.txt"), megabytes=220)
 RANGES = ("toolchains.samples.ranges", "toolchains.samples.stream")
 """What a worker that calibrates needs."""
-_NEEDS = tuple(f"toolchains.samples.{name}" for name in ("arrays", "images", "layout", "select", "stream", "video"))
+_NEEDS = tuple(
+    f"toolchains.samples.{name}" for name in ("arrays", "images", "layout", "select", "stream", "survey", "video")
+)
 
 
 def environment_for(paths: Iterable[str]) -> Environment:
@@ -30,33 +32,49 @@ def environment_of(reader: Reader) -> Environment:
 
 def prepare(job: Job, source: Model, selection: Selection) -> Result:
     """Makes `samples.bin` and `labels.json`, and reports `count` and `labelled`."""
+    return run(job, source, action(job, source, selection))
+
+
+def action(job: Job, source: Model, selection: Selection) -> Action:
     given, environment = _gathered(job, source, selection)
-    return _prepare(job, source, selection, given, environment)
-
-
-def _by_function(job: Job, source: Model, selection: Selection, reader: Reader) -> Input:
-    inputs = {"project": code.files(job, reader.function, reader.inputs, f"{selection.label} function")}
-    if paths := job.files(selection):  # each keeps its name, which may be its label
-        named = tuple((f"{index:08}/{posixpath.basename(path)}", path) for index, path in enumerate(paths))
-        inputs["given"] = Folder(named, selection.label)
-    table, made = "calibration" if selection.label == "calibration" else "validate", ("samples.tar",)
-    options = {"function": reader.function, "table": table, "names": [each["name"] for each in source.inputs]}
-    worker = Worker("toolchains.samples.custom", "make", (code.MODULE, "toolchains.packing"))
-    action = Action(
-        "function",
-        environment_of(reader),
-        worker,
-        inputs,
-        made,
-        {**options, "limit": selection.limit},
-        table,
-        private=made,
+    preprocess = dict(job.variant.preprocess)
+    stated, usual = preprocess.pop("layout"), "nchw" if source.suffix == ".onnx" else "nhwc"
+    inputs = [
+        {key: tensor[key] for key in ("name", "shape", "dtype", "scale", "zero_point")}
+        | {"layout": image_layout(tensor["shape"], stated, usual)}
+        for tensor in (_as_in_source(each, source.fixed_inputs.get(each["name"])) for each in source.inputs)
+    ]
+    return Action(
+        "samples",
+        environment,
+        Worker("toolchains.samples.prepare", "prepare", _NEEDS),
+        inputs={"samples": given},
+        outputs=("samples.bin", "labels.json"),
+        options={"inputs": inputs, "limit": selection.limit, "half": selection.half, **preprocess},
+        table="preprocess",
+        private=("samples.bin", "labels.json"),
     )
-    return Packed.of(job.run(action).outputs["samples.tar"])
+
+
+def run(job: Job, source: Model, preparing: Action) -> Result:
+    """Users' arrays are in the source's layout, and the exported model may take another."""
+    prepared, axes = job.run(preparing), [source.fixed_inputs.get(tensor["name"]) for tensor in source.inputs]
+    if not any(axes):
+        return prepared
+    worker, names = Worker(f"{__name__}.moves", "move", ("toolchains.samples.stream",)), ("moved.bin",)
+    given = {"samples.bin": prepared.outputs["samples.bin"]}
+    moved = job.run(Action("move-samples", ENVIRONMENT, worker, given, names, {"axes": axes}, "export", private=names))
+    return replace(prepared, outputs={**prepared.outputs, "samples.bin": moved.outputs["moved.bin"]})
+
+
+def _as_in_source(tensor: Tensor, axes: Sequence[int] | None) -> Tensor:
+    if not axes:
+        return tensor
+    return {**tensor, "shape": [size for _, size in sorted(zip(axes, tensor["shape"], strict=True))]}
 
 
 def _gathered(job: Job, source: Model, selection: Selection) -> tuple[Input, Environment]:
-    """A folder of samples that `prepare` reads, and where it can."""
+    """A folder of samples that the worker reads, and where it can."""
     if selection.reader:
         return _by_function(job, source, selection, selection.reader), ENVIRONMENT
     sampler = job.after("export").sampler
@@ -75,40 +93,14 @@ def _gathered(job: Job, source: Model, selection: Selection) -> tuple[Input, Env
     return Folder(files, selection.label), environment_for(paths)
 
 
-def _prepare(job: Job, source: Model, selection: Selection, given: Input, environment: Environment) -> Result:
-    preprocess = dict(job.variant.preprocess)
-    stated, usual = preprocess.pop("layout"), "nchw" if source.suffix == ".onnx" else "nhwc"
-    inputs = [
-        {key: tensor[key] for key in ("name", "shape", "dtype", "scale", "zero_point")}
-        | {"layout": image_layout(tensor["shape"], stated, usual)}
-        for tensor in (_as_in_source(each, source.fixed_inputs.get(each["name"])) for each in source.inputs)
-    ]
-    result = job.run(
-        Action(
-            "samples",
-            environment,
-            Worker("toolchains.samples.prepare", "prepare", _NEEDS),
-            inputs={"samples": given},
-            outputs=("samples.bin", "labels.json"),
-            options={"inputs": inputs, "limit": selection.limit, **preprocess},
-            table="preprocess",
-            private=("samples.bin", "labels.json"),
-        )
-    )
-    return _moved(job, result, [source.fixed_inputs.get(tensor["name"]) for tensor in source.inputs])
-
-
-def _as_in_source(tensor: Tensor, axes: Sequence[int] | None) -> Tensor:
-    return (
-        {**tensor, "shape": [size for _, size in sorted(zip(axes, tensor["shape"], strict=True))]} if axes else tensor
-    )
-
-
-def _moved(job: Job, prepared: Result, axes: Sequence[Sequence[int] | None]) -> Result:
-    """Users' arrays are in the source's layout, and the exported model may take another."""
-    if not any(axes):
-        return prepared
-    worker, names = Worker(f"{__name__}.moves", "move", ("toolchains.samples.stream",)), ("moved.bin",)
-    given = {"samples.bin": prepared.outputs["samples.bin"]}
-    moved = job.run(Action("move-samples", ENVIRONMENT, worker, given, names, {"axes": axes}, "export", private=names))
-    return replace(prepared, outputs={**prepared.outputs, "samples.bin": moved.outputs["moved.bin"]})
+def _by_function(job: Job, source: Model, selection: Selection, reader: Reader) -> Input:
+    inputs = {"project": code.files(job, reader.function, reader.inputs, f"{selection.label} function")}
+    if paths := job.files(selection):  # each keeps its name, which may be its label
+        named = tuple((f"{index:08}/{posixpath.basename(path)}", path) for index, path in enumerate(paths))
+        inputs["given"] = Folder(named, selection.label)
+    table, made = "calibration" if selection.label == "calibration" else "validate", ("samples.tar",)
+    names = [each["name"] for each in source.inputs]
+    options = {"function": reader.function, "table": table, "names": names, "limit": selection.limit}
+    worker = Worker("toolchains.samples.custom", "make", (code.MODULE, "toolchains.packing"))
+    making = Action("read-samples", environment_of(reader), worker, inputs, made, options, table, private=made)
+    return Packed.of(job.run(making).outputs["samples.tar"])
