@@ -1,0 +1,1 @@
+"""`modelmake tune`: searches for settings with which a variant passes."""

@@ -1,0 +1,120 @@
+"""The order of the trials: first what costs nothing on the board, then more bits, and float last."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from buildsys.tuning.standing import accuracy, cost, good, improves, measured, missed
+from buildsys.tuning.trials import CONFIRMING, Changes, Trial, Trials
+from toolchains.steps.calibration import CALIBRATED
+
+_QUANTIZED = {
+    "int8": ("int16x8", "int16", "dynamic-int8"),
+    "int16x8": ("int16", "dynamic-int8"),
+    "int16": ("dynamic-int8",),
+}
+_FLOAT = ("fp16", "fp32")
+_PERCENTILES = (99.99, 99.9)
+_MOST_KEPT = 0.5
+"""Of the layers. Past that, another precision is the honest name for it."""
+
+
+class Search:
+    def __init__(self, trials: Trials) -> None:
+        self._trials = trials
+        self._best = self.start = self._first()
+
+    def _first(self) -> Trial:
+        trial = self._trials.run({})
+        assert trial
+        if trial.error and trial.stage == "export":
+            raise trial.error
+        return trial
+
+    def run(self) -> Trial | None:
+        """The trial to use."""
+        for phase in (self._free, self._precisions, self._mixed, self._floats):
+            phase()
+            # A higher precision may pass where a few 16-bit layers would, and cost more.
+            if phase != self._precisions and (chosen := self.choose()):
+                return chosen
+        return None
+
+    def choose(self) -> Trial | None:
+        """Of those that passed, the first that also passes on the samples that were kept back."""
+        passed = [trial for (_, half), trial in self._trials.done.items() if half != CONFIRMING and good(trial)]
+        for trial in sorted(passed, key=lambda each: (each is not self._best, cost(each))):
+            if (again := self._trials.run(trial.changes, CONFIRMING)) and good(again):
+                return trial
+        return None
+
+    def _try(self, changes: Changes, base: Trial | None = None) -> Trial | None:
+        return self._trials.run({**(base or self._best).changes, **changes})
+
+    def _free(self) -> None:
+        for changes in self._free_changes():
+            if (trial := self._try(changes)) and improves(trial, self._best):
+                self._best = trial
+
+    def _free_changes(self) -> Iterator[Changes]:
+        planned = self._trials.planned
+        options = dict(planned.choices["quantize"].options)
+        if planned.variant.precision in _FLOAT:
+            return
+        if options.get("per_channel") is False:
+            yield {"converter.per_channel": True}
+        # These change what the application gets, so they are only for a model that needs them.
+        for key in ("split_outputs", "normalize_boxes"):
+            if not good(self._best) and dict(planned.choices["export"].options).get(key) is False:
+                yield {f"export.{key}": True}
+        if planned.variant.precision not in CALIBRATED or "calibration_method" not in options:
+            return
+        schema = planned.choices["quantize"].options.model_json_schema()["properties"]["calibration_method"]
+        for method in schema.get("enum", ()):
+            for share in _PERCENTILES if method == "percentile" else (options.get("percentile"),):
+                wanted = {"calibration_method": method, "percentile": share}
+                now = dict(self._best.planned.choices["quantize"].options)
+                if changes := {f"converter.{key}": each for key, each in wanted.items() if each != now.get(key)}:
+                    yield changes
+
+    def _precisions(self) -> None:
+        now = self._trials.planned.variant.precision
+        for precision in _QUANTIZED.get("int8" if now == "uint8" else now, ()):
+            self._try({"precision": precision})
+        if any(name in ("max_size", "max_latency_ms", "max_arena_bytes") for name in missed(self._best)):
+            self._try({"precision": "int8"})
+
+    def _mixed(self) -> None:
+        if "keep_float" not in dict(self._trials.planned.choices["quantize"].options):
+            return
+        self._keep_worst(self._best, ("keep_16bit", "keep_float"))
+        tried = [trial for trial in self._trials.done.values() if "precision" in trial.changes]
+        if tried and not any(map(good, self._trials.done.values())):
+            self._keep_worst(max(tried, key=accuracy), ("keep_float",))
+
+    def _keep_worst(self, base: Trial, keys: Sequence[str]) -> None:
+        precision, options = base.planned.variant.precision, dict(base.planned.choices["quantize"].options)
+        ranked = () if precision in _FLOAT else self._trials.layers(base)
+        for key in (each for each in keys if each == "keep_float" or precision in ("int8", "uint8")):
+            for kept in _ever_more(ranked):
+                trial = self._try({f"converter.{key}": [*options[key], *kept]}, base)
+                # Keeping more only moves more off the NPU.
+                if not trial or good(trial) or _too_costly(trial):
+                    break
+
+    def _floats(self) -> None:
+        now = self._trials.planned.variant.precision
+        for precision in _FLOAT[_FLOAT.index(now) + 1 if now in _FLOAT else 0 :]:
+            if (trial := self._trials.run({"precision": precision})) and good(trial):
+                return
+
+
+def _ever_more(ranked: Sequence[Mapping[str, Any]]) -> Iterator[list[str]]:
+    count = 1
+    while ranked and count <= max(1, _MOST_KEPT * len(ranked)):
+        yield [layer["name"] for layer in ranked[:count]]
+        count *= 2
+
+
+def _too_costly(trial: Trial) -> bool:
+    costs = {"max_cpu_ops", "max_partitions", "min_mac_share", "max_size", "max_latency_ms", "max_arena_bytes"}
+    return bool(costs.intersection(missed(trial))) and measured(trial, "size") is not None
