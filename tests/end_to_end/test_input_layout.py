@@ -1,6 +1,7 @@
 """`input_layout` in [export]."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from PIL import Image
@@ -8,6 +9,7 @@ from PIL import Image
 from tests import models
 from tests.models import noise, run_in_litert
 from tests.stand_ins.mediatek import installs
+from toolchains.onnx import edits
 from toolchains.tflite import reader
 
 heavy = pytest.mark.heavy
@@ -45,13 +47,24 @@ def build(project, layout, target="cpu", **options):
     return " ".join(printed.split()) if options.get("status") else project.manifest(f"a/{target}-int8")
 
 
+def test_a_moved_input_keeps_its_name_and_gives_the_same_results(project):
+    source(project, "nchw")
+    model = onnx.load(project / "m.onnx")
+    model.ir_version = 10
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": in_layout(READY[:1], "nchw")})
+    edits.move_input(model, "x", [0, 2, 3, 1])
+    actual = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": READY[:1]})
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+@heavy
 @pytest.mark.parametrize(
     ("before", "after", "axes"),
     [
         ("nhwc", "nchw", [0, 3, 1, 2]),
-        pytest.param("nchw", "nhwc", [0, 2, 3, 1], marks=heavy),
-        pytest.param("nchw", "nchw", None, marks=heavy),
-        pytest.param("nhwc", "nhwc", None, marks=heavy),
+        ("nchw", "nhwc", [0, 2, 3, 1]),
+        ("nchw", "nchw", None),
+        ("nhwc", "nhwc", None),
     ],
 )
 def test_the_deliverable_takes_the_layout_asked_for(project, before, after, axes):

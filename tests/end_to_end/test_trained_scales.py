@@ -35,9 +35,11 @@ def steps_off(project, manifest):
     settings.add_session_config_entry("session.disable_quant_qdq", "1")
     session, worst = onnxruntime.InferenceSession(project / "build/a/exported.onnx", settings), 0
     given, result = manifest["inputs"][0], manifest["outputs"][0]
-    for sample in SAMPLES[:, None]:
+    for sample in np.load(project / "samples.npy")[:, None]:
         expected = session.run(None, {"x": sample})[0]
-        actual = run_in_litert(project / "build/a/cpu-int8/a.tflite", sample.transpose(given["axes"]))[0]
+        actual = run_in_litert(
+            project / "build/a/cpu-int8/a.tflite", sample.transpose(given["axes"] or range(sample.ndim))
+        )[0]
         worst = max(worst, np.abs(expected.transpose(result["axes"] or range(expected.ndim)) - actual).max())
     return round(worst / result["scale"])
 
@@ -183,7 +185,7 @@ def test_a_product_over_tokens_keeps_a_scale_for_each_channel(project):
     model.save(project / "m.onnx", (1, 5, 8))
     manifest = build(project, samples=noise(20, 5, 8), targets=("cpu", "imx93"))
     assert scale(nodes(project, "FULLY_CONNECTED")[0].input(1)) == scales_in(project / "m.onnx")["w"]
-    assert manifest["metrics"]["sqnr_db"] > 30
+    assert steps_off(project, manifest) <= 1
     assert project.manifest("a/imx93-int8")["placement"]["cpu_ops"] == 0
 
 
