@@ -20,6 +20,8 @@ class Runtime:
         settings.log_severity_level = 3
         # Without VNNI, the fast kernels for uint8 values and int8 weights saturate, and give wrong sums.
         settings.add_session_config_entry("session.x64quantprecision", "1")
+        if providers:  # a QDQ model is a reference, so it is computed as it is written
+            settings.add_session_config_entry("session.disable_quant_qdq", "1")
         self._session = onnxruntime.InferenceSession(path, settings, providers, enable_fallback=False)
         self._inputs = self._session.get_inputs()
         names = [each.type.removeprefix("tensor(").removesuffix(")") for each in self._inputs]

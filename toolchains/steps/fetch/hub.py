@@ -13,7 +13,7 @@ from typing import Any
 
 import huggingface_hub
 from huggingface_hub import errors
-from huggingface_hub.utils import disable_progress_bars
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from toolchains import packing
 from toolchains.errors import Mistake, ToolFailure, brief
