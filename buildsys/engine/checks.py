@@ -115,14 +115,15 @@ def _value(built: list[float]) -> str:
 
 def _lost_output(build: Build, facts: Facts) -> str | None:
     low, high = facts["source"]
-    fix = advice.for_accuracy(build)
     # Where the step is as large as the values, it is itself the fault, and no measure of what is small.
     noticeable = _MANY_STEPS * min(facts["step"] or float("inf"), max(-low, high) / 128)
     if facts["built"][0] == facts["built"][1] and high - low > noticeable:
-        return f" is {_value(facts['built'])}\nIn the source it runs from {_span(low, high)}.\n{fix}"
-    if not facts["built_change"] and facts["source_change"] > noticeable:
-        return f" is the same for every sample\nIn the source it changes by up to {facts['source_change']:.3g}.\n{fix}"
-    return None
+        cause = f" is {_value(facts['built'])}\nIn the source it runs from {_span(low, high)}"
+    elif not facts["built_change"] and facts["source_change"] > noticeable:
+        cause = f" is the same for every sample\nIn the source it changes by up to {facts['source_change']:.3g}"
+    else:
+        return None
+    return f"{cause}.\n{advice.for_accuracy(build)}"
 
 
 def _lost_rows(build: Build, name: str, facts: Facts) -> str | None:

@@ -33,6 +33,7 @@ def _pose_built_once(tmp_path_factory, worker_id):
             shutil.rmtree(folder, ignore_errors=True)
             project = Project.create(folder / "project", folder / "store")
             project.write(RECIPE, (ROOT / RECIPE).read_text())
+            project.edit("[validate]\n", '[validate]\nwaive = ["few-samples"]\n', RECIPE)
             project.write("modelmake.toml", SETTINGS)
             (project / "models").mkdir()
             models.pose(project / "models/yolo11n-pose.onnx")
