@@ -100,6 +100,11 @@ def test_velas_arena_and_time_take_limits_with_no_tool_run(built):
     assert built.ran(status=1) == []
     assert [each.partition(" ")[0] for each in built.manifest()["failures"]] == ["arena_bytes"]
 
+    built.edit('["imx93"]', '["ethos-u55-128"]')
+    built.doit(status=1)
+    shared_sram = built.manifest("digits/ethos-u55-128-int8")["metrics"]
+    assert shared_sram["arena_bytes"] == shared_sram["sram_bytes"] > 1000
+
 
 def test_a_model_whose_heaviest_layer_vela_leaves_to_the_cpu_fails_by_default(project):
     model, kind, options = TfliteModel(), {"dtype": "int8", "scale": 0.1}, ("FullyConnectedOptions", {})

@@ -10,8 +10,8 @@ from toolchains.tflite import macs
 from toolchains.tflite.graph import Graph, Tensor
 
 _PLAN = "OfflineMemoryAllocation"
-_FAST_SCRATCH = 3
-"""Of an Ethos-U operator's inputs. It lies within the arena, or else in an SRAM of its own."""
+_SCRATCH, _FAST_SCRATCH = 2, 3
+"""Of an Ethos-U operator's inputs. The second is the first again, or lies within it, or in an SRAM of its own."""
 
 
 def mac_share(before: Graph, compiled: Graph) -> float | None:
@@ -30,7 +30,8 @@ def arena_bytes(graph: Graph) -> int:
     plan = bytes(graph.metadata.get(_PLAN, b""))
     if len(plan) >= 4 * (3 + len(graph.tensors)):
         offsets = struct.unpack_from(f"<{len(graph.tensors)}i", plan, 12)
-        apart = {node.input(_FAST_SCRATCH) for node in graph.nodes if node.op == "ethos-u"}
+        on_npu = [node for node in graph.nodes if node.op == "ethos-u"]
+        apart = {node.input(_FAST_SCRATCH) for node in on_npu} - {node.input(_SCRATCH) for node in on_npu}
         placed = zip(offsets, graph.tensors, strict=True)
         return max((at + _bytes(tensor) for at, tensor in placed if at >= 0 and tensor not in apart), default=0)
     born = dict.fromkeys(graph.inputs, 0)
