@@ -1,7 +1,6 @@
 """A green build means that the model works: real tools, and recipes that set no limit."""
 
 import numpy as np
-import pytest
 from PIL import Image
 
 from tests import models
