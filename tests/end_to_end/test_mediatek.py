@@ -34,6 +34,7 @@ def _pose_built_once(tmp_path_factory, worker_id):
             project = Project.create(folder / "project", folder / "store")
             # A small model in place of the export, which the Ultralytics tests run for real.
             project.write(RECIPE, re.sub(r'(?s)\.pt".*?\[export\].*?\n\n', '.onnx"\n\n', (ROOT / RECIPE).read_text()))
+            project.edit("[validate]\n", '[validate]\nwaive = ["few-samples"]\n', RECIPE)
             project.write("modelmake.toml", SETTINGS)
             (project / "models").mkdir()
             models.pose(project / "models/yolo11n-pose.onnx")
