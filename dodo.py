@@ -26,7 +26,7 @@ def task_repository() -> Iterator[dict[str, Any]]:
         "test": ("Run the tests", ["pytest", "-n", "auto"]),
         "test-heavy": (
             "Run the tests that install large tools, or run slow old ones",
-            ["pytest", "-m", "heavy"],
+            ["pytest", "-m", "heavy", "-n", "auto", "--dist", "loadscope"],
         ),
         "test-sdk": ("Run the vendors' tests, on any SDK that MODELMAKE_REAL_SDK_NAME names", ["pytest", "-m", "sdk"]),
         "lint": (

@@ -81,7 +81,7 @@ def _tune(bench: Bench, trials: Trials, seconds: float) -> tuple[Trial | None, l
         chosen = (search := Search(trials)).run()
     except OutOfTime:
         bench.deadline = end
-        lines.append("Time ran out. Run it again to go on from here, or raise --minutes.")
+        lines.append("Time ran out before every trial was made. Run it again to go on from here, or raise --minutes.")
         try:
             chosen = search.choose() if search else None
         except OutOfTime:

@@ -62,6 +62,9 @@ class Search:
             return
         if options.get("per_channel") is False:
             yield {"converter.per_channel": True}
+        now = dict(self._best.planned.choices["quantize"].options)
+        if now.get("per_channel") is False and now.get("rounding", "balanced") != "balanced":
+            yield {"converter.rounding": "balanced"}
         # These change what the application gets, so they are only for a model that needs them.
         for key in ("split_outputs", "normalize_boxes"):
             if not good(self._best) and dict(planned.choices["export"].options).get(key) is False:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from toolchains.action import Action, Input, Product, Worker
 from toolchains.driver import Driver, Job, Model, Variant
 from toolchains.envs.pins import Environment
+from toolchains.options import AnyCase
 from toolchains.precisions import INTEGER, satisfies
 from toolchains.steps import calibration, litert, samples
 from toolchains.steps.calibration import EdgeType, edge_types
@@ -24,7 +25,7 @@ _EDITING = litert.modules("edges", "file", "runtime")
 _PLANNING = (
     *(f"{__name__}.{name}" for name in ("layers", "library", "plan", "trained")),
     *_EDITING,
-    *litert.modules("conditioning", "halves", "implied", "repair"),
+    *litert.modules("conditioning", "halves", "implied", "repair", "rounding"),
 )
 
 
@@ -32,6 +33,9 @@ class QuantizerOptions(calibration.CalibrationOptions):
     per_channel: bool = Field(True, description="A scale for each channel of a convolution's weights.")
     per_channel_dense: bool = Field(
         False, description="Likewise for dense layers. TFLite 2.8 runs those with wrong numbers."
+    )
+    rounding: Annotated[Literal["balanced", "nearest"], AnyCase] | None = Field(
+        None, description="Of the weights. By default balanced, and with per_channel = false, nearest."
     )
     suit_runtime: bool = Field(True, description="Leave in float what the target's runtime cannot compute in integers.")
     keep_16bit: list[str] = Field([], description="Operator types, layer names or patterns to give 16-bit activations.")
@@ -105,6 +109,8 @@ def _settings(job: Job, model: Model, options: QuantizerOptions) -> dict[str, An
     if precision not in ("fp32", "fp16"):
         settings["per_channel"] = options.per_channel
         settings["per_channel_dense"] = options.per_channel and options.per_channel_dense
+        wanted = options.rounding == "balanced" if options.rounding else options.per_channel
+        settings["balanced"] = wanted and not model.source_scales  # training has rounded those
     if model.source_scales:  # against the source's scales, only a choice that was written down counts
         no_dense = "per_channel_dense" in options.model_fields_set and not options.per_channel_dense
         settings["one_scale"] = ["FULLY_CONNECTED"] * no_dense if options.per_channel else list(WEIGHTED)

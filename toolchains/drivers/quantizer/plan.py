@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from toolchains.drivers.quantizer import layers as naming
+from toolchains.drivers.quantizer import library
 from toolchains.drivers.quantizer import trained as source_scales
 from toolchains.drivers.quantizer.layers import FLOAT, Layer
 from toolchains.drivers.quantizer.library import Form, Forms
 from toolchains.drivers.quantizer.trained import Trained
 from toolchains.errors import Mistake
-from toolchains.tflite import conditioning, edges, file, halves, repair
+from toolchains.tflite import conditioning, edges, file, halves, repair, rounding
 
 _ACTIVATION_BITS = {"int8": 8, "uint8": 8, "int16x8": 16}
 
@@ -33,12 +34,20 @@ class Plan:
     trained: Trained | None
     rewrites: list[str]
     warnings: list[str]
+    balanced: bool
+
+    def quantized(self, forms: Forms, inputs: Form | None, outputs: Form | None) -> Any:
+        model = library.quantized(self.model, forms, self.bounds, inputs, outputs)
+        if self.balanced:
+            rounding.balance(self.model, model)
+        return model
 
 
 def make(
     precision: str,
     per_channel: bool = True,
     per_channel_dense: bool = False,
+    balanced: bool = False,
     one_scale: Collection[str] = (),
     input_type: str | None = None,
     output_type: str | None = None,
@@ -99,7 +108,7 @@ def make(
             rewrites.append(f"raised the weight scales of {len(roomier)} layers, so that their biases fit")
     edge = Form(bits) if bits else None
     sides = (None if float_inputs else edge, None if float_outputs else edge)
-    return Plan(model, bits, layers, forms, kept, bounds, sides, trained, rewrites, warnings)
+    return Plan(model, bits, layers, forms, kept, bounds, sides, trained, rewrites, warnings, balanced)
 
 
 def _ranges(trained: Trained | None) -> conditioning.Ranges:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from toolchains.drivers.quantizer import library
 from toolchains.drivers.quantizer.plan import make
 from toolchains.errors import ToolFailure, brief
 from toolchains.samples import stream
@@ -39,7 +38,7 @@ def rank(input_axes: Axes, **settings: Any) -> dict[str, Any]:
     ranked = []
     for key in keys:
         layer = plan.layers[key]
-        file.save(library.quantized(plan.model, {key: plan.forms[key]}, plan.bounds, None, None), "trial.tflite")
+        file.save(plan.quantized({key: plan.forms[key]}, None, None), "trial.tflite")
         try:
             sqnr = _worst_sqnr(expected, list(_outputs("trial.tflite", samples, input_axes)))
         except (RuntimeError, ValueError) as error:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from toolchains.drivers.quantizer import library, trained
+from toolchains.drivers.quantizer import trained
 from toolchains.drivers.quantizer.cast import finish
 from toolchains.drivers.quantizer.layers import FLOAT, listing
 from toolchains.drivers.quantizer.plan import Plan, make
@@ -19,7 +19,7 @@ def quantize(precision: str, **settings: Any) -> dict[str, Any]:
     if precision == "fp16":
         halves.narrow(model, plan.kept)
     elif precision != "fp32":
-        model = library.quantized(model, plan.forms, plan.bounds, *plan.edges)
+        model = plan.quantized(plan.forms, *plan.edges)
     if plan.trained:
         layers = [plan.layers[key] for key in plan.forms]
         lines, doubts = trained.account(plan.trained, plan.model, model, layers, f"int{plan.bits}")
