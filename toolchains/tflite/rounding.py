@@ -1,8 +1,8 @@
 """Rounds weights so that their errors cancel.
 
 Neighbouring pixels are alike, and so are channels after a ReLU, so a layer's error is mostly the sum of its weights'
-errors. Rounding a few weights the other way brings that sum near zero for each kernel, and then for each output channel.
-It needs no samples. The idea is that of SQuant (Guo and others, ICLR 2022).
+errors. Rounding a few weights the other way brings that sum near zero for each kernel, and then for each output
+channel. It needs no samples. The idea is that of SQuant (Guo and others, ICLR 2022).
 """
 
 from __future__ import annotations
