@@ -1,8 +1,9 @@
-"""Applies a recipe's `shapes` to the inputs that a model declares. Shipped with every exporter."""
+"""Applies a recipe's `shapes` to the inputs that a model declares, and tells a layer's work from its shapes."""
 
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 
@@ -58,3 +59,16 @@ def fix_shapes(declared: Declared, shapes: Mapping[str, Sequence[int]], fix_batc
             f"Fix: {line} in [export]{sizes}"
         )
     return fixed
+
+
+def multiplications(op: str, data: Sequence[int], weights: Sequence[int], result: Sequence[int]) -> int:
+    """Of a layer with these shapes, in ONNX's layout. `op` may be a fused one, such as ConvRelu."""
+    if not (data and weights and result):
+        return 0
+    if op.startswith("ConvTranspose"):
+        return math.prod(data) * math.prod(weights[1:])
+    if op.startswith("Conv"):
+        return math.prod(result) * math.prod(weights[1:])
+    if op == "Gemm":
+        return result[0] * math.prod(weights)
+    return math.prod(result) * data[-1] if "MatMul" in op else 0

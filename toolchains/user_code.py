@@ -18,7 +18,7 @@ _PROJECT = Path("project").absolute()
 
 
 @contextmanager
-def running(function: str, table: str) -> Iterator[None]:
+def running(function: str, table: str, when: str = "") -> Iterator[None]:
     """In the copy of the project's folder, which holds only what `table` declares."""
     before = os.getcwd()
     os.chdir(_PROJECT)
@@ -37,7 +37,7 @@ def running(function: str, table: str) -> Iterator[None]:
         elif isinstance(error, FileNotFoundError):
             fix = f"add the file to inputs in [{table}]: the function sees no other"
         said = brief(error, 500).replace(f"{_PROJECT}/", "")
-        raise Mistake(f"{own[-1] if own else function}: {type(error).__name__}: {said}\nFix: {fix}") from None
+        raise Mistake(f"{own[-1] if own else function}: {type(error).__name__}{when}: {said}\nFix: {fix}") from None
     finally:
         os.chdir(before)
 

@@ -8,6 +8,12 @@ from toolchains.samples.layout import image_layout
 from toolchains.shapes import shapes_line
 
 _NCHW = (".onnx", ".pt", ".pt2", ".pth", ".torchscript")
+_VALIDATE = [
+    "[validate]  # default limits fail a ruined model; set your own for a good one",
+    '# files = "data/holdout"  # without it, the calibration samples are used',
+    "# min_top1_agreement = 0.95",
+    "# max_cpu_ops = 0",
+]
 _SPLIT = ["[export]", "split_outputs = true  # boxes and scores cannot share a scale; or normalize_boxes = true"]
 
 
@@ -29,7 +35,7 @@ def recipe_text(targets: Sequence[str], precision: str, source: str, samples: st
         if "preprocess" in model
         else list(_preprocess(inputs, "nchw" if source.lower().endswith(_NCHW) else "nhwc")),
         ["[calibration]", f"files = {_quoted(samples)}  # a folder, a glob or a file", "limit = 200"],
-        list(_validate(outputs)),
+        _VALIDATE,
     ]
     return "\n\n".join("\n".join(lines) for lines in tables if lines) + "\n"
 
@@ -65,14 +71,3 @@ def _preprocess(inputs: Sequence[Mapping[str, Any]], usual: str) -> Iterator[str
         yield "# A model does not record these: use the values that it was trained with."
         yield "mean = 0"
         yield f"std = {255 if 'float' in first['dtype'] else 1}"
-
-
-def _validate(outputs: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    yield "[validate]"
-    yield '# files = "data/holdout"  # without it, the calibration samples are used'
-    shapes = [each["shape"] or () for each in outputs]
-    if shapes and all(sum(size not in (1, None) for size in shape) == 1 and None not in shape[1:] for shape in shapes):
-        yield "min_top1_agreement = 0.95  # for a classifier; remove it if the outputs are not class scores"
-        yield "min_sqnr_db = 10"
-    else:
-        yield "min_sqnr_db = 15"

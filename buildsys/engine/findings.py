@@ -44,7 +44,7 @@ class Build:
     @cached_property
     def calibration(self) -> Mapping[str, Any] | None:
         """The survey of the samples that it was calibrated on, if we prepared any."""
-        surveys = (done.entry.data for done in self.outcomes["quantize"].actions if done.action.name == "samples")
+        surveys = (done.entry.data for done in self.outcomes["quantize"].actions)
         return next((each for each in surveys if "distinct" in each), None)
 
     @property

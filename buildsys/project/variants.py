@@ -112,6 +112,10 @@ class Expansion:
         if not self.origin and (unnamed or not closest("source", written)):
             message = 'there is no source.\nFix: add [source] with path = "models/NAME.onnx", or hub, url or python'
             self.problems.add(self.layers.place("source"), message)
+        for key in ("inputs", "requirements"):
+            if getattr(self.recipe.calibration, key) and "python" not in written["calibration"]:
+                message = f"{key} in [calibration] is for a function.\nFix: name one with python, or use files"
+                self.problems.add(self.layers.place("calibration", key), message)
         if self.recipe.calibration.limit and written["calibration"].keys() == {"limit"}:
             self.problems.add(self.layers.place("calibration"), '[calibration] needs the key "files"')
 
@@ -201,7 +205,8 @@ class Expansion:
 
         others = ["driver"]
         if stage == "validate":
-            others += (*keys_of(Validation), *further_limits(layers.merged(), keys_of(driver.options)))
+            own = keys_of(driver.options)
+            others += (*(key for key in keys_of(Validation) if key not in own), *further_limits(layers.merged(), own))
         options = validate(driver.options, layers, self.problems, others, advice)
         return Choice(name, driver, options, layers) if options else None
 

@@ -4,6 +4,7 @@ import pytest
 
 from tests.models import noise, onnx_model
 from toolchains.errors import Mistake
+from toolchains.onnx import macs
 from toolchains.onnx.runtime import Runtime
 from toolchains.steps.onnx_export.worker import export
 
@@ -94,3 +95,11 @@ def test_an_edit_that_cannot_be_made_is_explained(exported, edits, message):
 def test_normalize_boxes_refuses_another_kind_of_head(exported):
     with pytest.raises(Mistake, match="use split_outputs"):
         exported(outputs=["keypoints"], edits={"normalize_boxes": True})
+
+
+def test_the_share_of_work_outside_some_nodes_is_counted_from_the_shapes(tmp_path):
+    nodes = [("Conv", ["x", "w"], "c"), ("Flatten", ["c"], "f"), ("MatMul", ["f", "m"], "y")]
+    weights = {"w": noise(4, 3, 3, 3), "m": noise(144, 9)}
+    onnx_model(tmp_path / "m.onnx", nodes, {"x": (1, 3, 8, 8)}, ["y"], weights)
+    model = onnx.load(tmp_path / "m.onnx")
+    assert [macs.share_without(model, [node]) for node in model.graph.node] == [0.25, 1, 0.75]

@@ -53,6 +53,8 @@ def test_only_the_table_of_layers_is_read():
 def test_inputs_and_outputs_are_neither_refusals_nor_npu_work():
     placed = placement(log.layers(LOG), remove_reshape=False)
     assert (placed["accelerator_ops"], placed["cpu_ops"], placed["partitions"]) == (3, 2, 2)
+    assert placed["mac_share"] == 1 and log.layers(LOG)[1].macs == 4 * 8 * 8 * 27
+    assert placement(log.layers(LOG.replace("ConvRelu       INT8    NPU", "Conv INT8 CPU")), False)["mac_share"] == 0
     assert [(each["op"], each["name"]) for each in placed["refusals"]] == [("Sign", "d"), ("Reshape", "y_rs")]
 
 

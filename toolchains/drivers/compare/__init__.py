@@ -12,7 +12,7 @@ from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 from toolchains.samples.classes import label_files
 from toolchains.samples.lists import sample_files
-from toolchains.steps import litert, samples
+from toolchains.steps import code, litert, samples
 from toolchains.steps.calibration import CALIBRATED
 
 _METRICS = """
@@ -66,7 +66,7 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
     metrics = {**found["metrics"], "samples_from": selection.label}
     observed = {**found["observed"], "samples": {key: prepared.data[key] for key in ("count", "distinct", "ranges")}}
     if options.function:
-        metrics, observed["own_metrics"] = _with_own(job, shared, source, options.function, metrics)
+        metrics, observed["own_metrics"] = _with_own(job, shared, options.function, options, metrics)
     if selection.label == "calibration":
         job.warn("measured on the calibration samples, which flatters the result; set files in [validate]")
     measured = replace(
@@ -114,20 +114,21 @@ def _comparing(shared: Action, source: Model, built: Model, prepared: Input, opt
 
 
 def _with_own(
-    job: Job, shared: Action, source: Model, function: str, metrics: Mapping[str, Any]
+    job: Job, shared: Action, function: str, options: CompareOptions, metrics: Mapping[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
     """Also gives the names of the function's metrics."""
-    path, _, name = function.rpartition(":")
+    assert isinstance(shared.tool, Environment)
     action = replace(
         shared,
         name="function",
-        worker=replace(shared.worker, module=f"{__name__}.function"),
-        inputs={**shared.inputs, "function.py": File(path, "function")},
-        options={**shared.options, "name": name},
+        tool=replace(shared.tool, extra=tuple(options.requirements)),
+        worker=replace(shared.worker, module=f"{__name__}.function", needs=(*shared.worker.needs, code.MODULE)),
+        inputs={**shared.inputs, "project": code.files(job, function, options.inputs or (), "function")},
+        options={**shared.options, "name": function},
     )
     found = job.run(action).data
     if taken := next((each for each in found["names"] if each in metrics), None):
-        raise Mistake(f'{path}: modelmake has a metric "{taken}" of its own.\nFix: give yours another name')
+        raise Mistake(f'{function}: modelmake has a metric "{taken}" of its own.\nFix: give yours another name')
     intervals = {**metrics["intervals"], **found["metrics"]["intervals"]}
     return {**metrics, **found["metrics"], "intervals": intervals}, found["names"]
 
@@ -169,7 +170,9 @@ def needs(variant: Variant, options: CompareOptions) -> Iterator[Environment]:
     for selection in filter(None, (variant.calibration, variant.validation)):
         yield samples.ENVIRONMENT
         with suppress(Mistake):  # the files need not be there yet
-            yield samples.environment_for(sample_files(variant.root, selection))
+            yield (environment := samples.environment_for(sample_files(variant.root, selection)))
+            if options.function and selection is variant.measuring:
+                yield replace(environment, extra=tuple(options.requirements))
 
 
 DRIVER = Driver(

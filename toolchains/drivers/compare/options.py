@@ -1,13 +1,13 @@
 """The keys of `[validate]` that say what to measure."""
 
-import re
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from toolchains.driver import Variant
-from toolchains.options import AnyCase, Options, ProjectPath
+from toolchains.options import AnyCase, Function, Options, Paths, ProjectPath, Requirements
+from toolchains.steps import code
 
 Task = Literal["classification", "detection", "pose", "segmentation", "embedding", "custom", "generic"]
 Decoder = Literal["yolo", "yolov5", "ssd", "postprocessed", "end-to-end"]
@@ -20,7 +20,9 @@ class CompareOptions(Options):
     decoder: Annotated[Decoder, AnyCase] | None = Field(None, description="How a detector lays out its outputs.")
     keypoints: int | None = Field(None, gt=0, description="Of each object, in a YOLO pose head.")
     anchors: ProjectPath | None = Field(None, description="An .npy file of an SSD's anchors, if it gives offsets.")
-    function: ProjectPath | None = Field(None, description='Your own metric, as "FILE.py:NAME".')
+    function: Function | None = Field(None, description='Your own metric, as "FILE.py:NAME".')
+    inputs: Paths | None = Field(None, description="The other files that your functions read or import.")
+    requirements: Requirements = Field([], description="The packages that they need besides NumPy and Pillow.")
 
     @property
     def stated_task(self) -> str | None:
@@ -33,16 +35,17 @@ class CompareOptions(Options):
 
 
 def check(stage: str, variant: Variant, options: CompareOptions) -> Iterator[tuple[str, str]]:
-    files = {"anchors": options.anchors}
-    if options.function and not re.fullmatch(r".+\.py:[^\W\d]\w*", options.function):
-        yield "function", f'function "{options.function}" names no function.\nFix: write it as "tools/metric.py:score"'
-    elif options.function:
-        files["function"] = options.function.rpartition(":")[0]
+    if options.function:
+        yield from (
+            ("function", each) for each in code.faults(variant.root, options.function, options.inputs or (), "function")
+        )
     elif options.task == "custom":
         yield "task", 'task = "custom" needs a function.\nFix: add function = "tools/metric.py:score"'
-    for key, path in files.items():
-        if path and not (variant.root / path).is_file():
-            yield key, f'{key}: "{path}" is not a file.\nFix: write the path from the project\'s folder'
+    elif not (variant.validation and variant.validation.reader):
+        for key in (each for each in ("inputs", "requirements") if getattr(options, each)):
+            yield key, f"{key} in [validate] is for a function.\nFix: name one with python or function, or use files"
+    if options.anchors and not (variant.root / options.anchors).is_file():
+        yield "anchors", f'anchors: "{options.anchors}" is not a file.\nFix: write the path from the project\'s folder'
     suits = {"top1_output": ("classification",), "keypoints": ("pose", "detection")}
     for key, tasks in (suits | dict.fromkeys(("decoder", "anchors"), ("detection", "pose"))).items():
         if getattr(options, key) and options.stated_task not in tasks:

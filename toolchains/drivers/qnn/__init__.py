@@ -28,7 +28,13 @@ ENVIRONMENTS = {
     for path in _LISTS
 }
 """By the release of Qualcomm's runtime (QAIRT) that each holds, newest first."""
-_NEEDS = (*onnx.RUNNING, "toolchains.onnx.casts", "toolchains.onnx.context")
+_NEEDS = (
+    *onnx.RUNNING,
+    "toolchains.onnx.casts",
+    "toolchains.onnx.context",
+    "toolchains.onnx.macs",
+    "toolchains.shapes",
+)
 _FIRST_WITH_FLOAT = 69
 
 

@@ -14,7 +14,7 @@ import onnxruntime
 import onnxruntime_qnn
 
 from toolchains.errors import Mistake, ToolFailure, brief
-from toolchains.onnx import context, graph
+from toolchains.onnx import context, graph, macs
 from toolchains.onnx.casts import CASTS
 from toolchains.onnx.runtime import Runtime
 from toolchains.steps.onnx.worker import run_samples
@@ -22,7 +22,6 @@ from toolchains.steps.onnx.worker import run_samples
 _PROVIDER = onnxruntime_qnn.get_ep_name()
 _LOG = Path("provider.log")
 _PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
-_MULTIPLYING = ("Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN")
 _FIX = "replace it in the source with operators that the HTP has, or cut it off with outputs in [export]"
 
 
@@ -152,7 +151,7 @@ def _placement(source: onnx.ModelProto, compiled: onnx.ModelProto) -> dict[str, 
         "cpu_ops": len(refusals),
         "partitions": len(compiled.graph.node) - len(left),
         "refusals": refusals,
-        "mac_share": None if any(node.op_type.endswith(_MULTIPLYING) for node in left) else 1.0,
+        "mac_share": macs.share_without(source, left),
     }
 
 

@@ -32,6 +32,7 @@ ENVIRONMENTS = {
 _NEEDS = (
     *(f"{__name__}.{name}" for name in ("file", "log", "placement", "toolkit")),
     "toolchains.onnx.graph",
+    "toolchains.shapes",
     "toolchains.samples.stream",
     "toolchains.tflite.flatbuffer",
 )

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from toolchains.shapes import multiplications
+
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TIME = re.compile(r"^(. RKNN: )\[[\d:.]+\] ")
 _NOISE = re.compile(r"\s*$|. *$|.*(>>>>>>|<<<<<<<<|\d+%\|.*\||= WARN\(\d+\) =|Traceback \()|E rknn-toolkit2 version")
@@ -19,6 +21,7 @@ class Layer(NamedTuple):
     dtype: str
     device: str
     name: str
+    macs: int = 0
 
 
 def tidy(printed: str) -> str:
@@ -31,7 +34,15 @@ def layers(log: str) -> list[Layer]:
     """The rows of the last table of layers, in the order in which they run."""
     _, title, rest = log.rpartition("Network Layer Information Table")
     rows = map(_ROW.match, rest.partition("Information Table")[0].splitlines() if title else ())
-    return [Layer(row[1], row[2], row[3], _name(row[4])) for row in rows if row]
+    return [Layer(row[1], row[2], row[3], _name(row[4]), _macs(row[1], row[4])) for row in rows if row]
+
+
+def _macs(op: str, columns: str) -> int:
+    given, made = (
+        [list(map(int, shape.split(","))) for shape in re.findall(r"\(([\d,]*\d)\)", column)]
+        for column in [*columns.split(), "", ""][:2]
+    )
+    return multiplications(op, given[0], given[1], made[0]) if len(given) > 1 and made else 0
 
 
 def _name(columns: str) -> str:

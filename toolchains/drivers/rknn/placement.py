@@ -52,7 +52,9 @@ def placement(layers: Sequence[Layer], remove_reshape: bool) -> dict[str, Any]:
     """Counts the toolkit's layers, of which one may stand for several operators of the source."""
     working = {index: layer for index, layer in enumerate(layers) if layer.op not in _EDGES}
     refusals = [_refusal(layers, index, remove_reshape) for index, each in working.items() if each.device != "NPU"]
+    on_npu, total = sum(each.macs for each in layers if each.device == "NPU"), sum(each.macs for each in layers)
     return {
+        "mac_share": on_npu / total if total else None,
         "evidence": "compiler",
         "accelerator_ops": len(working) - len(refusals),
         "cpu_ops": len(refusals),
