@@ -24,9 +24,10 @@ def _run(*commands: Sequence[str]) -> bool:
 def task_repository() -> Iterator[dict[str, Any]]:
     tasks = {
         "test": ("Run the tests", ["pytest", "-n", "auto"]),
+        "test-slow": ("Run the slow tests", ["pytest", "-n", "auto", "-m", "heavy and not gigabytes"]),
         "test-heavy": (
-            "Run the tests that install large tools, or run slow old ones",
-            ["pytest", "-m", "heavy", "-n", "auto", "--dist", "loadscope"],
+            "Run the slow tests, and those that install gigabytes",
+            ["pytest", "-n", "auto", "--dist", "loadscope", "-m", "heavy"],
         ),
         "test-sdk": ("Run the vendors' tests, on any SDK that MODELMAKE_REAL_SDK_NAME names", ["pytest", "-m", "sdk"]),
         "lint": (

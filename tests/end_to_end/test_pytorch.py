@@ -10,7 +10,7 @@ from PIL import Image
 from tests import servers
 from tests.models import noise, run_in_litert
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.gigabytes]
 
 FLOAT = 'targets = ["cpu"]\nprecision = "fp32"\n'
 NETWORK = """

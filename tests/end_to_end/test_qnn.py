@@ -11,7 +11,7 @@ from buildsys.conformance import Conformance
 from tests.models import noise, onnx_model
 from toolchains.drivers.qnn import ENVIRONMENTS
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.gigabytes]
 
 ARCHS = {
     "qcs6490": 68,

@@ -16,7 +16,7 @@ from tests.project import Project
 from toolchains.drivers.rknn import file
 from toolchains.tflite.flatbuffer import Damaged
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.gigabytes]
 
 CHIPS = ("rk3588", "rk3576", "rk3568", "rk3566")
 CONV = ("Conv", ["x", "w"], "c", {"pads": [1] * 4})

@@ -10,7 +10,7 @@ from PIL import Image
 from tests.project import ROOT, Project
 from toolchains.samples import images
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.gigabytes]
 
 TARGETS = ("voxl2-nnapi", "imx8mp", "imx93")
 NETWORKS = ("yolov8n", "yolo11n-pose", "yolov8n-seg", "yolov8n-cls")

@@ -11,7 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 from tests.project import ROOT, system_program
 from toolchains.tflite import reader
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.gigabytes]
 
 TARGET = "genio-510-online"
 
