@@ -60,6 +60,7 @@ def test_a_pushers_hit_makes_a_remote_entry_recent_and_a_readers_does_not(root, 
     assert kept(root) == [0]
 
 
+@pytest.mark.heavy
 def test_what_a_running_build_has_used_or_added_is_spared(root):
     with closing(Store(root)) as store:
         store.get(KEYS[1])

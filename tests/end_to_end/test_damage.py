@@ -16,6 +16,7 @@ def flip_a_bit(path):
 
 
 @pytest.mark.parametrize("folder", ["blobs", "entries"])
+@pytest.mark.heavy
 def test_damage_to_every_stored_file_is_rebuilt(built, folder):
     before = (built / DELIVERABLE).read_bytes()
     for path in (built.store / folder).glob("*/*"):
@@ -26,6 +27,7 @@ def test_damage_to_every_stored_file_is_rebuilt(built, folder):
     assert built.manifest()["passed"]
 
 
+@pytest.mark.heavy
 def test_an_input_that_left_the_cache_is_taken_from_the_build_folder_or_else_made_again(built):
     shutil.rmtree(built.store)
     built.append('[compiler]\noptimise = "Size"')

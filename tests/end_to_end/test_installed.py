@@ -16,6 +16,7 @@ def run(*argv, cwd=None):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.heavy
 def test_init_and_doit_work_from_an_installed_package(built, tmp_path, way):
     source, venv = tmp_path / "source", tmp_path / "venv"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "__pycache__"))

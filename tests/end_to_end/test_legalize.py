@@ -124,6 +124,7 @@ def public(project, shared, model, targets, *lines):
     return project.doit()
 
 
+@pytest.mark.heavy
 def test_mnist_keeps_its_accuracy_in_2_8(project, shared):
     public(project, shared, "mnist.onnx", ["voxl2-nnapi"], *MNIST)
     manifest = project.manifest("a/voxl2-nnapi-int8")
@@ -131,19 +132,16 @@ def test_mnist_keeps_its_accuracy_in_2_8(project, shared):
     assert manifest["metrics"]["top1_accuracy"] >= 0.99
 
 
-def heavy(*values):
-    return pytest.param(*values, marks=pytest.mark.heavy)
-
-
 @pytest.mark.parametrize(
     ("name", "target", "release"),
     [
         ("yolov8n_full_integer_quant_224", "voxl2-nnapi", "2.8"),
-        heavy("yolo11n_full_integer_quant_224", "voxl2-nnapi", "2.8"),
-        heavy("yolo11n_full_integer_quant", "voxl2-nnapi", "2.8"),
-        heavy("yolov8n_full_integer_quant_224", "voxl2-legacy", "2.2"),
+        ("yolo11n_full_integer_quant_224", "voxl2-nnapi", "2.8"),
+        ("yolo11n_full_integer_quant", "voxl2-nnapi", "2.8"),
+        ("yolov8n_full_integer_quant_224", "voxl2-legacy", "2.2"),
     ],
 )
+@pytest.mark.heavy
 def test_yolo_finds_the_same_objects_in_the_board_s_runtime(project, shared, name, target, release):
     public(project, shared, f"{name}.tflite", [target])
     placement, path = project.manifest(f"a/{target}-int8")["placement"], project / f"build/a/{target}-int8/a.tflite"

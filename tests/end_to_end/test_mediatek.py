@@ -167,6 +167,7 @@ def test_a_missing_sdk_stops_only_the_variants_that_need_it(project, tmp_path):
 
 
 @pytest.mark.sdk
+@pytest.mark.heavy
 def test_the_converter_as_a_wheel_keeps_names_and_order_and_litert_measures_its_result(project, sdks):
     models.add_two_ways(project, opset=21)
     project.doit(env=sdks)

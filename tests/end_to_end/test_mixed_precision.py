@@ -80,6 +80,7 @@ def float_warnings(manifest):
     return [each for each in manifest["warnings"] if "in float" in each]
 
 
+@pytest.mark.heavy
 def test_the_ranking_finds_a_planted_fault_and_keeping_those_layers_at_16_bits_cures_it(project):
     planted(project)
     ranking = build(project, ranked=True)["metrics"]["layers"]

@@ -35,6 +35,7 @@ def test_mnist_keeps_its_accuracy_with_no_cpu_operator(project, shared):
     assert manifest["placement"]["cpu_ops"] == 0
 
 
+@pytest.mark.heavy
 def test_the_face_detector_finds_the_face_with_exp_on_the_npu(project, shared):
     manifest, cpu = build(project, shared, "version-slim-320.onnx", PHOTOS, "preprocess = { mean = 127, std = 128 }")
     assert manifest["placement"]["cpu_ops"] == 0
@@ -49,6 +50,7 @@ def test_the_face_detector_finds_the_face_with_exp_on_the_npu(project, shared):
     )
 
 
+@pytest.mark.heavy
 def test_deeplab_with_its_old_operator_codes_segments_like_its_source(project, shared):
     name = "deeplabv3_257_mv_gpu.tflite"
     manifest, cpu = build(project, shared, name, PHOTOS, "preprocess = { mean = 127.5, std = 127.5 }")

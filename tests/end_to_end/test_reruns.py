@@ -138,6 +138,7 @@ def test_removed_samples_rerun_quantize_onward(built):
     assert built.reason("samples") == "calibration: 6 files removed (a.bmp, b.bmp, c.bmp and 3 more)"
 
 
+@pytest.mark.heavy
 def test_edited_external_data_reruns_export_onward(built):
     model = onnx.load(built / "models/digits.onnx")
     onnx.save(model, built / "models/digits.onnx", save_as_external_data=True, location="weights.bin")

@@ -43,6 +43,7 @@ def test_the_example_builds_and_its_manifest_tells_the_truth(built):
     assert f"{metrics['source_top1_accuracy']:.1%} of {metrics['samples']} held-out" in readme
 
 
+@pytest.mark.heavy
 def test_every_precision_gives_those_tensors_and_keeps_the_accuracy(built):
     edges = {"fp32": "float32", "fp16": "float32", "dynamic-int8": "float32", "uint8": "uint8", "int16x8": "int16"}
     built.edit('["imx93"]', f'["cpu", "imx93"]\nprecision = {list(edges)}')
@@ -96,6 +97,7 @@ def test_a_quantized_source_passes_through_with_no_calibration(built):
     assert built.manifest("a/cpu-uint8")["inputs"][0]["dtype"] == "uint8"
 
 
+@pytest.mark.heavy
 def test_an_fp16_source_can_become_int8(built):
     built.append('[target.cpu]\nprecision = "fp16"')
     built.edit('["imx93"]', '["cpu"]')

@@ -77,6 +77,7 @@ def test_the_gitlab_example_names_files_that_a_build_writes(project):
     assert all((project / path).exists() for path in [*artifacts["paths"], artifacts["reports"]["junit"]])
 
 
+@pytest.mark.heavy
 def test_after_install_a_build_needs_no_package_index(built, tmp_path):
     built.recipe(wrapped(), "opaque")
     printed = built.modelmake("install")

@@ -64,6 +64,7 @@ def test_local_damage_is_evicted(three_steps, tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
+@pytest.mark.heavy
 def test_a_reader_builds_around_remote_damage_and_a_pusher_repairs_it(three_steps, remote, tmp_path, kind):
     three_steps.doit(env=remote.env(push=True))
     damage(remote, kind)
@@ -189,6 +190,7 @@ def test_a_bucket_or_a_folder_that_does_not_exist(three_steps, s3):
 
 @pytest.mark.parametrize("push", [False, True])
 @pytest.mark.parametrize(("after_bytes", "hang"), [(0, True), (1_000_000, True), (1_000_000, False)])
+@pytest.mark.heavy
 def test_a_remote_that_hangs_or_dies_mid_transfer_is_given_up_once(impatient, s3, push, after_bytes, hang):
     if not push:
         impatient.doit(env=s3.env(push=True))

@@ -46,6 +46,7 @@ def assert_whole(shelf):
     assert upkeep.verify(shelf)[1] == upkeep.Tally(0, 0, 0)
 
 
+@pytest.mark.heavy
 def test_a_killed_build_is_finished_by_the_next_which_redoes_nothing(twelve_steps, tmp_path):
     chance, kills = random.Random(1), 0
     while kills < 20:
@@ -60,6 +61,7 @@ def test_a_killed_build_is_finished_by_the_next_which_redoes_nothing(twelve_step
         assert_whole(upkeep.Shelf(FolderBackend(remote.root)))
 
 
+@pytest.mark.heavy
 def test_a_killed_push_leaves_whole_entries_and_is_finished_by_the_next(twelve_steps, s3):
     twelve_steps.doit()
     chance, kills = random.Random(2), 0
@@ -73,6 +75,7 @@ def test_a_killed_push_leaves_whole_entries_and_is_finished_by_the_next(twelve_s
         assert is_right(clone)
 
 
+@pytest.mark.heavy
 def test_a_killed_gc_leaves_no_entry_without_its_blobs(twelve_steps):
     twelve_steps.doit()
     store = Store(twelve_steps.store)

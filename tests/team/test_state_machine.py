@@ -160,6 +160,7 @@ def test_an_incremental_build_always_equals_a_clean_one(explore):
 
 
 @pytest.mark.parametrize("part", ["tool", "options", "inputs"])
+@pytest.mark.heavy
 def test_a_key_that_lacks_one_part_is_caught(explore, monkeypatch, part):
     whole = keys.Facts.key.func
     monkeypatch.setattr(keys.Facts, "key", property(lambda facts: whole(replace(facts, **{part: {}}))))
