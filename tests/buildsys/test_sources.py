@@ -56,3 +56,8 @@ def test_a_mistake_in_a_source_is_told_before_anything_runs(here, modelmake, lin
     here.recipe(HEAD + lines)
     printed = modelmake("check", status=3)
     assert message in printed and "secret" not in printed
+
+
+def test_a_checkpoint_s_lack_of_calibration_is_told_before_it_is_downloaded(here, modelmake):
+    here.recipe('targets = "imx93"\nsource.hub = "a/b"')
+    assert "int8 needs calibration samples" in modelmake("check", status=3)

@@ -51,7 +51,7 @@ def check_samples(variant: Variant) -> Iterator[tuple[str, str]]:
 def _may_have_scales(variant: Variant) -> bool:
     """Of most sources, that is known only once they have been read."""
     if variant.exporter != "onnx" or not variant.local:
-        return True
+        return variant.exporter not in ("hub", "ultralytics")
     with suppress(OSError, ValueError), (variant.root / variant.source).open("rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(b"QuantizeLinear") >= 0
     return False
