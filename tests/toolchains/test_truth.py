@@ -99,7 +99,7 @@ def test_label_files_are_found_beside_a_picture_or_in_the_twin_of_its_folder():
     labels = {
         "images/x/images/val/a.b.jpg": "images/x/labels/val/a.b.txt",
         "images/c.png": "masks/c.png",
-        "d.JPG": "d.txt",
+        "d.JPG": "d.TXT",
     }
     for path in map(Path, labels.values()):
         path.parent.mkdir(parents=True, exist_ok=True)

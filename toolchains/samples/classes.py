@@ -41,7 +41,8 @@ def label_files(root: Path, samples: Sequence[tuple[str, str]]) -> tuple[tuple[s
     found = []
     for name, path in samples:
         places = _label_places(path) if suffix_of(path) in IMAGE_SUFFIXES else ()
-        if label := next((each for each in places if os.path.isfile(root / each)), None):
+        spellings = (each for place in places for each in (place, place[:-4] + place[-4:].upper()))
+        if label := next((each for each in spellings if os.path.isfile(root / each)), None):
             found.append((posixpath.splitext(name)[0] + suffix_of(label), label))
     return tuple(found)
 
