@@ -41,7 +41,7 @@ def test_the_fixed_shape_pair_gives_transformers_own_tokens(project):
             """,
         )
     )
-    assert "lights" in text
+    assert "turn on the light" in text
 
     files = [project / f"build/whisper-{part}/{TARGET}-fp32/whisper-{part}.tflite" for part in ("encoder", "decoder")]
     assert not any(-1 in tensor.signature for file in files for tensor in reader.view(file).tensors)
