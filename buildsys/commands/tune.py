@@ -2,7 +2,7 @@
 
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
 from buildsys.console.terminal import Terminal
@@ -75,19 +75,19 @@ def _chosen(
 
 
 def _tune(bench: Bench, trials: Trials, seconds: float) -> tuple[Trial | None, list[str]]:
-    end, search, chosen, lines = time.monotonic() + seconds, None, None, []
+    end, search, chosen = time.monotonic() + seconds, None, None
     bench.deadline = end - _FOR_CONFIRMING * seconds
     try:
         chosen = (search := Search(trials)).run()
     except OutOfTime:
-        bench.deadline = end
-        lines.append("Time ran out before every trial was made. Run it again to go on from here, or raise --minutes.")
-        try:
+        bench.deadline, trials.cut_short = end, True
+        with suppress(OutOfTime):
             chosen = search.choose() if search else None
-        except OutOfTime:
-            lines.append("What passed could not be confirmed in that time.")
-    if chosen and not chosen.changes:
-        lines.append("The recipe passes as it is, and nothing that is free on the board does clearly better.")
-    elif not chosen and not lines:
+    lines = list(account.trade_offs(trials, chosen)) if trials.done else []
+    if trials.cut_short:
+        lines.append("Time ran out before every trial was made. Run it again to go on from here, or raise --minutes.")
+    elif not chosen:
         lines.append(account.why_none(trials))
-    return chosen, [*(account.trade_offs(trials, chosen) if trials.done else ()), *lines]
+    elif not chosen.changes:
+        lines.append("The recipe passes as it is, and nothing that is free on the board does clearly better.")
+    return chosen, lines

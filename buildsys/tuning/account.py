@@ -4,12 +4,21 @@ from collections.abc import Iterator
 
 from buildsys.console import accuracy, summary
 from buildsys.console.text import indented, table
+from buildsys.engine.findings import of_accuracy
 from buildsys.project.units import show_size
 from buildsys.tuning.standing import accuracy as standing
 from buildsys.tuning.standing import measured, missed
 from buildsys.tuning.trials import CONFIRMING, Trial, Trials, words
 
 _HEADINGS = ("", "trial", "result", "accuracy", "size", "on NPU", "latency")
+
+
+def _limited(trial: Trial) -> Iterator[str]:
+    """The measures of accuracy that the recipe limits, and that a build's table leaves out."""
+    for metric in (name[4:] for name in trial.planned.limits.stated):
+        shown = metric in (trial.manifest["headline"], "sqnr_db")
+        if of_accuracy(metric) and not shown and (value := measured(trial, metric)) is not None:
+            yield f"{metric} {value:.4g}"
 
 
 def _row(mark: str, name: str, trial: Trial) -> tuple[str, ...]:
@@ -19,7 +28,7 @@ def _row(mark: str, name: str, trial: Trial) -> tuple[str, ...]:
     latency = measured(trial, "latency_ms")
     return (
         *(mark, name, result if missed(trial) else "passes"),
-        accuracy.cell(trial.manifest).removesuffix(" *"),
+        ", ".join([accuracy.cell(trial.manifest).removesuffix(" *"), *_limited(trial)]),
         show_size(trial.manifest["size"]),
         summary.share(trial.manifest),
         "-" if latency is None else f"{latency:.3g} ms",

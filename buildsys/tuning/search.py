@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from buildsys.tuning.standing import accuracy, cost, good, improves, measured, missed
+from buildsys.tuning.standing import accuracy, as_cheap, cost, good, improves, measured, missed
 from buildsys.tuning.trials import CONFIRMING, Changes, Trial, Trials
 from toolchains.steps.calibration import CALIBRATED
 
@@ -14,6 +14,8 @@ _QUANTIZED = {
 }
 _FLOAT = ("fp16", "fp32")
 _PERCENTILES = (99.99, 99.9)
+_FOR_CALIBRATIONS, _FOR_MIXING = 0.5, 0.8
+"""Of the time that is left, so that what comes after them is tried too."""
 _MOST_KEPT = 0.5
 """Of the layers. Past that, another precision is the honest name for it."""
 
@@ -21,7 +23,7 @@ _MOST_KEPT = 0.5
 class Search:
     def __init__(self, trials: Trials) -> None:
         self._trials = trials
-        self._best = self.start = self._first()
+        self._best = self._first()
 
     def _first(self) -> Trial:
         trial = self._trials.run({})
@@ -32,26 +34,44 @@ class Search:
 
     def run(self) -> Trial | None:
         """The trial to use."""
-        for phase in (self._free, self._precisions, self._mixed, self._floats):
-            phase()
-            # A higher precision may pass where a few 16-bit layers would, and cost more.
-            if phase != self._precisions and (chosen := self.choose()):
-                return chosen
-        return None
+        self._improve(self._free_changes())
+        if not good(self._best):
+            self._precisions()  # early, since they reuse the calibration, and another may take the whole budget
+        if not self._cured_for_free():
+            with self._trials.taking_at_most(_FOR_CALIBRATIONS):
+                self._improve(self._calibrations())
+        if good(self._best) and (chosen := self.choose()):
+            return chosen
+        self._precisions()
+        if not self._cured_for_free():  # a few 16-bit layers may cost less than a precision that passes
+            with self._trials.taking_at_most(_FOR_MIXING):
+                self._mixed()
+        if chosen := self.choose():
+            return chosen
+        self._floats()
+        return self.choose()
+
+    def _cured_for_free(self) -> bool:
+        """Whether another precision passes, and costs no more on the board."""
+        others = [each for each in self._trials.done.values() if "precision" in each.changes and good(each)]
+        return any(as_cheap(each, self._best) and self._confirmed(each) for each in others)
+
+    def _confirmed(self, trial: Trial) -> bool:
+        again = self._trials.run(trial.changes, CONFIRMING)
+        return again is not None and good(again)
 
     def choose(self) -> Trial | None:
         """Of those that passed, the first that also passes on the samples that were kept back."""
         passed = [trial for (_, half), trial in self._trials.done.items() if half != CONFIRMING and good(trial)]
-        for trial in sorted(passed, key=lambda each: (each is not self._best, cost(each))):
-            if (again := self._trials.run(trial.changes, CONFIRMING)) and good(again):
-                return trial
-        return None
+        return next(
+            filter(self._confirmed, sorted(passed, key=lambda each: (each is not self._best, cost(each)))), None
+        )
 
     def _try(self, changes: Changes, base: Trial | None = None) -> Trial | None:
         return self._trials.run({**(base or self._best).changes, **changes})
 
-    def _free(self) -> None:
-        for changes in self._free_changes():
+    def _improve(self, candidates: Iterator[Changes]) -> None:
+        for changes in candidates:
             if (trial := self._try(changes)) and improves(trial, self._best):
                 self._best = trial
 
@@ -62,13 +82,15 @@ class Search:
             return
         if options.get("per_channel") is False:
             yield {"converter.per_channel": True}
-        now = dict(self._best.planned.choices["quantize"].options)
-        if now.get("per_channel") is False and now.get("rounding", "balanced") != "balanced":
-            yield {"converter.rounding": "balanced"}
+        yield from _finer_weights(self._best)
         # These change what the application gets, so they are only for a model that needs them.
         for key in ("split_outputs", "normalize_boxes"):
             if not good(self._best) and dict(planned.choices["export"].options).get(key) is False:
                 yield {f"export.{key}": True}
+
+    def _calibrations(self) -> Iterator[Changes]:
+        planned = self._trials.planned
+        options = dict(planned.choices["quantize"].options)
         if planned.variant.precision not in CALIBRATED or "calibration_method" not in options:
             return
         schema = planned.choices["quantize"].options.model_json_schema()["properties"]["calibration_method"]
@@ -82,7 +104,9 @@ class Search:
     def _precisions(self) -> None:
         now = self._trials.planned.variant.precision
         for precision in _QUANTIZED.get("int8" if now == "uint8" else now, ()):
-            self._try({"precision": precision})
+            trial = self._try({"precision": precision})
+            for changes in _finer_weights(trial) if trial and not good(trial) else ():
+                self._try(changes, trial)
         if any(name in ("max_size", "max_latency_ms", "max_arena_bytes") for name in missed(self._best)):
             self._try({"precision": "int8"})
 
@@ -109,6 +133,14 @@ class Search:
         for precision in _FLOAT[_FLOAT.index(now) + 1 if now in _FLOAT else 0 :]:
             if (trial := self._trials.run({"precision": precision})) and good(trial):
                 return
+
+
+def _finer_weights(trial: Trial) -> Iterator[Changes]:
+    options = dict(trial.planned.choices["quantize"].options)
+    if options.get("per_channel") and options.get("per_channel_dense") is False:
+        yield {"converter.per_channel_dense": True}
+    if options.get("per_channel") is False and options.get("rounding", "balanced") != "balanced":
+        yield {"converter.rounding": "balanced"}
 
 
 def _ever_more(ranked: Sequence[Mapping[str, Any]]) -> Iterator[list[str]]:

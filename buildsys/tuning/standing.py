@@ -6,6 +6,7 @@ from typing import Any
 from buildsys.tuning.trials import Trial
 
 _WORTH_A_CHANGE_DB = 1.0
+_SAME_COST = 1.1
 
 
 def measured(trial: Trial, metric: str | None) -> float | None:
@@ -58,3 +59,8 @@ def cost(trial: Trial) -> tuple[float, ...]:
         measured(trial, name) or 0 for name in ("mac_share", "partitions", "latency_ms", "size")
     )
     return -round(share, 2), parts, latency, size, len(trial.changes)
+
+
+def as_cheap(trial: Trial, other: Trial) -> bool:
+    (share, *amounts, _), (other_share, *others, _) = cost(trial), cost(other)
+    return share <= other_share and all(a <= _SAME_COST * b for a, b in zip(amounts, others, strict=True))

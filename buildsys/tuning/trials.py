@@ -2,8 +2,8 @@
 
 import json
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -98,7 +98,7 @@ class Bench:
         except ActionFailed as failure:
             if time.monotonic() >= self.deadline:
                 raise OutOfTime from None
-            if failure.log and not task.startswith("export:"):  # else it is the machine's or the network's fault
+            if failure.log and action.table != "source":  # else it is the machine's or the network's fault
                 told = {"mistake": isinstance(failure.cause, Mistake), "message": failure.message}
                 self._ledger.put(_FAILED, {facts.key: told})
             raise type(failure.cause)(failure.message) from None
@@ -129,9 +129,21 @@ class Trials:
     ) -> None:
         self.planned = planned
         self.done: dict[tuple[str, int], Trial] = {}
+        self.cut_short = False
         self._bench = bench
         self._recipe = recipe
         self._tell = tell
+
+    @contextmanager
+    def taking_at_most(self, share: float) -> Iterator[None]:
+        deadline, now = self._bench.deadline, time.monotonic()
+        self._bench.deadline = now + share * (deadline - now)
+        try:
+            yield
+        except OutOfTime:
+            self.cut_short = True
+        finally:
+            self._bench.deadline = deadline
 
     def plan(self, changes: Changes) -> PlannedVariant | None:
         """None if the target or one of its drivers does not take these settings."""

@@ -34,6 +34,14 @@ def test_tune_mends_uneven_channels_and_then_starts_no_tool(project):
 
 
 @heavy
+def test_a_trial_that_cannot_be_built_is_not_started_again(built):
+    built.append("min_sqnr_db = 200")
+    assert "No trial passes" in built.modelmake("tune", "digits", status=1)
+    assert "\n0 tools ran" in built.modelmake("tune", "digits", status=1)
+    assert "\n2 tools ran" in built.modelmake("tune", "digits", "--retry", status=1)
+
+
+@heavy
 def test_tune_keeps_the_worst_layers_wide_where_the_target_has_no_higher_precision(project):
     planted(project)
     np.save(project / "samples.npy", SAMPLES)

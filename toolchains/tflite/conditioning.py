@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -105,6 +105,29 @@ def _nonzero_divisors(model: Any, ranges: Ranges, bits: int) -> list[str]:
         position = next(position for position, each in enumerate(main.operators) if each is operator)
         main.operators.insert(position, file.new_operator(model, "MAXIMUM", [divisor, step], operator.inputs[1]))
     return _counted(count, "kept {} divisors at least one step above zero")
+
+
+def products_to_dense(model: Any, wanted: Callable[[int], bool]) -> None:
+    """BATCH_MATMUL has one scale for its weights, and FULLY_CONNECTED can have one for each channel.
+
+    `wanted` is given the index of the weights.
+    """
+    main = model.subgraphs[0]
+    for operator in main.operators:
+        if file.op_name(model, operator) != "BATCH_MATMUL" or not wanted(operator.inputs[1]):
+            continue
+        tensor, options = main.tensors[operator.inputs[1]], operator.builtinOptions
+        values, shape = file.values_of(model, tensor), file.shape_of(tensor)
+        shared = sum(operator.inputs[1] in each.inputs for each in main.operators) > 1
+        if values is None or len(shape) != 2 or options.adjX or shared:
+            continue
+        if not options.adjY:
+            file.set_values(model, tensor, values.reshape(shape).T)
+            tensor.shape = shape[::-1]
+        operator.opcodeIndex, operator.inputs = file.code_index(model, "FULLY_CONNECTED"), [*operator.inputs, -1]
+        operator.builtinOptionsType = schema.BuiltinOptions.FullyConnectedOptions
+        operator.builtinOptions = schema.FullyConnectedOptionsT()
+        operator.builtinOptions.keepNumDims = len(file.shape_of(main.tensors[operator.outputs[0]])) != 2
 
 
 def infinite_constants(model: Any, among: Collection[int]) -> Iterator[str]:

@@ -68,7 +68,9 @@ def make(
     repair.drop_dead_operators(model)
     main, ranges = model.subgraphs[0], _ranges(trained)
     if trained:
-        source_scales.products_to_dense(model, trained)
+        conditioning.products_to_dense(model, lambda weights: len(trained.weights.get(weights, ())) > 1)
+    elif per_channel_dense:
+        conditioning.products_to_dense(model, lambda weights: True)
     if bits := _ACTIVATION_BITS.get(precision):
         rewrites += conditioning.condition(model, ranges, bits)
     edges.set_edges(model, *edges.edges_of(model))  # so that no two layers have one name

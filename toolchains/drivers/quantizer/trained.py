@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
 from toolchains.drivers.quantizer.layers import Layer, listing
@@ -36,26 +35,6 @@ def load(path: str) -> Trained | None:
         return None
     stored = json.loads(Path(path).read_text())
     return Trained(**{part: {int(index): each for index, each in table.items()} for part, table in stored.items()})
-
-
-def products_to_dense(model: Any, trained: Trained) -> None:
-    """BATCH_MATMUL has one scale for its weights, and FULLY_CONNECTED can have one for each channel."""
-    main = model.subgraphs[0]
-    for operator in main.operators:
-        if file.op_name(model, operator) != "BATCH_MATMUL" or len(trained.weights.get(operator.inputs[1], ())) < 2:
-            continue
-        tensor, options = main.tensors[operator.inputs[1]], operator.builtinOptions
-        values, shape = file.values_of(model, tensor), file.shape_of(tensor)
-        shared = sum(operator.inputs[1] in each.inputs for each in main.operators) > 1
-        if values is None or len(shape) != 2 or options.adjX or shared:
-            continue
-        if not options.adjY:
-            file.set_values(model, tensor, values.reshape(shape).T)
-            tensor.shape = shape[::-1]
-        operator.opcodeIndex, operator.inputs = file.code_index(model, "FULLY_CONNECTED"), [*operator.inputs, -1]
-        operator.builtinOptionsType = schema.BuiltinOptions.FullyConnectedOptions
-        operator.builtinOptions = schema.FullyConnectedOptionsT()
-        operator.builtinOptions.keepNumDims = len(file.shape_of(main.tensors[operator.outputs[0]])) != 2
 
 
 def magnitudes(trained: Trained, layer: Layer, rank: int) -> NDArray[Any] | None:
