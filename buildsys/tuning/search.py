@@ -52,7 +52,7 @@ class Search:
         return self.choose()
 
     def _cured_for_free(self) -> bool:
-        """Whether another precision passes, and costs no more on the board."""
+        """Whether another precision passes, and costs hardly more on the board."""
         others = [each for each in self._trials.done.values() if "precision" in each.changes and good(each)]
         return any(as_cheap(each, self._best) and self._confirmed(each) for each in others)
 

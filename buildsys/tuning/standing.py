@@ -6,7 +6,7 @@ from typing import Any
 from buildsys.tuning.trials import Trial
 
 _WORTH_A_CHANGE_DB = 1.0
-_SAME_COST = 1.1
+_SAME_COST = 1.25
 
 
 def measured(trial: Trial, metric: str | None) -> float | None:

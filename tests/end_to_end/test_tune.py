@@ -70,3 +70,15 @@ def test_tune_takes_a_detector_s_scores_out_of_its_boxes_scale(project):
     assert "split_outputs = true" in project.modelmake("tune", "a", "--write")
     project.doit()
     assert project.manifest("a/cpu-int8")["metrics"]["detection_agreement"] > 0.9
+
+
+@heavy
+def test_tune_gives_each_column_of_a_matrix_product_its_own_scale(project):
+    weights = {"w": noise(8, 8) * np.float32([500, *[1] * 7]), "b": np.float32([-1e5, *[0] * 7])}
+    nodes = [("MatMul", ["x", "w"], "p"), ("Add", ["p", "b"], "q"), ("Relu", ["q"], "y")]
+    onnx_model(project / "m.onnx", nodes, {"x": (1, 5, 8)}, ["y"], weights)
+    np.save(project / "s.npy", noise(16, 5, 8))
+    project.recipe('targets = "cpu"\nprecision = "dynamic-int8"\nsource.path = "m.onnx"\nvalidate.files = "s.npy"')
+    assert "per_channel_dense = true" in project.modelmake("tune", "a", "--write")
+    project.doit()
+    assert project.manifest("a/cpu-dynamic-int8")["metrics"]["sqnr_db"] > 30
