@@ -59,6 +59,7 @@ def test_a_wrapped_tool_fits_every_stage_and_runs_once(project, tmp_path):
         ("sleep 1000", "was stopped after 3 s"),
     ],
 )
+@pytest.mark.heavy
 def test_a_failed_tool_leaves_only_its_log_and_is_not_cached(project, script, cause):
     project.recipe(wrapped())
     project.doit()

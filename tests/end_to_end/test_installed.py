@@ -42,6 +42,7 @@ def test_init_and_doit_work_from_an_installed_package(built, tmp_path, way):
     assert built.manifest("digits/cpu-int8")["metrics"]["top1_accuracy"] > 0.97
 
 
+@pytest.mark.heavy
 def test_a_third_partys_driver_and_a_projects_target_need_no_change_to_ours(project, tmp_path):
     site = tmp_path / "site"
     files = {

@@ -22,6 +22,7 @@ def build(project, model, target, *lines, samples=None, status=0, precision="int
     return project.doit(status=status), project.manifest(f"a/{target}-{precision}")
 
 
+@pytest.mark.heavy
 def test_another_s_dense_layer_that_2_8_gets_wrong_is_mended_and_measured_there(project):
     model = Case(1)
     data = model.input((1, 16), **model.kind)

@@ -123,6 +123,7 @@ def test_changing_the_architecture_reruns_only_the_compiler_and_going_back_nothi
     assert (pose / f"build/{POSE}/yolo11n-pose.dla").read_bytes() == dla
 
 
+@pytest.mark.heavy
 def test_one_byte_of_an_sdk_reruns_what_used_it_and_nothing_else(pose, tmp_path):
     change_one_byte(tmp_path / "np6/neuron_sdk/host/lib/libc++.so.1")
     assert "run `modelmake lock`" in pose.doit("yolo11n-pose", status=3)
@@ -133,6 +134,7 @@ def test_one_byte_of_an_sdk_reruns_what_used_it_and_nothing_else(pose, tmp_path)
     assert pose.ran("yolo11n-pose") == ["quantize/quantize", "validate/run-model"]
 
 
+@pytest.mark.heavy
 def test_two_clones_that_push_different_dlas_for_one_key_leave_one_whole_entry(project, tmp_path):
     models.add_compiled_only(project, models.chain("RELU"))
     env = {"MODELMAKE_SDK_NEUROPILOT": str(installs.neuron_sdk(tmp_path / "np6"))}

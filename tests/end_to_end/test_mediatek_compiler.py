@@ -85,6 +85,7 @@ def test_each_refused_operator_is_in_the_message_and_the_manifest(project, tmp_p
         ),
     ],
 )
+@pytest.mark.heavy
 def test_a_compile_that_gives_no_usable_dla_fails(project, version, fault, op, extra, status, said):
     with_sdks(project, neuropilot=[version, fault])
     target = "genio-720" if extra else "genio-700"

@@ -74,6 +74,7 @@ def test_it_is_always_given_a_target_and_determinism_and_either_program_will_do(
         ("other target", "", "compiled for mcxn94x, not imx95"),
     ],
 )
+@pytest.mark.heavy
 def test_a_failure_of_the_converter_is_named(board, fault, setting, message):
     add(board, f"[compiler]\n{setting}")
     assert message in board.doit(env={"NEUTRON_FAULT": fault}, status=2)

@@ -15,6 +15,7 @@ def alive(pid):
 
 @pytest.mark.parametrize("threads", [(), ("-n", "0")])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.heavy
 def test_a_signal_stops_every_child_and_keeps_what_had_finished(project, tmp_path, number, threads):
     pid, go = tmp_path / "pid", tmp_path / "go"
     stubborn = f'trap \'\' TERM; [ -e {go} ] || {{ sleep 1000 & echo $! > {pid}; wait; }}; cp "$1" "$2"'

@@ -28,6 +28,7 @@ MNIST = (
 )
 
 
+@pytest.mark.heavy
 def test_mnist_keeps_its_accuracy_with_no_cpu_operator(project, shared):
     manifest, _ = build(project, shared, "mnist.onnx", *MNIST)
     assert manifest["metrics"]["source_top1_accuracy"] == 0.994

@@ -64,6 +64,7 @@ HARMLESS = {
 
 
 @pytest.mark.parametrize("change", HARMLESS)
+@pytest.mark.heavy
 def test_a_change_that_cannot_alter_the_result_runs_no_tool(built, change):
     before = (built / DELIVERABLE).read_bytes()
     HARMLESS[change](built)
@@ -107,6 +108,7 @@ def save_white(path):
     Image.fromarray(np.full((8, 8), 255, np.uint8)).save(path)
 
 
+@pytest.mark.heavy
 def test_samples_edited_with_the_same_size_and_mtime_rerun_quantize_onward_and_are_named(built):
     for path in (built / "data/calibration/a.bmp", built / "data/calibration/b.bmp"):
         stat = path.stat()

@@ -71,6 +71,7 @@ def without_a_version(path):
 
 
 @every_release
+@pytest.mark.heavy
 def test_what_no_version_tells_is_predicted_too(tmp_path, release):
     paths, wanted = list(without_a_version(tmp_path)), []
     for path in paths:

@@ -10,6 +10,7 @@ from tests.models import noise, onnx_model
 heavy = pytest.mark.heavy
 
 
+@pytest.mark.heavy
 def test_tune_mends_uneven_channels_and_then_starts_no_tool(project):
     gains = np.array([500, 1, 1, 1], np.float32).reshape(4, 1, 1, 1)
     weights = {"w": noise(4, 3, 1, 1) * gains, "v": noise(4, 4, 1, 1), "b": np.float32([-1e4, 0, 0, 0])}

@@ -108,6 +108,7 @@ def test_only_environments_that_are_old_and_idle_are_removed(project, tmp_path):
     assert sorted(path.name for path in envs.iterdir()) == [".leases", names[0], *names[2:]]
 
 
+@pytest.mark.heavy
 def test_the_local_cache_keeps_under_its_limit_by_itself(project):
     project.write("modelmake.toml", '[cache]\nmax_size = "1 MB"')
     project.recipe(chain())

@@ -89,6 +89,7 @@ def test_verify_evicts_remote_damage_that_push_then_mends(three_steps, remote):
     assert three_steps.clone("clone").ran(env=remote.env()) == []
 
 
+@pytest.mark.heavy
 def test_local_damage_is_fetched_again_and_is_never_pushed(three_steps, remote):
     three_steps.doit()
     pristine = three_steps.clone("pristine")
@@ -101,6 +102,7 @@ def test_local_damage_is_fetched_again_and_is_never_pushed(three_steps, remote):
     assert (three_steps.ran(env=remote.env()), three_steps.result()) == ([], CHAIN_RESULT)
 
 
+@pytest.mark.heavy
 def test_entries_of_a_newer_format_are_misses_and_are_left_alone(three_steps, remote):
     env, local = remote.env(push=True), servers.Folder(three_steps.store)
     three_steps.doit(env=env)

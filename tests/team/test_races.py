@@ -94,6 +94,7 @@ def test_a_killed_gc_leaves_no_entry_without_its_blobs(twelve_steps):
 
 
 @pytest.mark.parametrize("projects", [1, 4])
+@pytest.mark.heavy
 def test_four_builds_at_once_run_each_action_once(twelve_steps, tmp_path, projects):
     clones = [twelve_steps.clone(f"clone-{number}") for number in range(projects)]
     for clone in clones:

@@ -86,6 +86,7 @@ def test_push_leaves_other_projects_models_out_unless_asked(project, tmp_path):
     assert "pushed 3 results" in project.modelmake("cache", "push", "--all", env=remote.env())
 
 
+@pytest.mark.heavy
 def test_two_pushers_of_a_tool_that_never_repeats_itself_end_with_one_result(project, remote, tmp_path):
     meet = f"touch {tmp_path}/here-$$; until [ $(ls {tmp_path}/here-* | wc -l) = 2 ]; do sleep 0.02; done; echo $$"
     project.recipe(chain(last=meet))
@@ -165,6 +166,7 @@ def test_gcs_and_azure_are_spoken_to_through_their_own_settings(project, tmp_pat
     assert len(list(tmp_path.glob("cloud/team/models/entries/*/*"))) == 3
 
 
+@pytest.mark.heavy
 def test_forcing_reruns_every_tool_once_names_what_differed_and_can_replace_it(project, remote, tmp_path):
     project.recipe(chain(last="date +%N"))
     project.recipe(chain(last="date +%N"), "b")

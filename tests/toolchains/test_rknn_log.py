@@ -46,7 +46,7 @@ def test_the_log_is_kept_without_colours_times_and_progress():
 
 def test_only_the_table_of_layers_is_read():
     layers = log.layers(LOG)
-    assert len(layers) == 7 and layers[1] == ("ConvRelu", "INT8", "NPU", "/a/conv:0")
+    assert len(layers) == 7 and layers[1][:4] == ("ConvRelu", "INT8", "NPU", "/a/conv:0")
     assert log.layers(LOG.replace("Network Layer", "Other")) == []
 
 
