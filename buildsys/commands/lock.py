@@ -70,4 +70,4 @@ def _look_up(project: Plan, keys: Keys, sdks: Sdks, wanted: Unlocked) -> Pin:
         try:
             return pinning.look_up(project, keys, runner, partial(terminal.working, "lock"), wanted, Options().timeout)
         except ActionFailed as failure:
-            raise type(failure.cause)(failure.message) from None
+            raise failure.plain() from None

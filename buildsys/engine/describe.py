@@ -41,7 +41,7 @@ def describe_source(plan: Plan, source: str, exporter: str, listener: Listener) 
     try:
         return driver.describe(job, source_model(plan, job))
     except ActionFailed as failure:
-        raise type(failure.cause)(failure.message) from None
+        raise failure.plain() from None
     except InputChanged as path:
         raise Mistake(f"{path} changed while it was read.\nFix: try again") from None
     finally:

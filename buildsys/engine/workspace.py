@@ -45,6 +45,10 @@ class ActionFailed(Exception):
         ending = process.last_lines(self.log.partition("\n")[2]) if isinstance(self.cause, ToolFailure) else ""
         return "\n".join(filter(None, (first, ending, rest)))
 
+    def plain(self) -> Mistake | ToolFailure:
+        """For a command that has no build folder to keep the log in."""
+        return type(self.cause)(self.message)
+
 
 class Workspace:
     def __init__(self, folder: Path, action: Action) -> None:

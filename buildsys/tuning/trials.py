@@ -101,7 +101,7 @@ class Bench:
             if failure.log and action.table != "source":  # else it is the machine's or the network's fault
                 told = {"mistake": isinstance(failure.cause, Mistake), "message": failure.message}
                 self._ledger.put(_FAILED, {facts.key: told})
-            raise type(failure.cause)(failure.message) from None
+            raise failure.plain() from None
         finally:
             self._listener.idle(task)
 
@@ -115,7 +115,7 @@ class Bench:
                 try:
                     pinning.add(self.plan, self._keys, self._runner, self._listener, task, lack, 3600)
                 except ActionFailed as failure:
-                    raise type(failure.cause)(failure.message) from None
+                    raise failure.plain() from None
         raise ToolFailure(
             "its files keep changing, or the cache keeps losing them.\nFix: tune when nothing else writes"
         )

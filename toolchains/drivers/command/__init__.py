@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 
 from pydantic import Field
@@ -16,6 +17,7 @@ from toolchains.action import Action, File, Folder, Input, Program, Result, Work
 from toolchains.driver import Driver, Job, Model, Variant
 from toolchains.errors import Mistake
 from toolchains.options import Options, Paths, ProjectPath
+from toolchains.packing import is_inside
 from toolchains.samples.select import Selection, select, suffix_of
 
 _PLACEHOLDERS = ("input", "output", "calibration", "validation", "target", "precision", "sdk")
@@ -35,10 +37,6 @@ class CommandOptions(Options):
         return {name for argument in self.run for name in _PLACEHOLDER.findall(argument)}
 
 
-def _outside(path: str) -> bool:
-    return posixpath.isabs(path) or path.split("/")[0] == ".."
-
-
 def check(stage: str, variant: Variant, options: CommandOptions) -> Iterator[tuple[str, str]]:
     for name in sorted(options.placeholders - set(_PLACEHOLDERS)):
         if close := difflib.get_close_matches(name, _PLACEHOLDERS, 1, 0.75):
@@ -51,13 +49,13 @@ def check(stage: str, variant: Variant, options: CommandOptions) -> Iterator[tup
         yield "run", "{sdk} has no SDK.\nFix: set sdk"
     if options.sdk and options.sdk not in variant.sdks:
         yield "sdk", f'unknown SDK "{options.sdk}".\nFix: set path in [sdk.{options.sdk}] of modelmake.toml'
-    if options.output and (_outside(options.output) or options.output == "."):
+    if options.output and (not is_inside(options.output) or options.output == "."):
         yield "output", f'output "{options.output}" is not a file name.\nFix: use one such as "model.bin"'
     yield from _check_inputs(variant, options)
 
 
 def _check_inputs(variant: Variant, options: CommandOptions) -> Iterator[tuple[str, str]]:
-    for path in filter(_outside, options.inputs or ()):
+    for path in filterfalse(is_inside, options.inputs or ()):
         yield "inputs", f'"{path}" is outside the project.\nFix: copy or link it into the project, or use sdk'
     try:
         given = select(variant.root, Selection("inputs", tuple(options.inputs or ()), hidden=True))
@@ -66,7 +64,7 @@ def _check_inputs(variant: Variant, options: CommandOptions) -> Iterator[tuple[s
         return
     for index, path in enumerate(map(posixpath.normpath, options.run)):
         on_the_path = index == 0 and "/" not in options.run[0]
-        unlisted = not (on_the_path or _outside(path) or path in (*given, options.output))
+        unlisted = is_inside(path) and not (on_the_path or path in (*given, options.output))
         if unlisted and os.path.isfile(variant.root / path):
             yield "run", f'the command runs in a private folder, without "{path}".\nFix: add it to inputs'
 
