@@ -9,7 +9,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from doit.cmd_base import DoitCmdBase
 from doit.exceptions import InvalidDodoFile
 from doit.task import Task
 
-from buildsys.binding import selection, session
+from buildsys.binding import delivery, selection, session
 from buildsys.binding.tasks import OurTask, Reporter, doit_tasks, explain
 from buildsys.console import reports
 from buildsys.console.terminal import Terminal
@@ -31,6 +31,7 @@ from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems
 from toolchains.errors import Mistake
 
+_REPORT = "report"
 CONFIG = {"default_tasks": ["validate"], "continue": True, "reporter": Reporter, "backend": "modelmake"}
 
 
@@ -47,7 +48,21 @@ def load_tasks() -> Iterator[Task]:
     if command:
         _keep_config(command, params)
         _wrap(command, params, builder, terminal)
-    yield from doit_tasks(builder, list(tasks_of(loaded).values()))
+    tasks = list(tasks_of(loaded).values())
+    yield from doit_tasks(builder, tasks)
+    yield from delivery.doit_tasks(builder, terminal, tasks)
+    yield Task(_REPORT, [functools.partial(_report, builder, terminal)], doc="Write build/report.html")
+
+
+def _report(builder: Builder, terminal: Terminal, /) -> bool:
+    from buildsys import report  # with the templates
+
+    try:
+        report.write(builder, terminal)
+    except (Mistake, OSError) as error:
+        terminal.say(f"no report was written: {error}", sys.stderr)
+        return False
+    return True
 
 
 def _running_command() -> tuple[Any, Any]:
@@ -109,12 +124,20 @@ def _run(
         raise Mistake(f"doit takes \"{word}\" for a variable, which nothing reads. Select with a pattern: '*:imx93:*'")
     command.sel_tasks = selection.expand(command.sel_tasks or list(tasks), tasks, skip_manual=True)
     selection.leave_manual_out_of_groups(tasks)
+    # The report comes last, whatever fails: a task of doit's could not wait for tasks that may fail.
+    reporting = _REPORT in command.sel_tasks
+    command.sel_tasks = [name for name in command.sel_tasks if name != _REPORT]
     needed = selection.needed(command.sel_tasks, tasks)
-    if not any(isinstance(task, OurTask) for task in needed):
-        return execute(**options)
     if not options["num_process"] and "num_process" not in params._non_default_keys:
         options["num_process"] = None
-    return session.run(builder, terminal, needed, execute, options)
+    if any(isinstance(task, OurTask) for task in needed):
+        status = session.run(builder, terminal, needed, execute, options)
+    else:
+        status = execute(**options | {"num_process": options["num_process"] or 0}) if needed or not reporting else 0
+    if reporting and status < 128:
+        with closing(builder):
+            status = status if _report(builder, terminal) else max(status, Status.TOOL_FAILED)
+    return int(status)
 
 
 def _before_other_command(command: Any, tasks: dict[str, Task], builder: Builder, options: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 import errno
 import threading
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -22,11 +23,13 @@ from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
 from cache.memo import DigestMemo
 from cache.store import Lost
+from toolchains.driver import Job
 from toolchains.envs import process
 from toolchains.errors import Mistake, ToolFailure
 
 if TYPE_CHECKING:
     from buildsys.engine.runner import Runner
+    from cache.tiers import Cache
 
 _ATTEMPTS = 4
 """For each file that is lost or changes."""
@@ -122,20 +125,45 @@ class Builder:
         return outcomes, list(dict.fromkeys(replay.reasons))
 
     def build(self, task: Task) -> Failure | None:
+        return self._attend(task.name, task, lambda: None)
+
+    def follow(self, name: str, task: Task, step: Callable[[Job, "Cache"], Failure | None]) -> Failure | None:
+        """Does the work of the task `name`, which comes after `task`. `step` is repeated if a cached file is lost."""
+
+        def last() -> Failure | None:
+            trail = Live(name, self._keys, self.records, self._open(), self._listener)
+            timeout = task.variants[0].choices[task.stage].options.timeout
+            try:
+                failure = step(self._stages.job_after(task, trail.within(timeout)), self._open().cache)
+            except (ActionFailed, Mistake, ToolFailure) as error:
+                failed = error if isinstance(error, ActionFailed) else ActionFailed(error)
+                return Failure(
+                    Status.MISTAKE if isinstance(failed.cause, Mistake) else Status.TOOL_FAILED, failed.message
+                )
+            except OSError as error:
+                return Failure(Status.TOOL_FAILED, _disk_trouble(error))
+            finally:
+                self._note(name, trail.events)
+            self.records.save(name, trail.actions.values())
+            return failure
+
+        return self._attend(name, task, last)
+
+    def _attend(self, name: str, task: Task, last: Callable[[], Failure | None]) -> Failure | None:
         with self._activity:
             self._active += 1
         try:
             process.raise_if_stopping()
-            if failure := self._build_with_retries(task):
-                self.failures[task.name] = failure
-                self._listener.failed(task.name, failure)
+            if failure := self._build_with_retries(task, last):
+                self.failures[name] = failure
+                self._listener.failed(name, failure)
             return failure
         finally:
             with self._activity:
                 self._active -= 1
                 self._activity.notify_all()
 
-    def _build_with_retries(self, task: Task) -> Failure | None:
+    def _build_with_retries(self, task: Task, last: Callable[[], Failure | None]) -> Failure | None:
         losses: Counter[str] = Counter()
         current, again = task, False
         while True:
@@ -144,7 +172,7 @@ class Builder:
                 for current in task.chain:
                     if failure := self._build(current, again):
                         return failure
-                return None
+                return last()
             except (Lost, InputChanged) as error:
                 losses[str(error)] += 1
                 again = again or not self._folders.salvage(task, str(error))
@@ -179,7 +207,7 @@ class Builder:
             except (ActionFailed, Mistake, ToolFailure) as error:
                 return self._failure(task, trail, error if isinstance(error, ActionFailed) else ActionFailed(error))
             finally:
-                self._note(task, trail.events)
+                self._note(task.name, trail.events)
             self.records.save(task.name, trail.actions.values())
         self._finish(task, outcomes, described)
         if described.get("failures"):
@@ -212,11 +240,11 @@ class Builder:
             return outcome
         return replace(outcome, model=replace(outcome.model, observed={**outcome.model.observed, "layers": layers}))
 
-    def _note(self, task: Task, events: list[ActionEvent]) -> None:
+    def _note(self, task: str, events: list[ActionEvent]) -> None:
         """A second pass over a task adds to the record only what is news."""
-        earlier = {event.name: event for event in self.events.get(task.name, ())}
+        earlier = {event.name: event for event in self.events.get(task, ())}
         later = {event.name: event for event in events if event.outcome != "cached" or event.name not in earlier}
-        self.events[task.name] = list((earlier | later).values())
+        self.events[task] = list((earlier | later).values())
 
     def _finish(self, task: Task, outcomes: Outcomes, described: dict[str, Any]) -> None:
         self._stages.finished[task] = outcomes

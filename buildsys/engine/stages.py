@@ -67,12 +67,19 @@ class Stages:
 
     def ranked_layers(self, task: Task, planned: PlannedVariant, perform: Perform) -> Sequence[Mapping[str, Any]]:
         """Worst first, if the converter can tell. The task is one after the quantize stage."""
-        earlier = self._earlier(task, planned)
-        variant, rank = planned.exported_as(earlier["export"].model), earlier["quantize"].model.rank_layers
-        if not rank or not variant.measuring:
+        job = self._job(planned, self._earlier(task, planned), perform)
+        rank, measuring = job.after("quantize").rank_layers, job.variant.measuring
+        if not rank or not measuring:
             return ()
-        job = StageJob(self._plan, variant, earlier, perform)
-        return rank(job, samples.prepare(job, job.read(job.after("export")), variant.measuring).outputs["samples.bin"])
+        return rank(job, samples.prepare(job, job.read(job.after("export")), measuring).outputs["samples.bin"])
+
+    def job_after(self, task: Task, perform: Perform) -> StageJob:
+        """For work that follows a variant's finished task."""
+        planned = task.variants[0]
+        return self._job(planned, {each.stage: self.finished[each][planned] for each in task.chain}, perform)
+
+    def _job(self, planned: PlannedVariant, earlier: Mapping[str, Outcome], perform: Perform) -> StageJob:
+        return StageJob(self._plan, planned.exported_as(earlier["export"].model), earlier, perform)
 
     def files(self, task: Task, outcomes: Outcomes, *failures: str) -> tuple[Files, dict[str, Any]]:
         """The task's folder and its variant's manifest. Without `outcomes`, as the task before left them."""

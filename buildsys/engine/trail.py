@@ -51,7 +51,7 @@ class Trail:
 
     def why(self, action: Action, facts: Facts) -> list[str]:
         before = self._facts_before.get(action.name)
-        table = action.table or STAGE_TABLES[self.task.partition(":")[0]]
+        table = action.table or STAGE_TABLES.get(self.task.partition(":")[0], "validate")
         if before is None:
             return [f"{action.name} is a new step" if self._facts_before else reasons.FIRST_BUILD]
         return reasons.differences(before, facts, table) or reasons.new_inputs(before, facts)

@@ -22,7 +22,9 @@ from toolchains.samples.select import Selection, select
 
 _MOST_VARIANTS = 50_000
 _DOIT_COMMANDS = "auto clean dumpdb forget help ignore info list reset-dep run strace tabcompletion"
-RESERVED = (*STAGES, *_DOIT_COMMANDS.split(), "report", "package", "last-run.json", "junit.xml", "summary.md")
+_OUR_TASKS = "report package device"
+_IN_BUILD = "last-run.json junit.xml summary.md report.html packages"
+RESERVED = (*STAGES, *_DOIT_COMMANDS.split(), *_OUR_TASKS.split(), *_IN_BUILD.split())
 
 
 @dataclass(frozen=True)

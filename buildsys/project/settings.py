@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from buildsys.project import documents
+from buildsys.project.cluster import ClusterTable
+from buildsys.project.devices import DeviceTable
 from buildsys.project.documents import Layer, Layers
 from buildsys.project.problems import Place, Problems
 from buildsys.project.units import parse_size
@@ -81,8 +83,13 @@ class SdkTable(Table):
 
 
 class SettingsFile(Table):
+    private_samples: bool = Field(
+        False, description="Keep your samples out of reports and packages. MODELMAKE_PRIVATE_SAMPLES wins."
+    )
     cache: CacheTable = CacheTable.model_construct()
     sdk: dict[str, SdkTable] = {}
+    device: dict[str, DeviceTable] = {}
+    cluster: ClusterTable = ClusterTable.model_construct()
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,9 @@ class Settings:
     remote: Address | None
     push: bool
     sdks: Mapping[str, SdkTable]
+    private_samples: bool
+    devices: Mapping[str, DeviceTable]
+    cluster: ClusterTable
 
     def sdk_path(self, name: str) -> str | None:
         stated = self.sdks[name].path if name in self.sdks else None
@@ -155,4 +165,7 @@ def load(root: Path, problems: Problems) -> Settings:
         Address(location, cache.remote_timeout, cache.machine_role) if location else None,
         variable("MODELMAKE_REMOTE_PUSH", _switch, False),
         stated.sdk,
+        variable("MODELMAKE_PRIVATE_SAMPLES", _switch, stated.private_samples),
+        stated.device,
+        stated.cluster,
     )

@@ -61,7 +61,7 @@ def statuses(project):
 def test_list_and_info_are_truthful_below_a_stale_task_and_for_groups(three):
     three.doit()
     assert {name for name, status in statuses(three).items() if status != "U"} == {
-        *("crow", "export:crow"),
+        *("report", "crow", "export:crow"),
         *(f"{stage}:crow:cpu:int8" for stage in ("quantize", "compile", "validate")),
     }
     assert "up-to-date" in three.doit("info", "cat")

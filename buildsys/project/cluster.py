@@ -1,0 +1,7 @@
+"""`[cluster]` in `modelmake.toml`."""
+
+from toolchains.options import Table
+
+
+class ClusterTable(Table):
+    pass
