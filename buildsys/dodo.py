@@ -1,6 +1,5 @@
 """All that a project's `dodo.py` needs: `from buildsys.dodo import *`."""
 
-import gc
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,12 +7,7 @@ from buildsys.shadows import refuse_shadows
 
 refuse_shadows()
 
-# Imports make many objects and no garbage. Searching them costs a tenth of a run with nothing to do.
-gc.disable()
 from buildsys.binding import hook  # noqa: E402
-
-gc.freeze()
-gc.enable()
 
 __all__ = ["DOIT_CONFIG", "task_modelmake"]
 

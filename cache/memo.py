@@ -38,6 +38,13 @@ class DigestMemo:
             self._known[path] = self._unsaved[path] = [signature, digest]
         return digest
 
+    def current(self, root: os.PathLike[str], path: str) -> Digest | None:
+        """None if the file cannot be read."""
+        try:
+            return self.digest(os.path.join(root, path))
+        except OSError:
+            return None
+
     def forget(self, path: str) -> None:
         self._known.pop(path, None)
         self._unsaved.pop(path, None)

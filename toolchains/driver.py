@@ -230,6 +230,10 @@ def _entry_points() -> dict[str, EntryPoint]:
     return {point.name: point for point in ours_first}
 
 
+def is_built_in(name: str) -> bool:
+    return _entry_points()[name].value.startswith("toolchains.")
+
+
 def driver_names() -> list[str]:
     return list(_entry_points())
 
@@ -263,8 +267,8 @@ def declared_sdk(name: str) -> Sdk | None:
 
 def target_folders() -> Iterator[Path]:
     """Those of the plug-ins that load."""
-    for name, point in _entry_points().items():
-        if not point.value.startswith("toolchains."):
+    for name in driver_names():
+        if not is_built_in(name):
             with suppress(Mistake):
                 yield from filter(None, [load_driver(name).targets])
 

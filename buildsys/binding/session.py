@@ -10,14 +10,17 @@ from typing import Any
 
 from doit.task import Task
 
-from buildsys.binding.tasks import OurTask, Reporter
+from buildsys.binding.reporter import Reporter
+from buildsys.binding.tasks import OurTask
 from buildsys.console import reports
-from buildsys.console.summary import summary
+from buildsys.console.summary import row_of
 from buildsys.console.terminal import Terminal
 from buildsys.engine.builder import Builder
-from buildsys.engine.state import lock_what_is_new
+from buildsys.engine.locking import lock_what_is_new
 from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems
+from buildsys.shortcut.issuing import issue
+from buildsys.shortcut.receipts import Receipts, Shortcut
 from toolchains.envs import process
 from toolchains.errors import Interrupted
 
@@ -25,57 +28,67 @@ _MOST_THREADS = 4  # a converter may take gigabytes
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
-def run(
-    builder: Builder,
-    terminal: Terminal,
-    needed: Sequence[Task],
-    execute: Callable[..., int],
-    options: dict[str, Any],
-) -> int:
-    """`execute` is doit's own run, and `options` are its arguments."""
-    started = time.monotonic()
-    ours = [task for task in needed if isinstance(task, OurTask)]
-    builder.force = options["always"]
-    if options["reporter"] is not Reporter:
-        terminal.leave_output_alone()
-    if options["num_process"]:
-        options["par_type"] = "thread"  # tools are processes already, and our tasks share one builder
-    if len(ours) == len(needed):  # else a user's task may make the files, and may not suit threads
-        _preflight(builder, ours)
-        if options["num_process"] is None and any(builder.stale(each) for task in ours for each in task.covers):
-            options |= {"num_process": min(_MOST_THREADS, os.cpu_count() or 1), "par_type": "thread"}
-    options["num_process"] = options["num_process"] or 0
+class Session:
+    def __init__(self, builder: Builder, terminal: Terminal, receipts: Receipts, shortcut: Shortcut | None) -> None:
+        self.builder = builder
+        self.terminal = terminal
+        self.receipts = receipts
+        self.shortcut = shortcut
 
-    with _stopping_on_signals() as received:
+    def run(self, needed: Sequence[Task], execute: Callable[..., int], options: dict[str, Any]) -> int:
+        """`execute` is doit's own run, and `options` are its arguments."""
+        builder, terminal, started = self.builder, self.terminal, time.monotonic()
+        ours = [task for task in needed if isinstance(task, OurTask)]
+        builder.force = options["always"]
+        if options["reporter"] is not Reporter:
+            terminal.leave_output_alone()
+        if options["num_process"]:
+            options["par_type"] = "thread"  # tools are processes already, and our tasks share one builder
+        if len(ours) == len(needed):  # else a user's task may make the files, and may not suit threads
+            _preflight(builder, ours)
+            if options["num_process"] is None and any(builder.stale(each) for task in ours for each in task.covers):
+                options |= {"num_process": min(_MOST_THREADS, os.cpu_count() or 1), "par_type": "thread"}
+        options["num_process"] = options["num_process"] or 0
+
+        with _stopping_on_signals() as received:
+            try:
+                status = execute(**options) if needed else 0
+                with suppress(OSError):  # the build has already told of a cache that cannot be opened
+                    builder.push_fresh_tasks()
+                issue(self.receipts, builder)
+            except Interrupted:
+                status = 0
+            finally:
+                builder.close()
+                terminal.close()
+        if received:
+            status = 128 + received[0]
+        elif builder.failures:  # doit counts a task that waited for a failed one as an error of its own
+            status = max(failure.status for failure in builder.failures.values())
+
+        report = self._account(ours, status, time.monotonic() - started)
         try:
-            status = execute(**options)
-            with suppress(OSError):  # the build has already told of a cache that cannot be opened
-                builder.push_fresh_tasks()
-        except Interrupted:
-            status = 0
-        finally:
-            builder.close()
-            terminal.close()
-    if received:
-        status = 128 + received[0]
-    elif builder.failures:  # doit counts a task that waited for a failed one as an error of its own
-        status = max(failure.status for failure in builder.failures.values())
+            lock_what_is_new(builder.plan, terminal.say, terminal.warn)
+            reports.write(builder.plan.root, report)
+        except OSError as error:
+            terminal.cannot_write(error)
+        if received:
+            terminal.say("Stopped. What had finished is kept.", sys.stderr)
+        else:
+            terminal.say_last(report.summary)
+        return int(status)
 
-    covered = {planned for task in ours if task.actions for each in task.covers for planned in each.variants}
-    in_order = (planned for recipe in builder.plan.recipes.values() for planned in recipe.variants)
-    results = {each: builder.manifests.get(each) for each in in_order if each in covered}
-    events = [event for task in builder.events.values() for event in task]
-    report = reports.Run(status, builder.failures, results, events, time.monotonic() - started, terminal.warnings)
-    try:
-        lock_what_is_new(builder.plan, terminal.say, terminal.warn)
-        reports.write(builder.plan.root, report)
-    except OSError as error:
-        terminal.warn(f"{error.filename or 'build/'} cannot be written: {error.strerror}")
-    if received:
-        terminal.say("Stopped. What had finished is kept.", sys.stderr)
-    else:
-        terminal.say_last(summary(report.reached, events, report.seconds))
-    return int(status)
+    def _account(self, tasks: Sequence[OurTask], status: int, seconds: float) -> reports.Run:
+        builder = self.builder
+        covered = {planned for task in tasks if task.actions for each in task.covers for planned in each.variants}
+        variants = (planned for recipe in builder.plan.recipes.values() for planned in recipe.variants)
+        rows = [row_of(each, builder.manifests.get(each)) for each in variants if each in covered]
+        events = [event for task in builder.events.values() for event in task]
+        if self.shortcut:
+            order = {name: place for place, name in enumerate(self.receipts.names)}
+            rows = sorted([*self.shortcut.rows, *rows], key=lambda row: order.get(row.recipe, 0))
+            events = [*self.shortcut.events, *events]
+        return reports.Run(status, builder.failures, rows, events, seconds, self.terminal.warnings)
 
 
 def _preflight(builder: Builder, tasks: Sequence[OurTask]) -> None:

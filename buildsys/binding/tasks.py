@@ -5,17 +5,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
-import doit.task
 from doit.exceptions import BaseFail, TaskError, TaskFailed
-from doit.reporter import ConsoleReporter
 
+from buildsys.binding.reporter import QuietTask
 from buildsys.console import reports
 from buildsys.console.text import printable
 from buildsys.engine import outputs
 from buildsys.engine.builder import Builder
 from buildsys.engine.events import Status
 from buildsys.engine.stages import Task
-from buildsys.project.recipe import STAGES
+from buildsys.project.stages import STAGES
 
 _DOCS = {
     "export": "Read and check each source model",
@@ -25,7 +24,7 @@ _DOCS = {
 }
 
 
-class OurTask(doit.task.Task):
+class OurTask(QuietTask):
     manual = False
     covers: Sequence[Task] = ()
     """The tasks that it stands for."""
@@ -115,19 +114,3 @@ def doit_tasks(builder: Builder, tasks: Sequence[Task]) -> Iterator[OurTask]:
             folder=f"build/{recipe.name}",
             doc=f"Build and validate {recipe.file}{' (manual)' * recipe.recipe.manual}",
         )
-
-
-class Reporter(ConsoleReporter):
-    """doit's usual lines for users' own tasks. Ours tell their own story."""
-
-    def execute_task(self, task: doit.task.Task) -> None:
-        if not isinstance(task, OurTask):
-            super().execute_task(task)
-
-    def skip_uptodate(self, task: doit.task.Task) -> None:
-        if not isinstance(task, OurTask):
-            super().skip_uptodate(task)
-
-    def add_failure(self, task: doit.task.Task, fail: BaseFail) -> None:
-        if not isinstance(task, OurTask) or fail.traceback:  # a traceback is a bug, ours or a driver's
-            super().add_failure(task, fail)

@@ -8,9 +8,10 @@ from functools import partial
 from buildsys.console.terminal import Terminal
 from buildsys.engine import pinning
 from buildsys.engine.keys import Keys
+from buildsys.engine.locking import write_lock
 from buildsys.engine.runner import Runner
 from buildsys.engine.sdks import Sdks, how_to_get, show
-from buildsys.engine.state import open_ledger, write_lock
+from buildsys.engine.state import open_ledger
 from buildsys.engine.workspace import ActionFailed
 from buildsys.project import plan
 from buildsys.project.lockfile import Pin, Unlocked

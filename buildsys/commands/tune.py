@@ -8,7 +8,7 @@ from functools import partial
 from buildsys.console.terminal import Terminal
 from buildsys.console.text import counted
 from buildsys.engine.events import Status
-from buildsys.engine.state import lock_what_is_new
+from buildsys.engine.locking import lock_what_is_new
 from buildsys.project import plan
 from buildsys.project.plan import Plan, PlannedRecipe
 from buildsys.project.preflight import check_files

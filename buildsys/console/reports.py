@@ -3,16 +3,15 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 
-from buildsys.console import summary
-from buildsys.console.summary import Manifest
+from buildsys.console import rows
+from buildsys.console.rows import HEADINGS, Row
 from buildsys.console.text import printable
 from buildsys.engine.events import ActionEvent, Failure, Status
-from buildsys.project.recipe import STAGES
-from buildsys.project.variants import PlannedVariant
+from buildsys.project.stages import STAGES, task_name
 from cache import atomic
 
 FILES = ("build/last-run.json", "build/junit.xml", "build/summary.md")
@@ -20,12 +19,11 @@ _FORMAT = 1
 _KINDS: dict[int, str] = {status: status.name.lower() for status in Status}
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     status: int
     failures: Mapping[str, Failure]
     """By task; under "" if the run was refused."""
-    variants: Mapping[PlannedVariant, Manifest | None] = field(default_factory=dict)
+    variants: Sequence[Row] = ()
     """All that were asked for, each as far as it got."""
     events: Sequence[ActionEvent] = ()
     seconds: float = 0
@@ -33,8 +31,12 @@ class Run:
     """The run's own, such as trouble with the remote."""
 
     @property
-    def reached(self) -> dict[PlannedVariant, Manifest]:
-        return {planned: manifest for planned, manifest in self.variants.items() if manifest}
+    def reached(self) -> list[Row]:
+        return [row for row in self.variants if row.cells]
+
+    @property
+    def summary(self) -> str:
+        return rows.summary(self.reached, self.events, self.seconds)
 
     @property
     def result(self) -> str:
@@ -54,7 +56,9 @@ def _last_run(run: Run) -> str:
         for task, failure in run.failures.items()
     ]
     head = {"format": _FORMAT, "result": run.result, "exit_status": run.status, "warnings": list(run.warnings)}
-    return json.dumps({**head, "failures": failures, "actions": list(map(asdict, run.events))}, indent=2)
+    # An action to a line: indenting thousands of them takes longer than a run with nothing to do.
+    actions = ",".join(f"\n    {json.dumps(event._asdict())}" for event in run.events)
+    return f'{json.dumps({**head, "failures": failures}, indent=2)[:-2]},\n  "actions": [{actions}\n  ]\n}}'
 
 
 def _junit(run: Run) -> str:
@@ -75,13 +79,11 @@ def _junit(run: Run) -> str:
 
     if "" in run.failures:
         case("modelmake", "recipes", [""], False)
-    for planned, manifest in run.variants.items():
-        made = case(
-            planned.recipe, planned.name, list(map(planned.task, STAGES)), bool(manifest and manifest["passed"])
-        )
-        if manifest:
-            cells = map(": ".join, zip(summary.HEADINGS, summary.row(planned, manifest), strict=True))
-            ElementTree.SubElement(made, "system-out").text = printable("\n".join([*cells, *manifest["warnings"]]))
+    for row in run.variants:
+        made = case(row.recipe, row.name, [task_name(stage, row.recipe, row.name) for stage in STAGES], row.passed)
+        if row.cells:
+            cells = map(": ".join, zip(HEADINGS, row.cells, strict=True))
+            ElementTree.SubElement(made, "system-out").text = printable("\n".join([*cells, *row.warnings]))
     for attribute, path in {"tests": "*", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}.items():
         suite.set(attribute, str(len(suite.findall(path))))
     suites = ElementTree.Element("testsuites")
@@ -98,16 +100,12 @@ def _inert(text: str) -> str:
 def _markdown(run: Run) -> str:
     parts = [f"## modelmake: {run.result.replace('_', ' ')}"]
     if run.reached:
-        rows = [
-            summary.HEADINGS,
-            ["---"] * len(summary.HEADINGS),
-            *(summary.row(*each) for each in run.reached.items()),
-        ]
-        parts.append("\n".join(f"| {' | '.join(map(_inert, row))} |" for row in rows))
-    parts += map(_inert, summary.footnotes(run.reached))
+        lines = [HEADINGS, ["---"] * len(HEADINGS), *(row.cells for row in run.reached)]
+        parts.append("\n".join(f"| {' | '.join(map(_inert, line))} |" for line in lines))
+    parts += map(_inert, rows.footnotes(run.reached))
     for task, failure in run.failures.items():
-        lines = printable(failure.message).split("\n")
-        parts += [f"### {_inert(task or 'Nothing was done')}", "\n".join(f"    {line}" for line in lines)]
-    if warnings := [*run.warnings, *summary.warnings(run.reached)]:
+        quoted = printable(failure.message).split("\n")
+        parts += [f"### {_inert(task or 'Nothing was done')}", "\n".join(f"    {line}" for line in quoted)]
+    if warnings := [*run.warnings, *rows.warnings(run.reached)]:
         parts += ["### Warnings", "\n".join(f"- {_inert(warning)}" for warning in warnings)]
-    return "\n\n".join([*parts, *map(_inert, summary.forced(run.events)), summary.totals(run.events, run.seconds)])
+    return "\n\n".join([*parts, *map(_inert, rows.forced(run.events)), rows.totals(run.events, run.seconds)])

@@ -1,18 +1,15 @@
-"""The table that closes a run."""
+"""A variant's line in the table that closes a run."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from buildsys.console import accuracy
-from buildsys.console.text import counted, indented, table
-from buildsys.engine.events import ActionEvent
+from buildsys.console.rows import Row
 from buildsys.engine.verdict import NOT_MEASURED
 from buildsys.project.units import show_size
 from buildsys.project.variants import PlannedVariant
 
 Manifest = Mapping[str, Any]
-HEADINGS = ("variant", "result", "size", "accuracy", "on NPU", "file")
 
 
 def row(planned: PlannedVariant, manifest: Manifest) -> tuple[str, ...]:
@@ -24,41 +21,11 @@ def row(planned: PlannedVariant, manifest: Manifest) -> tuple[str, ...]:
     return planned.name, result, size, accuracy.cell(manifest), share(manifest), file
 
 
-def footnotes(results: Mapping[PlannedVariant, Manifest]) -> list[str]:
-    marked = any(manifest["measured_on"] == "quantized" for manifest in results.values())
-    return ["* measured on the quantized model that went into the compiler"] * marked
-
-
-def warnings(results: Mapping[PlannedVariant, Manifest]) -> Iterator[str]:
-    """Each once, however many variants have it."""
-    warned: dict[str, list[str]] = {}
-    for planned, manifest in results.items():
-        for warning in manifest["warnings"]:
-            warned.setdefault(warning, []).append(planned.name)
-    for warning, names in warned.items():
-        subject = ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"
-        yield f"{subject}: {warning}"
-
-
-def forced(events: Sequence[ActionEvent]) -> Iterator[str]:
-    if compared := [event for event in events if event.differed is not None]:
-        other = [event for event in compared if event.differed]
-        yield f"forced: {len(other)} of {counted(len(compared), 'result')} differed from the stored ones"
-        for event in other:
-            yield f"  {event.task}  {event.name}: {', '.join(name.lstrip('_') for name in event.differed or ())}"
-
-
-def totals(events: Sequence[ActionEvent], seconds: float) -> str:
-    outcomes = Counter(event.outcome for event in events)
-    rarer = "".join(f", {outcomes[name]} {name}" for name in ("fetched", "failed") if outcomes[name])
-    return f"{counted(outcomes['ran'], 'action')} ran, {outcomes['cached']} cached{rarer}, in {seconds:.1f} s"
-
-
-def summary(results: Mapping[PlannedVariant, Manifest], events: Sequence[ActionEvent], seconds: float) -> str:
-    lines = [table([HEADINGS, *(row(*result) for result in results.items())])] if results else []
-    lines += footnotes(results)
-    lines += [indented(f"warning: {warning}") for warning in warnings(results)]
-    return "\n".join([*lines, *forced(events), totals(events, seconds)])
+def row_of(planned: PlannedVariant, manifest: Manifest | None) -> Row:
+    if not manifest:
+        return Row(planned.recipe, planned.name)
+    cells, on_quantized = row(planned, manifest), manifest["measured_on"] == "quantized"
+    return Row(planned.recipe, planned.name, cells, manifest["passed"], manifest["warnings"], on_quantized)
 
 
 def share(manifest: Manifest) -> str:

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from buildsys.console.text import indented, printable
 from buildsys.engine.events import Failure
-from buildsys.project.settings import in_ci
+from buildsys.project.root import in_ci
 from buildsys.project.units import show_size
 
 _WORTH_A_LINE = 5_000_000
@@ -93,6 +93,9 @@ class Terminal:
     def warn(self, message: str) -> None:
         self.warnings.append(message)
         self.say(indented(f"warning: {message}"), self._errors, "yellow")
+
+    def cannot_write(self, error: OSError) -> None:
+        self.warn(f"{error.filename or 'build/'} cannot be written: {error.strerror}")
 
     def close(self) -> None:
         with self._lock:

@@ -13,9 +13,10 @@ from buildsys.engine.events import ActionEvent, Failure, Listener, Status
 from buildsys.engine.folders import Folders
 from buildsys.engine.job import Outcome
 from buildsys.engine.keys import Keys
+from buildsys.engine.records import Pushes, Records
 from buildsys.engine.sdks import Sdks
-from buildsys.engine.stages import Outcomes, Stages, Task
-from buildsys.engine.state import Pushes, Records, open_ledger
+from buildsys.engine.stages import Outcomes, Stages, Task, action_names
+from buildsys.engine.state import open_ledger
 from buildsys.engine.trail import Live, Replay, Unrecorded
 from buildsys.engine.workspace import ActionFailed, InputChanged
 from buildsys.project.lockfile import Unlocked
@@ -38,7 +39,7 @@ _ATTEMPTS = 4
 class Builder:
     """One run. Tasks may be built from several threads, each after the one before it."""
 
-    def __init__(self, plan: Plan, listener: Listener) -> None:
+    def __init__(self, plan: Plan, listener: Listener, memo: DigestMemo | None = None) -> None:
         self.plan = plan
         self.force = False
         """Run every tool, whatever is cached."""
@@ -49,11 +50,14 @@ class Builder:
         self.manifests: dict[PlannedVariant, dict[str, Any]] = {}
         """As far as each variant has got."""
         self._listener = listener
-        self._memo = DigestMemo(ledger)
+        self._memo = memo or DigestMemo(ledger)
         self.sdks = Sdks(plan, self._memo)
-        self._keys = Keys(plan, self._memo, self.sdks.identity)
+        self.keys = Keys(plan, self._memo, self.sdks.identity)
         self._stages = Stages(plan)
-        self._folders = Folders(plan, self._keys, self._stages, listener, lambda: self._open().cache)
+        self.finished = self._stages.finished
+        self.published: dict[Task, outputs.Files] = {}
+        """What each finished task has left in its folder."""
+        self._folders = Folders(plan, self.keys, self._stages, listener, lambda: self._open().cache)
         self._runner: Runner | None = None
         self._activity = threading.Condition()
         self._active = 0
@@ -105,14 +109,13 @@ class Builder:
             return [failure.partition("\n")[0] for failure in described["failures"]]
         if fault := self._folders.fault(task, files):
             return [fault]
-        names = dict.fromkeys(done.action.name for outcome in outcomes.values() for done in outcome.actions)
-        self.events.setdefault(task.name, [ActionEvent(task.name, name, "cached", "up to date", 0) for name in names])
-        self._finish(task, outcomes, described)
+        self.events.setdefault(task.name, [ActionEvent.up_to_date(task.name, name) for name in action_names(outcomes)])
+        self._finish(task, outcomes, files, described)
         return []
 
     def _replay(self, task: Task) -> tuple[Outcomes, list[str]]:
         """What the task gave last time, if the driver gets that far, and what has changed since."""
-        replay, outcomes = Replay(task.name, self._keys, self.records), {}
+        replay, outcomes = Replay(task.name, self.keys, self.records), {}
         try:
             outcomes = {planned: self._stages.step(task, planned, replay) for planned in task.variants}
         except Unrecorded:
@@ -131,7 +134,7 @@ class Builder:
         """Does the work of the task `name`, which comes after `task`. `step` is repeated if a cached file is lost."""
 
         def last() -> Failure | None:
-            trail = Live(name, self._keys, self.records, self._open(), self._listener)
+            trail = Live(name, self.keys, self.records, self._open(), self._listener)
             timeout = task.variants[0].choices[task.stage].options.timeout
             try:
                 failure = step(self._stages.job_after(task, trail.within(timeout)), self._open().cache)
@@ -188,7 +191,7 @@ class Builder:
     def _build(self, task: Task, again: bool) -> Failure | None:
         if task in self._stages.finished and not again:
             return None
-        trail = Live(task.name, self._keys, self.records, self._open(), self._listener)
+        trail = Live(task.name, self.keys, self.records, self._open(), self._listener)
         with self._folders.lock(task):
             # Asked again under the lock, since another process may just have built it.
             why = ["a cached file was lost"] if again else self.stale(task)
@@ -209,7 +212,7 @@ class Builder:
             finally:
                 self._note(task.name, trail.events)
             self.records.save(task.name, trail.actions.values())
-        self._finish(task, outcomes, described)
+        self._finish(task, outcomes, files, described)
         if described.get("failures"):
             del self._stages.finished[task]
             return Failure(Status.MISSED_LIMIT, "\n".join(described["failures"]))
@@ -227,7 +230,7 @@ class Builder:
                 from buildsys.engine import pinning  # with the runner
 
                 trail.current = "lock"
-                pinning.add(self.plan, self._keys, self._open(), self._listener, task.name, lack, timeout)
+                pinning.add(self.plan, self.keys, self._open(), self._listener, task.name, lack, timeout)
 
     def _explained(self, task: Task, planned: PlannedVariant, outcome: Outcome, trail: Live) -> Outcome:
         """With its worst layers. If no tool has run, none starts for this: a tighter limit must cost nothing."""
@@ -246,7 +249,8 @@ class Builder:
         later = {event.name: event for event in events if event.outcome != "cached" or event.name not in earlier}
         self.events[task] = list((earlier | later).values())
 
-    def _finish(self, task: Task, outcomes: Outcomes, described: dict[str, Any]) -> None:
+    def _finish(self, task: Task, outcomes: Outcomes, files: outputs.Files, described: dict[str, Any]) -> None:
+        self.published[task] = files
         self._stages.finished[task] = outcomes
         if described:
             self.manifests[task.variants[0]] = described
@@ -264,7 +268,7 @@ class Builder:
         from buildsys.engine.runner import Runner  # with the caches and installers, which fresh tasks never need
 
         with self._activity:
-            self._runner = self._runner or Runner(self.plan, self._keys, self.sdks, self._listener, self.force)
+            self._runner = self._runner or Runner(self.plan, self.keys, self.sdks, self._listener, self.force)
             return self._runner
 
 

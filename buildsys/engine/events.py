@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from enum import IntEnum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 
 class Status(IntEnum):
@@ -16,8 +15,7 @@ class Status(IntEnum):
     MISTAKE = 3
 
 
-@dataclass(frozen=True)
-class ActionEvent:
+class ActionEvent(NamedTuple):
     task: str
     name: str
     outcome: str
@@ -27,9 +25,12 @@ class ActionEvent:
     differed: list[str] | None = None
     """For a forced action that had a stored result: the outputs that came out otherwise."""
 
+    @classmethod
+    def up_to_date(cls, task: str, name: str) -> "ActionEvent":
+        return cls(task, name, "cached", "up to date", 0)
 
-@dataclass(frozen=True)
-class Failure:
+
+class Failure(NamedTuple):
     status: Status
     message: str
     log: str | None = None

@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from buildsys.engine.keys import Facts
+from buildsys.project.looks import Files, Look
 from buildsys.project.plan import Plan
 from cache.entry import Entry
-from toolchains.action import Action, Product, Result
+from toolchains.action import Action, Product, Program, Result
 from toolchains.driver import Model, Variant, drivers, exporter_for, load_driver
 from toolchains.errors import Mistake
 from toolchains.samples.select import Selection
@@ -29,6 +30,7 @@ class Outcome:
     model: Model
     actions: tuple[Done, ...]
     warnings: tuple[str, ...]
+    looks: tuple[Look, ...] = ()
 
 
 class StageJob:
@@ -41,14 +43,18 @@ class StageJob:
         self._perform = perform
         self._actions: list[Done] = []
         self._warnings: list[str] = []
+        self._looks: list[Look] = []
 
     def outcome(self, model: Model) -> Outcome:
-        return Outcome(model, tuple(self._actions), tuple(self._warnings))
+        return Outcome(model, tuple(self._actions), tuple(self._warnings), tuple(self._looks))
 
     def after(self, stage: str) -> Model:
         return self._earlier[stage].model
 
     def run(self, action: Action) -> Result:
+        if isinstance(action.tool, Program) and not action.shareable:  # it is known by where PATH leads
+            self._looks.append(action.tool.name)
+            self._plan.looks.which(action.tool.name)
         done = self._perform(action)
         self._actions.append(done)
         self._warnings += map(str, done.entry.data.get("warnings", ()))
@@ -70,6 +76,7 @@ class StageJob:
         )
 
     def files(self, selection: Selection, suffixes: Collection[str] | None = None) -> tuple[str, ...]:
+        self._looks.append(Files.of(selection, suffixes))
         return self._plan.files(selection, suffixes)
 
     def warn(self, message: str) -> None:

@@ -82,6 +82,8 @@ class Keys:
         self._memo = memo
         self._sdk_identity = sdk_identity
         self._digests: dict[str, Digest] = {}
+        self._folders: dict[Folder, tuple[dict[str, Digest], dict[str, Digest]]] = {}
+        """Their files' digests by path, and by name. Many recipes may share thousands of samples."""
 
     def facts(self, action: Action) -> Facts:
         files: dict[str, dict[str, Digest]] = {}
@@ -89,9 +91,14 @@ class Keys:
         def digests(given: Input) -> Any:
             if isinstance(given, Product):
                 return ["packed", given.digest] if isinstance(given, Packed) else given.digest
-            by_path = {path: self._digest(path) for _, path in user_files("", given)}
-            files.setdefault(given.label, {}).update(by_path)
-            return by_path[given.path] if isinstance(given, File) else {a: by_path[b] for a, b in given.files}
+            if isinstance(given, File):
+                digest = files.setdefault(given.label, {})[given.path] = self._digest(given.path)
+                return digest
+            if not (known := self._folders.get(given)):
+                by_path = {path: self._digest(path) for _, path in given.files}
+                known = self._folders[given] = by_path, {name: by_path[path] for name, path in given.files}
+            files.setdefault(given.label, {}).update(known[0])
+            return known[1]
 
         if isinstance(action.tool, Program):
             file, sdk = action.tool.file, action.tool.sdk
@@ -106,13 +113,15 @@ class Keys:
 
     def current(self, path: str) -> Digest | None:
         """What the file holds now, or None if it cannot be read."""
-        try:
-            return self._memo.digest(os.path.join(self._plan.root, path))
-        except OSError:
-            return None
+        return self._memo.current(self._plan.root, path)
+
+    def keyed(self, path: str) -> Digest | None:
+        """What this run has taken the file to hold."""
+        return self._digests.get(path) or self.current(path)
 
     def forget(self, path: str) -> None:
         self._digests.pop(path, None)
+        self._folders.clear()
         self._memo.forget(os.path.join(self._plan.root, path))
 
     def _digest(self, path: str) -> Digest:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from buildsys.engine.keys import Facts, Keys
+from buildsys.engine.records import Records
 from buildsys.engine.sdks import Sdks
 from buildsys.engine.stages import Stages, Task
-from buildsys.engine.state import Records, open_ledger
+from buildsys.engine.state import open_ledger
 from buildsys.engine.trail import Trail, Unrecorded
 from buildsys.project.plan import Plan
 from cache.entry import Entry

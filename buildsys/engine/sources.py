@@ -45,5 +45,5 @@ def _whole(plan: Plan, job: Job, origin: Origin) -> Model:
     suffix = source_suffix(plan.root, Origin("path", source))
     if not suffix.endswith("/"):
         return Model(File(source, "source"), suffix)
-    paths = plan.files(Selection("source", (source,)))
+    paths = job.files(Selection("source", (source,)))
     return Model(Folder(tuple((posixpath.relpath(path, source), path) for path in paths), "source"), suffix)

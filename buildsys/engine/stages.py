@@ -9,7 +9,7 @@ from buildsys.engine.job import Outcome, Perform, StageJob
 from buildsys.engine.outputs import Files
 from buildsys.engine.sources import source_model
 from buildsys.project.plan import Plan
-from buildsys.project.recipe import STAGES
+from buildsys.project.stages import STAGES
 from buildsys.project.variants import PlannedVariant
 from toolchains.action import Product
 from toolchains.errors import Mistake
@@ -32,6 +32,10 @@ class Task:
     def chain(self) -> list["Task"]:
         """From the export to this one."""
         return [*(self.before.chain if self.before else ()), self]
+
+
+def action_names(outcomes: Outcomes) -> list[str]:
+    return list(dict.fromkeys(done.action.name for outcome in outcomes.values() for done in outcome.actions))
 
 
 def tasks_of(plan: Plan) -> dict[str, Task]:

@@ -13,9 +13,9 @@ from buildsys.engine import reasons
 from buildsys.engine.events import ActionEvent, Listener
 from buildsys.engine.job import Done
 from buildsys.engine.keys import Facts, Keys
-from buildsys.engine.state import Records
+from buildsys.engine.records import Records
 from buildsys.engine.workspace import ActionFailed
-from buildsys.project.recipe import STAGE_TABLES
+from buildsys.project.stages import STAGE_TABLES
 from cache.entry import Entry
 from toolchains.action import Action
 from toolchains.options import Options

@@ -4,21 +4,22 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from buildsys.project import documents, lockfile, pins, settings
 from buildsys.project.documents import Document, Layers
+from buildsys.project.looks import Files, Looks, recipe_files, recipe_name
 from buildsys.project.problems import Place, Problems, closest
-from buildsys.project.recipe import STAGES, Recipe
+from buildsys.project.recipe import Recipe
 from buildsys.project.root import find_root
+from buildsys.project.stages import STAGES
 from buildsys.project.targets import Targets
 from buildsys.project.validation import validate
 from buildsys.project.variants import Expansion, PlannedVariant, misplaced
 from toolchains.driver import Origin
 from toolchains.envs.pins import Environment, Pins, parse
-from toolchains.errors import Mistake
-from toolchains.samples.lists import sample_files
-from toolchains.samples.select import Selection, select
+from toolchains.samples.select import Selection
 
 _MOST_VARIANTS = 50_000
 _DOIT_COMMANDS = "auto clean dumpdb forget help ignore info list reset-dep run strace tabcompletion"
@@ -45,7 +46,12 @@ class Plan:
     recipes: Mapping[str, PlannedRecipe]
     newly_locked: dict[str, dict[str, lockfile.Pin]] = field(default_factory=dict)
     """By kind and name, what this run has pinned."""
-    _selected: dict[object, tuple[str, ...]] = field(default_factory=dict)
+    read: Mapping[str, Layers] = field(default_factory=dict)
+    """By file: the recipes, and those that are only for `extends`."""
+
+    @cached_property
+    def looks(self) -> Looks:
+        return Looks(self.root)
 
     @property
     def sdk_names(self) -> list[str]:
@@ -65,13 +71,7 @@ class Plan:
         raise lockfile.Unlocked(kind, name, what)
 
     def files(self, selection: Selection, suffixes: Collection[str] | None = None) -> tuple[str, ...]:
-        """Looked up once a run, so that all its stages see the same files."""
-        key = (selection, suffixes and tuple(suffixes))
-        if key not in self._selected:
-            self._selected[key] = (
-                sample_files(self.root, selection, suffixes) if suffixes else select(self.root, selection)
-            )
-        return self._selected[key]
+        return self.looks.found(Files.of(selection, suffixes)).paths
 
 
 def load_without_recipes(root: Path, problems: Problems) -> Plan:
@@ -80,8 +80,8 @@ def load_without_recipes(root: Path, problems: Problems) -> Plan:
     )
 
 
-def load(root: Path, problems: Problems) -> Plan:
-    """The plan is whole only if no problem was added."""
+def load(root: Path, problems: Problems, only: Iterable[str] | None = None) -> Plan:
+    """The plan is whole only if no problem was added. `only` names the files of the recipes to read."""
     base = load_without_recipes(root, problems)
     targets = Targets(root, problems)
     for name in targets.own_names:
@@ -103,28 +103,23 @@ def load(root: Path, problems: Problems) -> Plan:
         problems.add(child.place("extends"), f'extends "{name}", which does not exist.{fix}')
         return None
 
-    files, recipes, variants = _recipe_files(root), {}, 0
+    files, recipes, variants = recipe_files(root), {}, 0
+    read: dict[str, Layers] = {}
     _check_names(files, problems)
-    for file in files:
+    for file in files if only is None else only:
         name, own = Path(file).stem, document(file)
         layers = documents.extended(own, base_of, problems) if own else None
         recipe = validate(Recipe, layers, problems, advice=misplaced) if layers else None
+        read |= {file: layers} if layers else {}
         if layers and recipe and not name.startswith("_"):
             expansion = Expansion(name, recipe, layers, root, base.sdk_names, problems)
             recipes[name] = PlannedRecipe(name, file, layers, recipe, tuple(expansion.variants(targets)))
             if (variants := variants + len(recipes[name].variants)) > _MOST_VARIANTS:
                 problems.add(Place(file), f"the project has over {_MOST_VARIANTS:,} variants.\nFix: split it in two")
                 break
-    if all(Path(file).name.startswith("_") for file in files):
+    if all(recipe_name(file).startswith("_") for file in files):
         problems.add(Place("recipes/"), "there is no recipe (a .toml file).\nFix: modelmake init MODEL")
-    return replace(base, recipes=recipes)
-
-
-def _recipe_files(root: Path) -> list[str]:
-    try:
-        return list(select(root, Selection("recipes", ("recipes",)), (".toml",)))
-    except Mistake:
-        return []
+    return replace(base, recipes=recipes, read=read)
 
 
 def name_fault(name: str) -> str | None:
@@ -138,7 +133,7 @@ def name_fault(name: str) -> str | None:
 def _check_names(files: Iterable[str], problems: Problems) -> None:
     seen: dict[str, str] = {}
     for file in files:
-        name = Path(file).stem
+        name = recipe_name(file)
         if name.startswith("_"):
             continue
         # Case does not tell two build folders apart on every disk.

@@ -20,10 +20,6 @@ from toolchains.options import (
 )
 from toolchains.samples.select import Reader, Selection
 
-STAGE_TABLES = {"export": "export", "quantize": "converter", "compile": "compiler", "validate": "validate"}
-"""The stages in order, each with the table that sets its driver."""
-STAGES = tuple(STAGE_TABLES)
-
 
 def _no_zero(values: list[float]) -> list[float]:
     if 0 in values:

@@ -1,5 +1,6 @@
-"""Finds the project's folder."""
+"""Where we are: in which project's folder, and whether in CI."""
 
+import os
 from pathlib import Path
 
 
@@ -9,3 +10,7 @@ def find_root() -> Path:
     if (here / "recipes").is_dir():
         return here
     return next((folder for folder in (here, *here.parents) if (folder / "dodo.py").is_file()), here)
+
+
+def in_ci() -> bool:
+    return os.environ.get("CI", "").lower() not in ("", "0", "false")

@@ -125,10 +125,6 @@ def sdk_variable(name: str) -> str:
     return _SDK_VARIABLE + re.sub(r"\W", "_", name).upper()
 
 
-def in_ci() -> bool:
-    return os.environ.get("CI", "").lower() not in ("", "0", "false")
-
-
 def _folder(root: Path, variable: str, stated: str | None, name: str) -> Path:
     if chosen := os.environ.get(variable) or stated:
         return root / os.path.expanduser(chosen)

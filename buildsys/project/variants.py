@@ -8,8 +8,9 @@ from pathlib import Path
 from buildsys.project.documents import KeyPath, Layers
 from buildsys.project.limits import Limits, further_limits
 from buildsys.project.problems import Problems, closest, suggest
-from buildsys.project.recipe import STAGE_TABLES, Preprocess, Recipe, Samples, Validation, validation_with
+from buildsys.project.recipe import Preprocess, Recipe, Samples, Validation, validation_with
 from buildsys.project.sources import KINDS, Source, exporter_of, origin_of, unknown_kind
+from buildsys.project.stages import STAGE_TABLES, task_name
 from buildsys.project.targets import LoadedTarget, Targets
 from buildsys.project.validation import keys_of, validate
 from toolchains.driver import Driver, Model, Origin, Variant, driver_names, drivers, load_driver
@@ -53,7 +54,7 @@ class PlannedVariant:
         return f"build/{self.recipe}/{self.variant.target}-{self.variant.precision}"
 
     def task(self, stage: str) -> str:
-        return f"{stage}:{self.recipe if stage == 'export' else self.name}"
+        return task_name(stage, self.recipe, self.name)
 
 
 def misplaced(path: KeyPath) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from toolchains.errors import Mistake
@@ -19,7 +19,7 @@ def _plain(name: str) -> str:
 def labels_of(root: Path, selection: Selection, paths: Sequence[str], counts: Sequence[int]) -> list[int] | None:
     """None unless the folders are surely classes. `counts` are the lengths of the model's outputs that are vectors."""
     tops = [each for each in selection.patterns if (root / each).is_dir()]
-    inner = (next((posixpath.relpath(path, top) for top in tops if path.startswith(f"{top}/")), "") for path in paths)
+    inner = (next((path[len(top) + 1 :] for top in tops if path.startswith(f"{top}/")), "") for path in paths)
     folders = [_plain(each.partition("/")[0]) if "/" in each else None for each in inner]
     if selection.classes:
         known = list(map(_plain, selection.classes))
@@ -42,9 +42,14 @@ def label_files(root: Path, samples: Sequence[tuple[str, str]]) -> tuple[tuple[s
     for name, path in samples:
         places = _label_places(path) if suffix_of(path) in IMAGE_SUFFIXES else ()
         spellings = (each for place in places for each in (place, place[:-4] + place[-4:].upper()))
-        if label := next((each for each in spellings if os.path.isfile(root / each)), None):
+        if label := next((each for each in spellings if os.path.isfile(os.path.join(root, each))), None):
             found.append((posixpath.splitext(name)[0] + suffix_of(label), label))
     return tuple(found)
+
+
+def label_folders(folders: Iterable[str]) -> Iterator[str]:
+    """Where the label files of images in those folders would be."""
+    return (posixpath.dirname(place) for each in folders for place in _label_places(posixpath.join(each, "any")))
 
 
 def _label_places(image: str) -> Iterator[str]:

@@ -7,7 +7,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import filterfalse
 from pathlib import Path
 
@@ -69,12 +69,13 @@ def _check_inputs(variant: Variant, options: CommandOptions) -> Iterator[tuple[s
             yield "run", f'the command runs in a private folder, without "{path}".\nFix: add it to inputs'
 
 
-def _samples(job: Job, selection: Selection) -> Folder:
-    paths = job.files(selection)
-    places = [Path(os.path.abspath(job.variant.root / path)) for path in paths]
-    top = os.path.commonpath([place.parent for place in places])
-    names = (place.relative_to(top).as_posix() for place in places)
-    return Folder(tuple(zip(names, paths, strict=True)), selection.label)
+@lru_cache(maxsize=16)
+def _samples(root: Path, paths: tuple[str, ...], label: str) -> Folder:
+    """Each under its path from the deepest folder that holds them all."""
+    places = [os.path.abspath(os.path.join(root, path)) for path in paths]
+    top = os.path.join(os.path.commonpath(list(set(map(os.path.dirname, places)))), "")
+    names = (place[len(top) :].replace(os.sep, "/") for place in places)
+    return Folder(tuple(zip(names, paths, strict=True)), label)
 
 
 def _program(options: CommandOptions) -> Program:
@@ -96,7 +97,7 @@ def _run(stage: str, job: Job, model: Model, options: CommandOptions, output: st
     selections = {"calibration": variant.calibration, "validation": variant.measuring}
     for name, selection in selections.items():
         if selection and name in options.placeholders:
-            inputs[f"_{name}"] = _samples(job, selection)
+            inputs[f"_{name}"] = _samples(variant.root, job.files(selection), selection.label)
 
     values = {"input": staged, "output": output, "target": variant.target, "precision": variant.precision}
     values |= {name: f"_{name}" for name in selections}

@@ -1,0 +1,88 @@
+"""What a build asks about the disk, other than a file's bytes. Each question is put once a run, so all stages agree."""
+
+import os
+import posixpath
+import shutil
+from collections.abc import Callable, Collection, Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cache.digest import Digest, digest_json
+from toolchains.errors import Mistake
+from toolchains.samples.classes import label_folders
+from toolchains.samples.lists import sample_files
+from toolchains.samples.select import Selection, select
+
+Hash = Callable[[str], Digest | None]
+"""From a path in the project to its digest, or None if it cannot be read."""
+
+
+class Files(NamedTuple):
+    """Which files does a selection pick?"""
+
+    label: str
+    patterns: tuple[str, ...]
+    limit: int | None
+    hidden: bool
+    split: str | None
+    suffixes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, selection: Selection, suffixes: Collection[str] | None) -> "Files":
+        picking = (selection.label, selection.patterns, selection.limit, selection.hidden, selection.split)
+        return cls(*picking, tuple(suffixes or ()))
+
+
+class Found(NamedTuple):
+    paths: tuple[str, ...]
+    beside: dict[str, list[str]]
+    """The names in each folder that could hold their labels."""
+
+
+Look = Files | str
+"""A text asks where on PATH the program of that name is."""
+
+
+def listing(folder: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def recipe_files(root: Path) -> list[str]:
+    try:
+        return list(select(root, Selection("recipes", ("recipes",)), (".toml",)))
+    except Mistake:
+        return []
+
+
+def recipe_name(file: str) -> str:
+    return posixpath.splitext(posixpath.basename(file))[0]
+
+
+def from_json(look: Any) -> Look:
+    return look if isinstance(look, str) else Files._make(tuple(each) if type(each) is list else each for each in look)
+
+
+class Looks:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.found = cache(self._found)
+        self.which = cache(shutil.which)
+
+    def answer(self, look: Look, hashed: Hash) -> str | None:
+        """It covers the bytes of the files that are picked. Raises Mistake."""
+        if isinstance(look, str):
+            return self.which(look)
+        found = self.found(look)
+        return digest_json([*found, list(map(hashed, found.paths))])
+
+    def _found(self, look: Files) -> Found:
+        selection = Selection(*look[:-1])
+        if not look.suffixes:
+            return Found(select(self._root, selection), {})
+        paths = sample_files(self._root, selection, look.suffixes)
+        folders: Iterable[str] = {*look.patterns, *label_folders(set(map(posixpath.dirname, paths)))}
+        return Found(paths, {folder: listing(self._root / folder) for folder in folders})

@@ -1,0 +1,109 @@
+"""Reads receipts, and checks them against the disk. This is all that a run with nothing to do does."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from buildsys.console.rows import Row
+from buildsys.engine.events import ActionEvent
+from buildsys.engine.state import open_ledger
+from buildsys.project import looks
+from buildsys.shortcut.stamp import stamp
+from cache.digest import Digest
+from cache.memo import DigestMemo
+from toolchains.errors import Mistake
+
+_KIND = "receipt"
+
+
+class Receipt(NamedTuple):
+    stamp: str
+    documents: Mapping[str, str]
+    """The digests of the recipe and of those that it extends. While they hold, it has no mistake."""
+    manual: bool
+    rows: Sequence[Any] = ()
+    """Its variants, if all have passed. They still do while `files` and `looks` hold."""
+    actions: Sequence[Sequence[str]] = ()
+    """Each a task and a name."""
+    files: Mapping[str, str] = {}
+    """The digests of the inputs that no look covers, and of the files in `build/`."""
+    looks: Sequence[Sequence[Any]] = ()
+    """Each with its answer."""
+
+
+class Shortcut(NamedTuple):
+    unsettled: Sequence[str]
+    """The files of the recipes that must go the long way."""
+    words: Sequence[str]
+    """What is left of the selection for them."""
+    rows: Sequence[Row]
+    events: Sequence[ActionEvent]
+
+
+class Receipts:
+    """Make it before reading the project, so that whatever changes from then on spoils the receipts it leaves."""
+
+    def __init__(self, root: Path, dodo: str) -> None:
+        self.root = root
+        self._ledger = open_ledger(root)
+        self.memo = DigestMemo(self._ledger)
+        self.hashed = cache(self._hashed)
+        self.stamp = stamp(root, dodo, self.hashed)
+        self.files = looks.recipe_files(root)
+        self.names = list(map(looks.recipe_name, self.files))
+        self._looks = looks.Looks(root)
+        self._answer = cache(lambda look: self._looks.answer(look, self.hashed))
+
+    @cached_property
+    def _stored(self) -> dict[str, Receipt]:
+        rows = self._ledger.items(_KIND).items()
+        return {file: Receipt(*row) for file, row in rows if row[0] == self.stamp}
+
+    def checked(self, file: str) -> Receipt | None:
+        """Its receipt, if the recipe still reads as it did."""
+        receipt = self._stored.get(file)
+        return receipt if receipt and self._same(receipt.documents) else None
+
+    def shortcut(self, words: Sequence[str]) -> Shortcut | None:
+        """For a run of everything, or of recipes by name."""
+        names = self.names
+        known = {name for name in names if not name.startswith("_")}
+        if not known or not words or not set(words) <= {"validate", *known}:
+            return None
+        if len({name.casefold() for name in known}) < sum(name in known for name in names):
+            return None  # two have one name
+        unsettled, left = [], {"validate"}
+        rows: list[Row] = []
+        events: list[ActionEvent] = []
+        for file, name in zip(self.files, names, strict=True):
+            receipt = self.checked(file)
+            wanted = receipt and name in known and (name in words or ("validate" in words and not receipt.manual))
+            if not receipt or (wanted and not self._passes(receipt)):
+                unsettled.append(file)
+                left.add(name)
+            elif wanted:
+                rows += (Row(*row) for row in receipt.rows)
+                events += (ActionEvent.up_to_date(*action) for action in receipt.actions)
+        return Shortcut(unsettled, [word for word in words if word in left], rows, events)
+
+    def keep(self, receipts: Mapping[str, Receipt]) -> None:
+        self._ledger.put(_KIND, receipts)
+
+    def forget(self) -> None:
+        self._ledger.remove(_KIND, self._ledger.items(_KIND))
+
+    def _passes(self, receipt: Receipt) -> bool:
+        try:
+            return bool(receipt.rows) and self._same(receipt.files) and all(self._same_answers(receipt))
+        except Mistake:
+            return False
+
+    def _same_answers(self, receipt: Receipt) -> Iterator[bool]:
+        return (self._answer(looks.from_json(look)) == answer for look, answer in receipt.looks)
+
+    def _same(self, files: Mapping[str, str]) -> bool:
+        return all(self.hashed(path) == digest for path, digest in files.items())
+
+    def _hashed(self, path: str) -> Digest | None:
+        return self.memo.current(self.root, path)
