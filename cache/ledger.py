@@ -51,6 +51,10 @@ class Ledger:
         except ValueError:
             return {}
 
+    def keys(self, kind: str) -> list[str]:
+        rows = self._execute(f"SELECT key FROM {_TABLE} WHERE kind=?", [(kind,)])
+        return [key.decode("utf-8", "surrogateescape") for (key,) in rows]
+
     def put(self, kind: str, rows: Mapping[str, Any]) -> None:
         values = [(kind, _raw(key), json.dumps(value)) for key, value in rows.items()]
         self._execute(f"INSERT OR REPLACE INTO {_TABLE} VALUES (?, ?, ?)", values)

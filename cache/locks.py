@@ -1,7 +1,11 @@
 """Locks between processes and threads. The system frees them when their holder dies."""
 
+import errno
+import os
+import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 
@@ -12,22 +16,56 @@ class _Busy(Exception):
 @contextmanager
 def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
     """`on_wait` is called many times a second while another holds the lock; it may raise to give up."""
-    from filelock import FileLock, Timeout  # slow to import, and a run with nothing to do takes no lock
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path, thread_local=False)
-    patience = 0.0
-    while True:
-        try:
-            lock.acquire(timeout=patience, poll_interval=0.005)
-            break
-        except Timeout:
+    patient = 0.0
+    while not (release := _try(path)):
+        if time.monotonic() >= patient:
             on_wait()
-            patience = 0.1
+            patient = time.monotonic() + 0.1
+        time.sleep(0.005)
     try:
         yield
     finally:
-        lock.release()
+        release()
+
+
+def _try(path: Path) -> Callable[[], None] | None:
+    """Gives what frees it. A build takes thousands, and filelock needs a millisecond for this same flock."""
+    if sys.platform == "win32":
+        return _try_portably(path)
+    import fcntl
+
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        stack.callback(os.close, descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno == errno.ENOSYS:  # a disk without locks, on which the file itself must be the lock
+                return _try_portably(path.with_name(f"{path.name}.held"))
+            if error.errno in (errno.EAGAIN, errno.EACCES):
+                return None
+            raise
+        # A child that is being started holds a copy of the descriptor, so closing ours would not free it at once.
+        stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+        return stack.pop_all().close if _still_there(descriptor, path) else None
+
+
+def _still_there(descriptor: int, path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    return False
+
+
+def _try_portably(path: Path) -> Callable[[], None] | None:
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path, thread_local=False)
+    with suppress(Timeout):
+        lock.acquire(timeout=0)
+        return lock.release
+    return None
 
 
 def _give_up() -> None:

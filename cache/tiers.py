@@ -24,6 +24,8 @@ def no_meter(verb: str, size: int) -> AbstractContextManager[Tick]:
 
 
 def _in_parallel(function: Callable[[Blob], T], blobs: Sequence[Blob]) -> list[T]:
+    if len(blobs) < 2:
+        return list(map(function, blobs))
     with ThreadPoolExecutor(_TRANSFERS_AT_ONCE) as pool:
         return list(pool.map(function, blobs))
 

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from buildsys.project.stages import STAGES
+
 _KIND = "doit"
 
 
@@ -24,6 +26,8 @@ class Backend:
         return task in self._tasks
 
     def set(self, task: str, key: str, value: Any) -> None:
+        if task.partition(":")[0] in STAGES:  # our keys judge those
+            return
         self._tasks.setdefault(task, {})[key] = value
         self._ledger.put(_KIND, {task: self._tasks[task]})
 

@@ -67,6 +67,7 @@ class Builder:
         with self._activity:
             self._activity.wait_for(lambda: not self._active)
         self._memo.save()
+        self.records.tidy()
         if self._runner:
             self._runner.close()
             self._runner = None

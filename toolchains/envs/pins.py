@@ -33,6 +33,11 @@ class Environment:
     """Once installed."""
     extra: tuple[str, ...] = ()
     """Further requirements, which a recipe asks for. `modelmake.lock` pins them."""
+    preload: tuple[str, ...] = ()
+    """Modules to import once a run, for all its workers. They must start no thread, and read none of an action's
+    variables, as they are imported."""
+    memory_mb: int = 1500
+    """What one of its workers needs for a tiny model."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from toolchains.errors import Mistake
-from toolchains.samples import images, stream, video
+from toolchains.samples import images, parallel, stream, video
 from toolchains.samples.arrays import StoredArray, open_arrays
 from toolchains.samples.layout import image_size
 from toolchains.samples.select import IMAGE_SUFFIXES, VIDEO_SUFFIXES, halved, spread
@@ -23,6 +24,8 @@ Tensor = Mapping[str, Any]
 _NO_CLASS = -1
 _NO_VECTOR = -2
 """Stands for boxes or a mask, which validation reads for itself."""
+_BYTES_PER_STORED_BYTE = 40
+"""To decode and turn a photograph."""
 _FRAMES = 200
 """Of each video, unless there is a limit."""
 
@@ -36,15 +39,18 @@ def prepare(inputs: Sequence[Tensor], limit: int | None, half: int | None = None
     labels: list[int | None] = []
     any_pixels = False
 
-    def samples() -> Iterator[list[Array]]:
-        nonlocal any_pixels
+    def makers() -> Iterator[Callable[[], list[Array]]]:
         every = (sample for path in paths for sample in _read_file(path, inputs, preprocess, frames))
         for index, (make, label) in enumerate(every):
             if index in picked:
-                arrays = make()
                 labels.append(label)
-                any_pixels = any_pixels or any(array.dtype == np.uint8 for array in arrays)
-                yield arrays
+                yield make
+
+    def samples() -> Iterator[list[Array]]:
+        nonlocal any_pixels
+        for arrays in parallel.in_order(lambda make: make(), makers(), _threads(paths)):
+            any_pixels = any_pixels or any(array.dtype == np.uint8 for array in arrays)
+            yield arrays
 
     count = stream.write("samples.bin", samples(), headers)
     if not count:
@@ -61,6 +67,13 @@ def prepare(inputs: Sequence[Tensor], limit: int | None, half: int | None = None
         warnings.append("mean and std were not applied: no sample is an image or a uint8 array, so all count as ready")
     found = survey("samples.bin", [tensor["name"] for tensor in inputs]) | {"other_labels": other_labels}
     return {"count": count, "labelled": sum(label is not None for label in labels), "warnings": warnings, **found}
+
+
+def _threads(paths: Sequence[str]) -> int:
+    """Arrays need no decoding, and a video is decoded in order."""
+    if not all(path.endswith(IMAGE_SUFFIXES) for path in paths):
+        return 1
+    return parallel.threads_for(_BYTES_PER_STORED_BYTE * max(map(os.path.getsize, paths), default=0))
 
 
 def origins(inputs: Sequence[Tensor], limit: int | None, half: int | None) -> list[tuple[str, int, int]]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,22 +14,33 @@ from toolchains.errors import Mistake
 
 Key = TypeVar("Key")
 Range = tuple[float, float]
+Activations = Iterable[tuple[Key, NDArray[Any]]]
+Found = TypeVar("Found")
 
 _BINS = 4096
 _HUGE = 1e30
 
 
 def find(
-    activations: Callable[[], Iterable[tuple[Key, NDArray[Any]]]],
+    activations: Callable[[], Activations[Key]],
     inputs: Mapping[Key, str],
     outputs: Collection[Key],
     percentile: float | None,
 ) -> dict[Key, Range]:
     """`activations` goes through every tensor's values for every sample, anew on each call. `inputs` has names."""
+    return find_in_shares([activations], inputs, outputs, percentile)
+
+
+def find_in_shares(
+    shares: Sequence[Callable[[], Activations[Key]]],
+    inputs: Mapping[Key, str],
+    outputs: Collection[Key],
+    percentile: float | None,
+) -> dict[Key, Range]:
+    """As `find`, with a thread for each share of the samples."""
     ranges: dict[Key, Range] = {}
-    for key, values in _ordinary(activations()):
-        least, most = ranges.get(key, (np.inf, -np.inf))
-        ranges[key] = float(values.min(initial=least)), float(values.max(initial=most))
+    for key, (low, high) in (item for each in _at_once(_extremes, shares) for item in each.items()):
+        ranges[key] = _joined(ranges.get(key), low, high)
     ranges = {key: (low, high) if low <= high else (0, 0) for key, (low, high) in ranges.items()}
     for key, name in inputs.items():
         if ranges.get(key) == (0, 0):
@@ -39,27 +52,47 @@ def find(
         return ranges
     # Not the edges: an output's rarest values, such as a detector's best scores, are the ones that matter.
     inner = {key: each for key, each in ranges.items() if each[0] < each[1] and key not in (*inputs, *outputs)}
-    return ranges | _clipped(_ordinary(activations()), inner, percentile)
+    counts = _at_once(partial(_histograms, inner), shares)
+    return ranges | {key: _clipped(sum(each[key] for each in counts), inner[key], percentile) for key in inner}
 
 
-def _ordinary(activations: Iterable[tuple[Key, NDArray[Any]]]) -> Iterator[tuple[Key, NDArray[Any]]]:
-    """Without the values that stand for infinity."""
+def _at_once(
+    look: Callable[[Activations[Key]], Found], shares: Sequence[Callable[[], Activations[Key]]]
+) -> list[Found]:
+    with ThreadPoolExecutor(len(shares)) as pool:
+        return list(pool.map(lambda share: look(share()), shares))
+
+
+def _joined(known: Range | None, low: float, high: float) -> Range:
+    """Adding zero turns -0 into 0: which of the two is the least would depend on the order."""
+    return (min(known[0], low + 0.0), max(known[1], high + 0.0)) if known else (low + 0.0, high + 0.0)
+
+
+def _ordinary(values: NDArray[Any]) -> tuple[NDArray[Any], float, float]:
+    """Without the values that stand for infinity; then the least and the greatest."""
+    low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+    return (
+        (values, low, high) if low > -_HUGE and high < _HUGE else _ordinary(values[np.abs(values) < np.float64(_HUGE)])
+    )
+
+
+def _extremes(activations: Activations[Key]) -> dict[Key, Range]:
+    ranges: dict[Key, Range] = {}
     for key, values in activations:
-        ordinary = values.min(initial=0) > -_HUGE and values.max(initial=0) < _HUGE
-        yield key, values if ordinary else values[np.abs(values) < _HUGE]
+        ranges[key] = _joined(ranges.get(key), *_ordinary(values)[1:])
+    return ranges
 
 
-def _clipped(
-    activations: Iterable[tuple[Key, NDArray[Any]]], ranges: Mapping[Key, Range], percentile: float
-) -> dict[Key, Range]:
+def _histograms(ranges: Mapping[Key, Range], activations: Activations[Key]) -> dict[Key, NDArray[np.int64]]:
     counts = {key: np.zeros(_BINS, np.int64) for key in ranges}
     for key, values in activations:
         if key in counts:
-            counts[key] += np.histogram(values.astype(np.float64), _BINS, ranges[key])[0]
-    clipped = {}
-    for key, histogram in counts.items():
-        bounds = np.linspace(*ranges[key], _BINS + 1)
-        spare = histogram.sum() * (100 - percentile) / 100
-        below, above = (np.searchsorted(each.cumsum(), spare, "right") for each in (histogram, histogram[::-1]))
-        clipped[key] = float(bounds[below]), float(bounds[_BINS - above])
-    return clipped
+            counts[key] += np.histogram(_ordinary(values)[0].astype(np.float64), _BINS, ranges[key])[0]
+    return counts
+
+
+def _clipped(histogram: Any, whole: Range, percentile: float) -> Range:
+    bounds = np.linspace(*whole, _BINS + 1)
+    spare = histogram.sum() * (100 - percentile) / 100
+    below, above = (np.searchsorted(each.cumsum(), spare, "right") for each in (histogram, histogram[::-1]))
+    return float(bounds[below]), float(bounds[_BINS - above])

@@ -6,6 +6,7 @@ sample at a time, so memory does not grow with their number. Old runtimes read i
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -33,11 +34,16 @@ def write(path: str, samples: Iterable[Sequence[Array]], tensors: Sequence[Mappi
     return count
 
 
-def read(path: str) -> Iterator[list[Array]]:
+def read(path: str, share: int = 0, shares: int = 1) -> Iterator[list[Array]]:
+    """All the samples, or one of several equal shares of them."""
     with open(path, "rb") as file:
         tensors = json.loads(file.readline())["tensors"]
-        while file.peek(1):
-            yield [_ready(np.load(file, allow_pickle=False), tensor) for tensor in tensors]
+        for index in itertools.count():
+            if not file.peek(1):
+                return
+            stored = [(np.load(file, allow_pickle=False), tensor) for tensor in tensors]
+            if index % shares == share:
+                yield [_ready(array, tensor) for array, tensor in stored]
 
 
 def _ready(array: Array, tensor: Mapping[str, Any]) -> Array:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from toolchains.tflite.runner import Runner
@@ -20,6 +24,23 @@ class Runtime(Runner):
             interpreter = open_with(path, "BUILTIN_WITHOUT_DEFAULT_DELEGATES", keep_tensors)
             self.delegate_refused = True
         super().__init__(interpreter)
+        self._opened_as = path, keep_tensors
+        self._idle = [self]
+
+    def memory(self) -> int:
+        """At most, in bytes."""
+        tensors = self.interpreter.get_tensor_details()
+        return sum(math.prod(map(int, each["shape"])) * np.dtype(each["dtype"]).itemsize for each in tensors)
+
+    @contextmanager
+    def borrowed(self) -> Iterator[Runtime]:
+        """This one, or if another thread is using it, one like it."""
+        try:
+            runtime = self._idle.pop()
+        except IndexError:
+            runtime = Runtime(*self._opened_as)
+        yield runtime
+        self._idle.append(runtime)
 
 
 def open_with(path: str, kernels: str, keep_tensors: bool = False) -> Any:

@@ -10,7 +10,10 @@ from toolchains.errors import Mistake
 from toolchains.precisions import INTEGER
 from toolchains.steps import litert
 
-ENVIRONMENT = Environment("onnx2tf", Path(__file__).with_name("pins.txt"), megabytes=450)
+_LIBRARIES = ("onnx2tf.onnx2tf", "onnxsim", "ai_edge_litert.interpreter", "ai_edge_litert.schema_py_generated")
+ENVIRONMENT = Environment(
+    "onnx2tf", Path(__file__).with_name("pins.txt"), megabytes=450, preload=_LIBRARIES, memory_mb=500
+)
 _NEEDS = (
     *(f"{__name__}.{name}" for name in ("axes", "names", "qdq", "tracing")),
     "toolchains.onnx.graph",

@@ -17,7 +17,13 @@ from toolchains.steps.calibration import EdgeType, edge_types
 from toolchains.tflite import kernels
 from toolchains.tflite.graph import WEIGHTED
 
-ENVIRONMENT = Environment("ai-edge-quantizer", Path(__file__).with_name("pins.txt"), megabytes=280)
+ENVIRONMENT = Environment(
+    "ai-edge-quantizer",
+    Path(__file__).with_name("pins.txt"),
+    megabytes=280,
+    preload=("ai_edge_quantizer",),
+    memory_mb=300,
+)
 
 _KERNELS = {"int8": ("8", "int8"), "uint8": ("8", "int8"), "int16x8": ("16", "int16"), "dynamic-int8": ("0", "hybrid")}
 """The bits of each precision's activations, and its kind of kernel."""
@@ -137,7 +143,7 @@ def _calibrate(job: Job, source: Model, model: Model, options: QuantizerOptions)
     action = Action(
         "calibrate",
         litert.ENVIRONMENT,
-        Worker(f"{__name__}.calibrate", "calibrate", (*litert.modules("runtime"), *samples.RANGES)),
+        Worker(f"{__name__}.calibrate", "calibrate", (*litert.RUNNING, *samples.RANGES)),
         inputs={"model.tflite": model.file, "samples.bin": calibration.prepared(job, source)},
         outputs=("ranges.json",),
         options=settings,

@@ -17,7 +17,13 @@ from toolchains.steps import litert
 _NEWEST = "5.2.0"
 _ARMS_CONFIG = "Arm/vela.ini"
 ENVIRONMENTS = {
-    path.stem: Environment("vela" if path.stem == _NEWEST else f"vela-{path.stem}", path, megabytes=90)
+    path.stem: Environment(
+        "vela" if path.stem == _NEWEST else f"vela-{path.stem}",
+        path,
+        megabytes=90,
+        preload=("ethosu.vela.vela",),
+        memory_mb=300,
+    )
     for path in sorted(Path(__file__).with_name("pins").glob("*.txt"))
 }
 

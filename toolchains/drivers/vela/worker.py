@@ -1,6 +1,8 @@
 from __future__ import annotations
 
-import subprocess
+import multiprocessing
+import os
+import runpy
 import sys
 from pathlib import Path
 from typing import Any
@@ -53,18 +55,27 @@ def _close_shapes(data: bytearray) -> list[str]:
     return [f"fixed the open dimensions of {count} tensors"] if count else []
 
 
+def _as_a_command(arguments: list[str]) -> None:
+    with open("printed", "wb") as printed:
+        for number in (1, 2):
+            os.dup2(printed.fileno(), number)
+    sys.argv[1:] = arguments
+    runpy.run_module("ethosu.vela", run_name="__main__", alter_sys=True)
+
+
 def _run_vela(flags: dict[str, Any]) -> str:
     config = Path("config.ini").resolve() if Path("config.ini").exists() else "Arm/vela.ini"
     arguments = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items() if value is not None]
     arguments += [f"--config={config}", "--output-dir=output", "model.tflite"]
-    print("vela", *arguments)
-    vela = subprocess.run(
-        [sys.executable, "-m", "ethosu.vela", *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    )
-    printed = vela.stdout.decode(errors="replace")
+    print("vela", *arguments, flush=True)
+    # A process of its own, since it may crash; and a fork, since it has been imported already.
+    vela = multiprocessing.get_context("fork").Process(target=_as_a_command, args=(arguments,))
+    vela.start()
+    vela.join()
+    printed = Path("printed").read_text(errors="replace")
     print(printed)
-    if vela.returncode:
+    if vela.exitcode:
         fix = "\nFix: Vela has met a layer that it cannot handle. Try another version, or smaller strides"
-        crashed = vela.returncode < 0 or "RuntimeError" in printed or "AssertionError" in printed
-        raise ToolFailure(f"Vela exited with status {vela.returncode}{fix * crashed}")
+        crashed = vela.exitcode < 0 or "RuntimeError" in printed or "AssertionError" in printed
+        raise ToolFailure(f"Vela exited with status {vela.exitcode}{fix * crashed}")
     return printed

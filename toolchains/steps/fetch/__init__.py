@@ -12,7 +12,7 @@ from toolchains.driver import Job, Model, drivers
 from toolchains.envs.pins import Environment
 from toolchains.kinds import HUB_FOLDER
 
-ENVIRONMENT = Environment("download", Path(__file__).with_name("pins.txt"), megabytes=20)
+ENVIRONMENT = Environment("download", Path(__file__).with_name("pins.txt"), megabytes=20, memory_mb=200)
 _NEEDS = ("toolchains.kinds", "toolchains.packing")
 _NETWORK = (
     *(name for scheme in ("http", "https", "all", "no") for name in (f"{scheme}_proxy", f"{scheme}_proxy".upper())),

@@ -9,7 +9,10 @@ from toolchains.driver import Model, Tensor
 from toolchains.envs.pins import Environment
 from toolchains.steps.inference import inference
 
-ENVIRONMENT = Environment("litert", Path(__file__).with_name("pins.txt"), megabytes=130)
+_LIBRARIES = ("ai_edge_litert.interpreter", "ai_edge_litert.schema_py_generated", "numpy.random")
+ENVIRONMENT = Environment(
+    "litert", Path(__file__).with_name("pins.txt"), megabytes=130, preload=_LIBRARIES, memory_mb=700
+)
 _IMPORTS = {"file": ("reader", "versions"), "reader": ("flatbuffer", "graph", "schema"), "runtime": ("runner",)}
 
 
@@ -17,6 +20,10 @@ def modules(*names: str) -> tuple[str, ...]:
     """For a worker's `needs`: these modules of `toolchains.tflite`, with those that they are built on."""
     found = (each for name in names for each in (f"toolchains.tflite.{name}", *modules(*_IMPORTS.get(name, ()))))
     return tuple(dict.fromkeys((*found, *["toolchains.scales"] * ("runner" in names))))
+
+
+RUNNING = (*modules("runtime"), "toolchains.samples.parallel", "toolchains.samples.stream")
+"""What a worker needs to run a model on samples."""
 
 
 def axes_of(tensors: Sequence[Tensor]) -> list[Any]:
@@ -33,7 +40,7 @@ def model_from(result: Result, before: Model) -> Model:
     """For an action that wrote `result.tflite`, and reported `Graph.describe()` and its `rewrites`."""
     file, data = result.outputs["result.tflite"], result.data
     inputs, outputs = with_axes(data["inputs"], before.inputs), with_axes(data["outputs"], before.outputs)
-    worker = Worker("toolchains.steps.litert.worker", "infer", (*modules("runtime"), "toolchains.samples.stream"))
+    worker = Worker("toolchains.steps.litert.worker", "infer", RUNNING)
     infer = inference(
         ENVIRONMENT, worker, {"model.tflite": file}, input_axes=axes_of(inputs), output_axes=axes_of(outputs)
     )

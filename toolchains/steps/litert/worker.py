@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from toolchains.errors import ToolFailure, brief
-from toolchains.samples import stream
+from toolchains.samples import parallel, stream
 from toolchains.tflite.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -13,9 +13,13 @@ if TYPE_CHECKING:
 
 
 def infer(input_axes: Axes, output_axes: Axes) -> dict[str, Any]:
+    def run(sample: list[stream.Array]) -> list[stream.Array]:
+        with runtime.borrowed() as own:
+            return own.run(sample, input_axes, output_axes)
+
     try:
         runtime = Runtime("model.tflite")
-        results = (runtime.run(sample, input_axes, output_axes) for sample in stream.read("samples.bin"))
+        results = parallel.in_order(run, stream.read("samples.bin"), parallel.threads_for(runtime.memory()))
         stream.write("outputs.bin", results, [{"name": str(index)} for index in range(len(output_axes))])
     except (RuntimeError, ValueError) as error:
         raise ToolFailure(f"LiteRT cannot run the model: {brief(error)}") from None

@@ -9,7 +9,13 @@ from toolchains.driver import Job, Model, Variant
 from toolchains.envs.pins import Environment
 from toolchains.steps.inference import inference
 
-ENVIRONMENT = Environment("onnx", Path(__file__).with_name("pins.txt"), megabytes=170)
+ENVIRONMENT = Environment(
+    "onnx",
+    Path(__file__).with_name("pins.txt"),
+    megabytes=170,
+    preload=("onnx", "onnxruntime", "numpy.random"),
+    memory_mb=300,
+)
 MODULES = ("toolchains.onnx.graph", "toolchains.onnx.runtime")
 RUNNING = (*MODULES, f"{__name__}.worker", "toolchains.samples.stream", "toolchains.scales")
 """What a worker needs to run a model on samples."""

@@ -13,12 +13,15 @@ from toolchains.samples.layout import image_layout
 from toolchains.samples.select import SAMPLE_SUFFIXES, VIDEO_SUFFIXES, Reader, Selection, suffix_of
 from toolchains.steps import code
 
-ENVIRONMENT = Environment("samples", Path(__file__).with_name("pins.txt"), megabytes=90)
-VIDEO = Environment("video", Path(__file__).with_name("video.txt"), megabytes=220)
+ENVIRONMENT = Environment(
+    "samples", Path(__file__).with_name("pins.txt"), megabytes=90, preload=("numpy.random", "PIL.Image"), memory_mb=700
+)
+VIDEO = Environment("video", Path(__file__).with_name("video.txt"), megabytes=220, memory_mb=700)
 RANGES = ("toolchains.samples.ranges", "toolchains.samples.stream")
 """What a worker that calibrates needs."""
 _NEEDS = tuple(
-    f"toolchains.samples.{name}" for name in ("arrays", "images", "layout", "select", "stream", "survey", "video")
+    f"toolchains.samples.{name}"
+    for name in ("arrays", "images", "layout", "parallel", "select", "stream", "survey", "video")
 )
 
 

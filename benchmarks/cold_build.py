@@ -1,0 +1,74 @@
+"""Times a build from an empty cache against a plain script that calls the same tools once for each target."""
+
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from benchmarks import network
+from benchmarks.measure import build, compared, run, write_project
+from buildsys.engine.environments import Environments
+from buildsys.project import pins, plan
+from buildsys.project.problems import Problems
+
+PHOTOS = {"calibration": 100, "holdout": 50}
+NPUS = {"imx93": "ethos-u65-256", "ethos-u55-128": "ethos-u55-128", "imx8mp": None, "cpu": None}
+"""The targets, each with what Vela calls it if Vela compiles for it."""
+_RECIPE = """
+targets = {}
+source.path = "network.onnx"
+preprocess = {{ std = 255, resize = "stretch" }}
+calibration.files = "calibration"
+validate = {{ files = "holdout", task = "generic", min_sqnr_db = 10 }}
+"""
+
+
+def with_modelmake(project: Path, targets: Sequence[str]) -> float:
+    for folder in ("store", "build", ".modelmake"):
+        shutil.rmtree(project / folder, ignore_errors=True)
+    (project / "recipes/network.toml").write_text(_RECIPE.format(json.dumps(targets)))
+    return build(project).seconds
+
+
+def by_hand(project: Path, targets: Sequence[str]) -> float:
+    with closing(Environments(plan.load_without_recipes(project, Problems()))) as environments:
+        names = ("samples", "onnx2tf", "ai-edge-quantizer", "vela")
+        samples, onnx2tf, quantizer, vela = (environments.python(pins.environments()[each], print) for each in names)
+    script, seconds = Path(__file__).with_name("by_hand.py"), 0.0
+    for target in targets:
+        steps: list[list[str | Path]] = [
+            [samples, "-I", script, "prepare", str(network.SIZE), *(project / folder for folder in PHOTOS)],
+            [onnx2tf, "-I", script, "convert", "network.onnx"],
+            [quantizer, "-I", script, "quantize", "converted/network_float32.tflite"],
+            [onnx2tf, "-I", script, "compare", project / "network.onnx"],
+        ]
+        if npu := NPUS[target]:
+            steps.append([vela, "-m", "ethosu.vela", f"--accelerator-config={npu}", "quantized.tflite"])
+        with tempfile.TemporaryDirectory() as folder:
+            shutil.copy(project / "network.onnx", folder)
+            seconds += sum(run(step, Path(folder)).seconds for step in steps)
+    return seconds
+
+
+def main(runs: int = 3) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        project = Path(name)
+        write_project(project)
+        network.write_model(project / "network.onnx")
+        for seed, (folder, count) in enumerate(PHOTOS.items()):
+            network.write_photos(project / folder, count, seed)
+        with_modelmake(project, list(NPUS))  # installs the tools
+        for case, targets in (("one target", ["imx93"]), ("four targets", list(NPUS))):
+            times = [(with_modelmake(project, targets), by_hand(project, targets)) for _ in range(runs)]
+            print(
+                compared(
+                    f"cold build, {case}", dict(zip(("modelmake", "script"), zip(*times, strict=True), strict=True))
+                )
+            )
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,90 @@
+"""Imports a tool's libraries once, then starts each worker as a copy of itself. Standard library only.
+
+    python forkserver.py FOLDER MODULE...
+
+It runs no worker itself, so every copy starts from the same state. Its standard input is a socket, on which each
+request comes with three descriptors: the worker's input, its log, and a pipe for its process id and exit status.
+"""
+
+import sys
+
+if __name__ == "__main__":
+    del sys.path[0]  # its neighbours would hide modules of the same name
+
+import gc
+import importlib
+import json
+import os
+import signal
+import socket
+import types
+from typing import Any, NoReturn
+
+_LARGEST = 1 << 18
+
+
+def _can_fork() -> bool:
+    """A copy has only the thread that made it. OpenBLAS knows that, and ends its own at the first fork."""
+    if not (pid := os.fork()):
+        os._exit(0)
+    os.waitpid(pid, 0)
+    return len(os.listdir("/proc/self/task")) == 1
+
+
+def _work(request: dict[str, Any], lifeline: int, log: int) -> None:
+    for descriptor, number in ((lifeline, 0), (log, 1), (log, 2)):
+        os.dup2(descriptor, number)
+    os.close(lifeline)
+    os.close(log)
+    os.chdir(request["cwd"])
+    os.environ.clear()
+    os.environ.update(request["env"])
+    if "tempfile" in sys.modules:
+        vars(sys.modules["tempfile"])["tempdir"] = None
+    sys.argv = request["argv"]
+    sys.path.insert(0, sys.argv[0])
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    module.__file__ = os.path.join(sys.argv[0], "__main__.py")
+    with open(module.__file__, "rb") as file:
+        code = compile(file.read(), module.__file__, "exec", dont_inherit=True)
+    exec(code, vars(module))
+
+
+def _watch(request: dict[str, Any], lifeline: int, log: int, news: int) -> NoReturn:
+    """Only a parent can learn an exit status, and the server is busy with the next request."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if pid := os.fork():
+        try:
+            os.write(news, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        finally:
+            os._exit(0)
+    os.setsid()
+    os.write(news, b"%d\n" % os.getpid())
+    os.close(news)
+    _work(request, lifeline, log)
+    sys.exit(0)
+
+
+def main() -> None:
+    gc.disable()
+    for name in sys.argv[2:]:
+        importlib.import_module(name)
+    gc.freeze()  # or each copy would touch, and so copy, every page
+    gc.enable()
+    if not _can_fork():
+        return
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    line = socket.socket(fileno=0)
+    line.send(b"ready")
+    while (message := socket.recv_fds(line, _LARGEST, 3))[0]:
+        if not os.fork():
+            line.detach()
+            os.dup2(1, 0)  # the build must see the socket close if the server dies
+            _watch(json.loads(message[0]), *message[1])
+        for descriptor in message[1]:
+            os.close(descriptor)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""Spreads samples over the cores. The libraries that do the work let other threads run meanwhile."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_THREADS = 8
+_LEAST_BYTES = 200_000
+"""With less work for each sample, threads only wait for each other."""
+_SPARE_BYTES = 500_000_000
+
+
+def threads_for(bytes_each: int) -> int:
+    """How many to use, if each needs that much memory. No result may depend on it."""
+    if bytes_each < _LEAST_BYTES:
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_THREADS, 1 + _SPARE_BYTES // bytes_each)
+
+
+def in_order(function: Callable[[Item], Result], items: Iterable[Item], count: int) -> Iterator[Result]:
+    """As `map`, on `count` threads, and with only a few items in memory."""
+    if count == 1:
+        yield from map(function, items)
+        return
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(count) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
