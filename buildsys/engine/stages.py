@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from buildsys.engine import manifest, outputs
+from buildsys.engine import boards, manifest, outputs
 from buildsys.engine.job import Outcome, Perform, StageJob
 from buildsys.engine.outputs import Files
 from buildsys.engine.sources import source_model
@@ -95,6 +95,9 @@ class Stages:
         described = manifest.describe(self._plan, planned, stages, artifact, failures)
         if described["failures"] or "validate" in stages:
             files[manifest.FILE] = manifest.encode(described)
+        if self._plan.settings.devices and (found := boards.recall(self._plan, planned, described)):
+            described = boards.amended(described, found)
+            return files | boards.files(described, found), boards.for_a_build(described)
         return files, described
 
     def _earlier(self, task: Task, planned: PlannedVariant) -> dict[str, Outcome]:

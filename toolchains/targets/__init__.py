@@ -9,6 +9,7 @@ from pydantic import Field
 from toolchains.errors import Mistake
 from toolchains.options import Precisions, RuntimeVersion, Table
 from toolchains.targets.accelerator import Accelerator
+from toolchains.targets.launch import Launch
 
 PROFILES = Path(__file__).with_name("profiles")
 
@@ -42,6 +43,7 @@ class Target(Table):
     compiled_op: str | None = Field(None, description="The custom operator by which a compiled file is known.")
     runtime: RuntimeVersion | None = Field(None, description="The version of the board's runtime, if not its BSP's.")
     accelerator: Accelerator | None = Field(None, description="The delegate, and the rules that predict what it takes.")
+    launch: Launch = Field(Launch.model_construct(), description="How a board runs the result.")
     bsp: str | None = Field(None, description="The BSP to build for, unless a recipe names another.")
     bsps: dict[str, Bsp] = {}
 

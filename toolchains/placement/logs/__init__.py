@@ -11,6 +11,6 @@ from toolchains.placement.logs.scan import scan
 __all__ = ["Finding", "Refusal", "Run", "Tensor", "diagnose"]
 
 
-def diagnose(lines: Iterable[str]) -> tuple[Run, ...]:
+def diagnose(lines: Iterable[str], target: str | None = None) -> tuple[Run, ...]:
     """One result for each run in the log, and none for an unrelated text. `text.lines_of` reads a file."""
-    return tuple(map(explain, scan(lines)))
+    return tuple(explain(evidence, target) for evidence in scan(lines))

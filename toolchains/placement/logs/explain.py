@@ -89,7 +89,7 @@ def _profiled(table: figures.Profile) -> str:
     return f"The profile shows {min(table.cpu_percent, 100):.1f}% of the time on the CPU, in {listed}."
 
 
-def explain(evidence: Evidence) -> Run:
+def explain(evidence: Evidence, target: str | None = None) -> Run:
     known, hits = knowledge(), evidence.hits
     delegate, table, latency = figures.main_delegate(hits), figures.profile(hits), figures.latency_ms(hits)
     share = figures.share(figures.lines_about(delegate, hits), table)
@@ -97,7 +97,7 @@ def explain(evidence: Evidence) -> Run:
     if table and not table.delegate_rows:
         tags["cpu-profile"] = table.line
     values = {name: value for hit in reversed(hits) for name, value in _values(hit).items()}
-    values["target"] = next((board.target for board in known.boards if board.holds(tags)), ANY_TARGET)
+    values["target"] = target or next((board.target for board in known.boards if board.holds(tags)), ANY_TARGET)
     values |= {"delegate": delegate.title} if delegate else {}
     values |= {} if latency is None else {"latency_ms": f"{latency:g}"}
 
@@ -127,6 +127,8 @@ def explain(evidence: Evidence) -> Run:
         npu_proved=verdict.certain,
         summary=_filled(verdict.summary, values),
         failed="failed" in tags,
+        on_accelerator=delegate is not None and delegate.hardware != "on-cpu",
+        extent=share.extent,
         delegated_nodes=share.delegated,
         total_nodes=share.total,
         partitions=share.partitions,

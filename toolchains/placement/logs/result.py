@@ -46,6 +46,8 @@ class Run:
     npu_proved: bool  # otherwise `npu_used` is only the likeliest reading
     summary: str
     failed: bool
+    on_accelerator: bool  # the figures are about a delegate other than the CPU's
+    extent: str | None  # how much that took: all, some or none
     delegated_nodes: int | None
     total_nodes: int | None
     partitions: int | None  # the delegate's own, without the CPU's

@@ -1,0 +1,125 @@
+"""Lays out the files of a variant's package in a folder. A board gets some of the same files."""
+
+import posixpath
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from buildsys.delivery import labels as naming
+from buildsys.delivery.privacy import without_samples
+from buildsys.engine import manifest
+from buildsys.engine.state import FOLDER
+from buildsys.engine.workspace import ActionFailed, blob_of
+from buildsys.project.plan import Plan
+from buildsys.project.variants import PlannedVariant
+from cache.digest import read_chunks
+from cache.tiers import Cache
+from toolchains.action import Product
+from toolchains.driver import Job
+from toolchains.errors import Mistake
+from toolchains.launch import programs
+from toolchains.launch.kit import Kit, Sample, input_for, output_for
+from toolchains.launch.runners import route
+from toolchains.samples import stream
+from toolchains.steps import example
+
+_OURS = (*programs.NAMES, naming.FILE, manifest.FILE, "sample")
+
+
+@dataclass(frozen=True)
+class Contents:
+    kit: Kit
+    folder: Path
+    scratch: Path
+    """For the caller's own files."""
+
+    @property
+    def files(self) -> dict[str, Path]:
+        found = (path for path in self.folder.rglob("*") if path.is_file())
+        return dict(sorted((path.relative_to(self.folder).as_posix(), path) for path in found))
+
+
+@contextmanager
+def laid_out(
+    plan: Plan, planned: PlannedVariant, built: Mapping[str, Any], labels: Sequence[str], job: Job, cache: Cache
+) -> Iterator[Contents]:
+    """`built` is the host's manifest."""
+    (plan.root / FOLDER).mkdir(exist_ok=True)
+    with TemporaryDirectory(prefix="tmp-", dir=plan.root / FOLDER) as name:
+        scratch, deliverable = Path(name), job.after("compile")
+        assert isinstance(deliverable.file, Product)
+        built = without_samples(plan, planned, built) if plan.settings.private_samples else built
+        # run.py's own folder comes first on its path.
+        clashes = built["artifact"] in _OURS or built["artifact"].endswith(".py")
+        model = posixpath.join("model" * clashes, built["artifact"])
+        products = {**job.after("export").extras, model: deliverable.file}
+        options = planned.choices["compile"].options.model_dump()
+        kit = Kit(built, model, *route(planned.target.profile, deliverable.suffix), options, deliverable.ops)
+        kit = replace(kit, labels=bool(labels) or naming.FILE in products)
+        contents = Contents(_with_sample(kit, plan, planned, job, cache, scratch), scratch / "package", scratch)
+
+        (contents.folder / model).parent.mkdir(parents=True)
+        cache.copy_out((blob_of(product), contents.folder / path) for path, product in products.items())
+        _write_sample(contents.kit, contents.folder / "sample")
+        texts = programs.programs(contents.kit, {name: _crc32(path) for name, path in contents.files.items()})
+        texts[manifest.FILE] = manifest.encode(built).decode()
+        texts |= {naming.FILE: "".join(f"{label}\n" for label in labels)} if labels else {}
+        for path, text in texts.items():
+            (contents.folder / path).write_bytes(text.encode(errors="surrogateescape"))
+        yield contents
+
+
+def _with_sample(kit: Kit, plan: Plan, planned: PlannedVariant, job: Job, cache: Cache, scratch: Path) -> Kit:
+    try:
+        made = example.make(job, synthetic=plan.settings.private_samples)
+    except example.NoExample as reason:
+        return replace(kit, no_sample=str(reason))
+    except (ActionFailed, Mistake):
+        wrapped = any(choice.driver.opaque for choice in planned.choices.values())
+        if not wrapped or (planned.choices["validate"].name == "compare" and kit.manifest["measured_on"]):
+            raise
+        return replace(kit, no_sample="modelmake cannot read the files of a wrapped tool")
+
+    paths = {name: scratch / name for name in ("given", "results", "picture")}
+    cache.copy_out((blob_of(getattr(made, name)), path) for name, path in paths.items())
+    (given,), (results,) = (stream.read(str(paths[name])) for name in ("given", "results"))
+    tensors = {side: kit.manifest[side] or getattr(made.built, side) for side in ("inputs", "outputs")}
+    inputs = [
+        input_for(tensor, source, values, kit.manifest["preprocess"], kit.runner)
+        for tensor, source, values in zip(tensors["inputs"], made.inputs, given, strict=True)
+    ]
+    sources = {each["name"]: each for each in made.source.outputs}
+    outputs = [
+        output_for(tensor, sources.get(tensor["name"]), values, kit.runner)
+        for tensor, values in zip(tensors["outputs"], results, strict=True)
+    ]
+    sample = Sample([values for _, values in inputs], results, paths["picture"].read_bytes(), made.real)
+    return replace(kit, inputs=[tensor for tensor, _ in inputs], outputs=outputs, sample=sample)
+
+
+def _write_sample(kit: Kit, folder: Path) -> None:
+    if not kit.sample:
+        return
+    folder.mkdir()
+    for index, (values, stored) in enumerate(zip(kit.sample.inputs, kit.buffers(), strict=True)):
+        # run.py would take uint8 for pixels.
+        np.save(folder / f"input-{index}.npy", values.astype(np.int16) if values.dtype == np.uint8 else values)
+        (folder / f"input-{index}.bin").write_bytes(stored)
+    for index, values in enumerate(kit.sample.outputs):
+        np.save(folder / f"expected-{index}.npy", values)
+    if kit.sample.picture:
+        (folder / "input.png").write_bytes(kit.sample.picture)
+
+
+def _crc32(path: Path) -> int:
+    """Which every Python can check."""
+    total = 0
+    for chunk in read_chunks(path):
+        total = zlib.crc32(chunk, total)
+    return total

@@ -1,0 +1,94 @@
+"""Judges and makes the archives."""
+
+from functools import cached_property
+from pathlib import Path
+
+import toolchains
+from buildsys.console.terminal import Terminal
+from buildsys.delivery.labels import labels_of
+from buildsys.engine.boards import as_built
+from buildsys.engine.builder import Builder
+from buildsys.engine.events import Failure
+from buildsys.engine.stages import Task
+from buildsys.engine.state import open_ledger
+from buildsys.project.units import show_size
+from cache.digest import digest_file, digest_json
+from cache.tiers import Cache
+from toolchains.driver import Job
+from toolchains.errors import Mistake
+from toolchains.launch.excerpts import MODULES
+
+_KIND = "package"
+
+
+class Packages:
+    """Each method takes a variant's last task."""
+
+    def __init__(self, builder: Builder, terminal: Terminal) -> None:
+        self._builder = builder
+        self._terminal = terminal
+        self._plan = builder.plan
+        self._ledger = open_ledger(builder.plan.root)
+
+    @cached_property
+    def _code(self) -> str:
+        """Whatever shapes a package."""
+        top = Path(toolchains.__file__).parent
+        folders = (Path(__file__).parent, top / "launch", top / "targets/runners", top / "steps/example")
+        files = (path for folder in folders for path in sorted(folder.rglob("*.*")) if path.suffix != ".pyc")
+        return digest_json([digest_file(path) for path in (*files, *(top / f"{name}.py" for name in MODULES))])
+
+    @cached_property
+    def _owners(self) -> dict[str, str]:
+        variants = [planned for recipe in self._plan.recipes.values() for planned in recipe.variants]
+        return {planned.archive.casefold(): planned.name for planned in reversed(variants)}
+
+    def _facts(self, task: Task) -> dict[str, str]:
+        """By what to say if it differs. Raises Mistake."""
+        builder, planned = self._builder, task.variants[0]
+        if (owner := self._owners[planned.archive.casefold()]) != planned.name:
+            raise Mistake(f"{planned.archive} is also the archive of {owner}.\nFix: rename one of the recipes")
+        built = as_built(builder.manifests[planned])
+        actions = (done for each in task.chain for done in builder.finished[each][planned].actions)
+        facts = {
+            "the build changed": [built, [done.entry.key for done in actions]],
+            "the labels changed": labels_of(self._plan, planned, built),
+            "private_samples changed": self._plan.settings.private_samples,
+            "the target's [launch] changed": planned.target.profile.launch.model_dump(),
+            "modelmake changed": self._code,
+        }
+        return {reason: digest_json(value) for reason, value in facts.items()}
+
+    def stale(self, task: Task) -> list[str]:
+        planned = task.variants[0]
+        if upstream := self._builder.stale(task):
+            return [each if each.startswith("after ") else f"after validate: {each}" for each in upstream]
+        if not (found := self._builder.keys.current(planned.archive)):
+            return [f"{planned.archive} is missing"]
+        made = self._ledger.get(_KIND, planned.name)
+        if not made or made["archive"] != found:
+            return [f"{planned.archive} differs"]
+        try:
+            return [reason for reason, digest in self._facts(task).items() if made["facts"].get(reason) != digest]
+        except Mistake as mistake:
+            return [str(mistake).partition("\n")[0]]
+
+    def make(self, name: str, task: Task) -> Failure | None:
+        from buildsys.delivery import archives, contents  # with NumPy and the templates
+
+        planned = task.variants[0]
+        path = self._plan.root / planned.archive
+
+        def step(job: Job, cache: Cache) -> None:
+            if self._owners[planned.archive.casefold()] == planned.name:
+                path.unlink(missing_ok=True)  # it may hold a sample that has become private
+            facts, built = self._facts(task), as_built(self._builder.manifests[planned])
+            labels = labels_of(self._plan, planned, built)
+            with contents.laid_out(self._plan, planned, built, labels, job, cache) as package:
+                archives.write(path, package.files)
+            self._ledger.put(_KIND, {planned.name: {"facts": facts, "archive": digest_file(path)}})
+            self._terminal.say(f".  {name}  wrote {planned.archive} ({show_size(path.stat().st_size)})")
+            if package.kit.no_sample:
+                self._terminal.warn(f"{planned.archive} has no sample to check the model with: {package.kit.no_sample}")
+
+        return self._builder.follow(name, task, step)

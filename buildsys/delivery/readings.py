@@ -1,0 +1,127 @@
+"""From what a board printed and saved to a measurement."""
+
+import math
+import re
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from buildsys.delivery import placements
+from buildsys.engine.boards import Measurement
+from buildsys.project.devices import DeviceTable
+from buildsys.project.variants import PlannedVariant
+from toolchains.devices.jobs import ABSENT, Outcome, Step
+from toolchains.envs.process import last_lines
+from toolchains.errors import ToolFailure
+from toolchains.launch import buffers
+from toolchains.launch.kit import Kit
+from toolchains.placement.logs import Run, diagnose
+
+_LOG_END = 150_000
+"""The characters that are kept at each end of a log."""
+_MOST_SHOWN = 6
+
+
+def measurement(kit: Kit, planned: PlannedVariant, device: str, table: DeviceTable, outcome: Outcome) -> Measurement:
+    """Raises ToolFailure if the board had nothing to run the model with."""
+    steps = [step for step in outcome.steps if step.status != ABSENT]
+    if not steps:
+        raise ToolFailure(_nothing_there(kit, device, outcome.steps))
+    whole = "".join(f"== {step.name} ==\n{step.log}" for step in outcome.steps)
+    log = whole if len(whole) <= 2 * _LOG_END else f"{whole[:_LOG_END]}\n...\n{whole[-_LOG_END:]}"
+    runs = [diagnose(step.log.splitlines(), planned.variant.target) for step in steps]
+    every = [run for each in runs for run in each]
+    version = re.search(kit.runner.version_line, whole, re.MULTILINE) if kit.runner.version_line else None
+    runtime = version[1] if version else next((run.runtime for run in every if run.runtime), None)
+    latency = next((run.latency_ms for run in every if run.latency_ms is not None), None)
+    summary = next((run.summary for run in every if run.accelerator or run.failed), "")
+    older = _older(kit, version[1]) if version else ()
+    found = Measurement(kit.manifest["digest"], device, log, summary=summary, runtime=runtime, contradictions=older)
+
+    last = steps[-1]
+    failed = any(run.failed for run in every)
+    if last.status != 0 or last.timed_out or failed or (latency is None and outcome.outputs is None):
+        return _failed(found, kit, table, last, every if failed else runs[-1])
+    placement, contradictions, warnings = placements.read(planned, kit.manifest["placement"], every)
+    found = replace(found, placement=placement, latency_ms=latency, contradictions=(*older, *contradictions))
+    if outcome.outputs is None or not kit.sample:
+        why = kit.no_sample or f"{kit.runner.program} saved none, and no Python there can stand in for it"
+        return replace(found, warnings=(*warnings, f"the outputs were not compared: {why}"))
+    tolerance = buffers.TOLERANCE if table.tolerance is None else table.tolerance
+    return replace(found, errors=dict(_errors(kit, outcome.outputs)), tolerance=tolerance, warnings=warnings)
+
+
+def headline(found: Measurement) -> str:
+    parts = ["ran" if found.latency_ms is None else f"{found.latency_ms:.4g} ms for an inference"]
+    if found.errors is not None:
+        worst = max((error or 0 for error in found.errors.values()), default=0)
+        parts.append(f"outputs within {worst:.2g} of their spread" if worst else "the same outputs as on the host")
+    return ", ".join(parts)
+
+
+def _errors(kit: Kit, data: bytes) -> Iterator[tuple[str, float | None]]:
+    assert kit.sample
+    try:
+        stored = buffers.split(data, kit.outputs)
+    except ValueError:
+        yield from ((tensor["name"], None) for tensor in kit.outputs[:1])
+        return
+    for values, expected, tensor in zip(stored, kit.sample.outputs, kit.outputs, strict=True):
+        error = buffers.error_of(buffers.from_buffer(values, tensor), expected, tensor)
+        yield tensor["name"], float(f"{error:.4g}") if math.isfinite(error) else None
+
+
+def _nothing_there(kit: Kit, device: str, steps: Sequence[Step]) -> str:
+    ways = {
+        "benchmark.sh": f"install {kit.runner.program} there, or set runner to its path",
+        "benchmark.py": f"set python to one that has NumPy and {kit.runner.python_needs}",
+    }
+    printed = last_lines("".join(step.log for step in steps))
+    fix = "; or ".join(ways[step.name] for step in steps)
+    return f"it has nothing to run the model with\n{printed}\nFix: {fix}. The keys go in [device.{device}]"
+
+
+def _older(kit: Kit, version: str) -> tuple[str, ...]:
+    wanted = kit.manifest["runtime"] or "".join(re.findall(r"\d+(?:\.\d+)+", kit.manifest["needs_runtime"] or "")[:1])
+    has, needs = ([int(number) for number in each.split(".") if number] for each in (version, wanted))
+    return (f"the runtime is {version}, which is older than the {wanted} that it was built for",) * (has < needs)
+
+
+def _ending(step: Step, device: str, table: DeviceTable) -> str:
+    if step.stuck:
+        return f"the run hung for {table.timeout} s, and cannot be killed: it is stuck in a driver, so reboot the board"
+    if step.timed_out:
+        return f"the run hung, and was killed after {table.timeout} s (timeout in [device.{device}])"
+    if step.status is None:
+        return "the connection ended during the run. If the board froze or restarted, its console or dmesg says why"
+    with suppress(ValueError):
+        name = signal.Signals(step.status % 128 if step.status > 128 else 0).name
+        return f"the run was ended by {name}" + ", as when memory runs out" * (name == "SIGKILL")
+    return f"the run failed with status {step.status}" if step.status else "the log shows no sound inference"
+
+
+def _failed(found: Measurement, kit: Kit, table: DeviceTable, step: Step, runs: Sequence[Run]) -> Measurement:
+    """With the account that `modelmake diagnose` gives."""
+    run = next((run for run in runs if run.failed), runs[-1] if runs else None)
+    lines, fixes = [_ending(step, found.device, table)], list(run.fixes if run else ())
+    if run:
+        lines += [run.summary, *[each.text for each in run.proved][-_MOST_SHOWN:]]
+        lines += [f"Likely: {text}" for text in run.likely if not (step.timed_out and "hung or crashed" in text)]
+    if step.timed_out:  # the log alone leaves that open
+        fixes = [fix for fix in fixes if "still alive" not in fix]
+        fixes.append("Read dmesg or logcat on the board for the driver's errors. If it is only slow, raise timeout.")
+    lines += [last_lines(step.log, 4)] * (not run or not run.proved)
+    # A runtime that is too old need not say so, and may just refuse the file.
+    refused = not step.timed_out and step.status is not None and not (run and run.latency_ms)
+    if refused or found.contradictions:
+        needs = kit.manifest["needs_runtime"] or (kit.manifest["runtime"] and f"the runtime {kit.manifest['runtime']}")
+        lines += [f"The model needs {needs}."] * bool(needs)
+        lines += [f"On this board, {each}." for each in found.contradictions]
+        fixes.append(f"If the board's runtime is too old: {kit.runner.update}.")
+    fault = "\n".join(filter(None, (*lines, *(f"Fix: {fix}" for fix in fixes))))
+    contradicted = ["the model did not run, though the build found that it loads"] * bool(
+        kit.manifest["placement"]["loads"] and step.status is not None
+    )
+    placement = placements.unknown(runs) | {"loads": False if refused else None}
+    return replace(found, fault=fault, placement=placement, contradictions=(*found.contradictions, *contradicted))

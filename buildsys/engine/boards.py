@@ -1,0 +1,134 @@
+"""What a board made of a deliverable, and the manifest as that amends it. Limits are applied afresh, as on the host."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from buildsys.engine import advice, manifest
+from buildsys.engine.limits import Limit
+from buildsys.engine.state import open_ledger
+from buildsys.project.plan import Plan
+from buildsys.project.variants import PlannedVariant
+
+FORMAT = 1
+FILE, LOG = "device.json", "device.log"
+_KIND = f"measured on a board, format {FORMAT}"
+_AMENDED = ("passed", "failures", "warnings", "placement", "measured_on", "measured_in")
+
+Manifest = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """It is kept with the project, and never in a cache."""
+
+    digest: str
+    """Of the deliverable."""
+    device: str
+    log: str
+    fault: str | None = None
+    """Why the run failed, explained."""
+    placement: Mapping[str, Any] = field(default_factory=dict)
+    latency_ms: float | None = None
+    errors: Mapping[str, float | None] | None = None
+    """By output, if they were compared. None stands for one beyond measure."""
+    tolerance: float = 0
+    summary: str = ""
+    runtime: str | None = None
+    contradictions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def remember(plan: Plan, planned: PlannedVariant, measurement: Measurement) -> None:
+    open_ledger(plan.root).put(_KIND, {planned.name: asdict(measurement)})
+
+
+def forget(root: Path, variants: Iterable[PlannedVariant]) -> None:
+    open_ledger(root).remove(_KIND, [planned.name for planned in variants])
+
+
+def recall(plan: Plan, planned: PlannedVariant, built: Manifest) -> Measurement | None:
+    stored = open_ledger(plan.root).get(_KIND, planned.name) if built["passed"] else None
+    return Measurement(**stored) if stored and stored["digest"] == built["digest"] else None
+
+
+def _findings(built: Manifest, found: Measurement) -> Iterator[tuple[bool, str]]:
+    """Each with whether it fails."""
+    if found.fault:
+        yield True, found.fault
+        return
+    for name, error in (found.errors or {}).items():
+        if error is None or error > found.tolerance:
+            how = "has another size, or NaN" if error is None else f"is off by {error:.3g} of its spread"
+            yield (
+                True,
+                f'the output "{name}" is not the host\'s: it {how}, and the tolerance is {found.tolerance:g}.\n'
+                "Fix: check that the board's runtime is the release that it was built for, and try another precision. "
+                f"If the difference is harmless, raise tolerance in [device.{found.device}]",
+            )
+    values = {**found.placement, "latency_ms": found.latency_ms}
+    if values.get("mac_share") is None and values.get("accelerator_ops") == 0:
+        values["mac_share"] = 0
+    for limit in (Limit(name, bound) for name, bound in built["limits"].items() if name[4:] in values):
+        if (value := values[limit.metric]) is None:
+            if limit.name not in built["default_limits"]:
+                yield False, f"{limit.name} was not checked, since the log does not give {limit.metric}"
+        elif limit.missed_by(value):
+            side = "below" if limit.name.startswith("min_") else "above"
+            causes = advice.causes(found.placement["refusals"]) if limit.metric != "latency_ms" else ""
+            fix = causes or f"Fix: see {LOG}, where `modelmake diagnose` tells what took the time; or change the limit"
+            yield True, f"{limit.metric} is {value:g}, {side} {limit.name} = {limit.bound:g}\n{fix}"
+
+
+def amended(built: Manifest, found: Measurement) -> dict[str, Any]:
+    findings = [*_findings(built, found), *((False, text) for text in (*found.contradictions, *found.warnings))]
+    failures, warnings = (
+        [f"on {found.device}, {text}" for fails, text in findings if fails == kind] for kind in (1, 0)
+    )
+    if not failures and (causes := advice.causes(found.placement["refusals"])) and found.contradictions:
+        warnings.append(f"on {found.device}, these ran on the CPU\n{causes}")
+    latency = {} if found.latency_ms is None else {"latency_ms": found.latency_ms}
+    compared = {} if found.errors is None else {"measured_on": "device", "measured_in": None}
+    return {
+        **built,
+        "passed": not failures,
+        "failures": failures,
+        "warnings": [*built["warnings"], *warnings],
+        "metrics": {**built["metrics"], **latency},
+        "placement": {**built["placement"], **found.placement},
+        **compared,
+        "device": {
+            "format": FORMAT,
+            "name": found.device,
+            "summary": found.summary,
+            "runtime": found.runtime,
+            "latency_ms": found.latency_ms,
+            "output_errors": found.errors,
+            "contradictions": list(found.contradictions),
+            "log": LOG,
+            "host": {key: built[key] for key in _AMENDED} | {"latency_ms": built["metrics"].get("latency_ms")},
+        },
+    }
+
+
+def as_built(described: Manifest) -> Manifest:
+    """Undoes `amended`."""
+    if "device" not in described:
+        return described
+    host = dict(described["device"]["host"])
+    metrics = {**described["metrics"], "latency_ms": host.pop("latency_ms")}
+    if metrics["latency_ms"] is None:
+        del metrics["latency_ms"]
+    return {key: value for key, value in described.items() if key != "device"} | host | {"metrics": metrics}
+
+
+def files(described: Manifest, found: Measurement) -> dict[str, bytes]:
+    """For an amended manifest."""
+    return {LOG: found.log.encode(), FILE: manifest.encode(described), manifest.FILE: manifest.encode(described)}
+
+
+def for_a_build(described: Manifest) -> dict[str, Any]:
+    """A board's failure does not fail a build, after which nothing could try the board again."""
+    reminders = [f"`doit device` failed: {each.partition(chr(10))[0]}" for each in described["failures"]]
+    return {**described, "passed": True, "failures": [], "warnings": [*described["warnings"], *reminders]}

@@ -1,0 +1,138 @@
+"""Copies files to a board, runs steps there under a time limit, and cleans up."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import random
+import re
+import shlex
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from toolchains.devices.links import Connection
+from toolchains.envs import process
+from toolchains.errors import ToolFailure
+
+_MARK = "@modelmake"
+_SCRIPT = "modelmake-job.sh"
+_SLACK = 30
+"""Seconds, on top of the board's own time limits."""
+ABSENT = 127
+
+
+@dataclass(frozen=True)
+class Job:
+    files: Mapping[str, Path]
+    """By their paths in the job's folder."""
+    steps: Mapping[str, Sequence[str]]
+    """Commands, by name. They are tried in turn, until one has written output*.bin."""
+    environment: Mapping[str, str]
+    folder: str | None
+    timeout: int
+    """Of each step."""
+    wait: float
+    """For another's job to end."""
+    room: int = 0
+    """The bytes that its outputs need."""
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    log: str
+    status: int | None
+    """None if the connection ended first."""
+    timed_out: bool
+    stuck: bool
+    """It outlived SIGKILL."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    steps: Sequence[Step]
+    outputs: bytes | None = None
+
+
+def run(connection: Connection, job: Job, tell: Callable[[str], None]) -> Outcome:
+    """Raises ToolFailure if the job could not be started."""
+    script = connection.scratch / _SCRIPT
+    script.write_bytes(_script(job).encode(errors="surrogateescape"))
+    files = {**job.files, _SCRIPT: script}
+    folder, free = _make_folder(connection, job, files)
+    try:
+        needed = sum(path.stat().st_size for path in files.values()) + 2 * job.room
+        if free is not None and free < needed:
+            raise ToolFailure(
+                f"its disk is full: {posixpath.dirname(folder)} has {free:,} bytes free, and the job needs {needed:,}."
+                "\nFix: free some space, or set folder to a larger disk"
+            )
+        for name, path in files.items():
+            connection.copy(connection.link.put(path, f"{folder}/{name}"), path.stat().st_size)
+        printed = _when_free(connection, job, folder, tell)
+        outcome = Outcome(_steps(printed))
+        if not outcome.steps:
+            raise connection.trouble(printed, "the job did not start")
+        if f"{_MARK} outputs\n" not in printed:
+            return outcome
+        fetched = connection.scratch / "outputs"
+        connection.copy(connection.link.get(f"{folder}/outputs", fetched), job.room)
+        return replace(outcome, outputs=fetched.read_bytes())
+    finally:
+        connection.last_words(f"rm -rf {shlex.quote(folder)}")
+
+
+def _script(job: Job) -> str:
+    exports = (f"export {name}={shlex.quote(value)}" for name, value in job.environment.items())
+    steps = (shlex.join(["step", name, *command]) for name, command in job.steps.items())
+    return "\n".join([Path(__file__).with_name("job.sh").read_text(), *exports, *steps, "finish\n"])
+
+
+def _make_folder(connection: Connection, job: Job, files: Mapping[str, Path]) -> tuple[str, int | None]:
+    """Its path, and the bytes that are free there if the board can tell."""
+    name = f"modelmake-job-{os.urandom(6).hex()}"
+    inner = sorted({posixpath.join(name, posixpath.dirname(each)) for each in files})
+    usual = '"$([ -d /data/local/tmp ] && echo /data/local/tmp || echo /tmp)"'
+    top = shlex.quote(posixpath.join(".", job.folder.removeprefix("~/"))) if job.folder else usual
+    script = (
+        f'top={top}; mkdir -p "$top" && cd "$top" && umask 077 && mkdir {shlex.join(inner)} '
+        f'&& echo "{_MARK} in $PWD" && df -Pk . 2> /dev/null'
+    )
+    status, printed = connection.call(connection.link.shell(script), 60)
+    if not (made := re.search(f"^{_MARK} in (.*)", printed, re.MULTILINE)):
+        raise connection.trouble(printed, "it did not answer in time" if status is None else "it gave no shell")
+    free = re.search(r" \d+ +\d+ +(\d+) +\d+% ", printed[made.end() :])
+    return posixpath.join(made[1], name), int(free[1]) * 1024 if free else None
+
+
+def _when_free(connection: Connection, job: Job, folder: str, tell: Callable[[str], None]) -> str:
+    command = connection.link.shell(f"cd {shlex.quote(folder)} && exec sh {_SCRIPT} {job.timeout}")
+    deadline, told = time.monotonic() + job.wait, False
+    while True:
+        printed = connection.call(command, job.timeout * len(job.steps) * 1.5 + _SLACK)[1]
+        if not (busy := re.search(rf"^{_MARK} busy (\d+)", printed, re.MULTILINE)):
+            return printed
+        if time.monotonic() >= deadline:
+            raise ToolFailure(
+                f"another job has had it for over {job.wait:g} s: the board's process {busy[1]}.\n"
+                "Fix: try again later, or raise wait. If that process is stuck in a driver, reboot the board"
+            )
+        if not told:
+            tell("waiting for another job to end")
+            told = True
+        time.sleep(random.uniform(0.5, 1.5))  # two that met must not meet again
+        process.raise_if_stopping()
+
+
+def _steps(printed: str) -> list[Step]:
+    # A sign of life may fall in the middle of a line.
+    _, *parts = re.split(f"{_MARK} step (.*)\n", printed.replace(f"{_MARK} alive\n", ""))
+    steps = []
+    for name, text in zip(parts[::2], parts[1::2], strict=True):
+        marks = dict(re.findall(rf"{_MARK} (\w+) ?(\d*)\n", text))
+        log = re.sub(f"{_MARK} .*\n?", "", text)
+        status = int(marks["status"]) if "status" in marks else None
+        steps.append(Step(name, log, status, "timeout" in marks, "stuck" in marks))
+    return steps

@@ -1,0 +1,121 @@
+"""An NNStreamer pipeline, by the grammar in nnstreamer/nnstreamer's gst/nnstreamer/elements/gsttensor_transform.c."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from toolchains.launch.buffers import Tensor
+from toolchains.launch.kit import Kit
+from toolchains.samples.layout import image_size
+
+_MOST_AXES = 4
+_MOST_TENSORS = 16
+_TRANSFORM = "tensor_transform mode="
+
+
+def _stored_shape(tensor: Tensor) -> list[int]:
+    shape = list(tensor.get("padded_shape", tensor["shape"])) or [1]
+    while len(shape) > _MOST_AXES and shape[0] == 1:
+        del shape[0]
+    return shape
+
+
+def dimensions(tensor: Tensor) -> str:
+    """Innermost first."""
+    return ":".join(map(str, reversed(_stored_shape(tensor))))
+
+
+def obstacle(kit: Kit) -> str | None:
+    """Why a pipeline cannot carry the model's tensors."""
+    if max(len(kit.inputs), len(kit.outputs)) > _MOST_TENSORS:
+        return f"the model has over {_MOST_TENSORS} inputs or outputs"
+    for tensor in (*kit.inputs, *kit.outputs):
+        if len(_stored_shape(tensor)) > _MOST_AXES:
+            return f"a tensor has over {_MOST_AXES} axes"
+        if tensor["dtype"] == "bool":
+            return "a tensor is of the type bool"
+    return None
+
+
+def _channels_first(kit: Kit) -> bool | None:
+    """None unless frames of video can be made into the input."""
+    tensor = kit.picture
+    if not tensor or len(tensor["shape"]) != 4 or _stored_shape(tensor) != tensor["shape"]:
+        return None
+    letters = "".join(tensor["layout"][axis] for axis in tensor["axes"] or range(4))
+    return {"nhwc": False, "nchw": True}.get(letters)
+
+
+def takes_video(kit: Kit) -> bool:
+    return _channels_first(kit) is not None
+
+
+def _each_channel(operation: str, values: Any, neutral: float) -> list[str]:
+    flat = np.ravel(values).tolist()
+    if len(set(flat)) == 1:
+        return [f"{operation}:{flat[0]:g}"] * (flat[0] != neutral)
+    return [f"{operation}:{value:g}@{channel}" for channel, value in enumerate(flat)]
+
+
+def _arithmetic(tensor: Tensor) -> Iterator[str]:
+    """From uint8 pixels to the input's values."""
+    mean, std, dtype = np.ravel(tensor["mean"]), np.ravel(tensor["std"]), tensor["dtype"]
+    scale, zero_point = tensor["scale"] or 1, tensor["zero_point"] or 0
+    whole = "int" in dtype
+    if whole:
+        limits, pixels = np.iinfo(dtype), np.arange(256)[:, None]
+        steps = np.clip(np.rint((pixels - mean) / std / scale) + zero_point, limits.min, limits.max)
+        # A float would be cut off and not rounded, and most 8-bit inputs need none.
+        if len(shifts := np.unique(steps - pixels)) == 1:
+            if shifts[0]:
+                yield f"{_TRANSFORM}arithmetic option=typecast:int32,add:{shifts[0]:.0f}"
+            if dtype != "uint8":
+                yield f"{_TRANSFORM}typecast option={dtype}"
+            return
+    operations = [*_each_channel("add", 0 - mean, 0), *_each_channel("div", std, 1)]
+    by_channel = ["per-channel:true@0"] * any("@" in each for each in operations)
+    operations += [*_each_channel("div", scale, 1), *_each_channel("add", zero_point, 0)]
+    if operations:
+        yield f"{_TRANSFORM}arithmetic option={','.join(['typecast:float32', *by_channel, *operations])}"
+    if whole and operations:  # else a white pixel may land one step beyond the type, and wrap round to black
+        yield f"{_TRANSFORM}clamp option={limits.min}:{limits.max}"
+    if dtype != "float32" or not operations:
+        yield f"{_TRANSFORM}typecast option={dtype}"
+
+
+def _from_video(tensor: Tensor, preprocess: Mapping[str, Any], channels_first: bool) -> Iterator[str]:
+    height, width, channels = image_size(tensor["source_shape"], tensor["layout"])
+    form = preprocess["color"].upper() if channels == 3 else "GRAY8"
+    yield from ('"$@"', "videoconvert")
+    if preprocess["resize"] == "center-crop":
+        yield f"aspectratiocrop aspect-ratio={width}/{height}"
+    yield f"videoscale add-borders={str(preprocess['resize'] == 'letterbox').lower()}"
+    yield f"video/x-raw,format={form},width={width},height={height},pixel-aspect-ratio=1/1"
+    yield "tensor_converter"
+    yield from _arithmetic(tensor)
+    if channels_first:
+        yield f"{_TRANSFORM}transpose option=1:2:0:3"
+
+
+def _from_file(index: int, tensor: Tensor) -> list[str]:
+    size = math.prod(_stored_shape(tensor)) * np.dtype(tensor["dtype"]).itemsize
+    return [
+        f"filesrc location=sample/input-{index}.bin blocksize={size}",
+        "application/octet-stream",
+        f"tensor_converter input-dim={dimensions(tensor)} input-type={tensor['dtype']}",
+    ]
+
+
+def chains(kit: Kit, properties: str) -> list[Sequence[str]]:
+    """Runs of linked elements, as shell text. `properties` are the tensor_filter's."""
+    last = [f"tensor_filter {properties}", "tensor_sink name=outputs"]
+    if (channels_first := _channels_first(kit)) is not None:
+        return [[*_from_video(kit.inputs[0], kit.manifest["preprocess"], channels_first), *last]]
+    if len(kit.inputs) == 1:
+        return [[*_from_file(0, kit.inputs[0]), *last]]
+    feeds = ([*_from_file(index, tensor), f"inputs.sink_{index}"] for index, tensor in enumerate(kit.inputs))
+    return [["tensor_mux name=inputs sync-mode=nosync", *last], *feeds]

@@ -1,0 +1,39 @@
+"""A target's `[launch]` table: how a board loads the result. What it starts from is in `runners/`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from toolchains.options import Table
+
+RUNNERS = Path(__file__).with_name("runners")
+
+
+def _runner(name: str) -> str:
+    known = sorted(path.stem for path in RUNNERS.glob("*.toml"))
+    if name not in known:
+        raise ValueError(f'cannot be "{name}". Use one of: {", ".join(known)}')
+    return name
+
+
+def _variables(values: dict[str, str]) -> dict[str, str]:
+    if wrong := [name for name in values if not (name.isascii() and name.isidentifier())]:
+        raise ValueError(f'has "{wrong[0]}", which is no name for a variable.\nFix: use letters, digits and _')
+    return values
+
+
+Variables = Annotated[dict[str, str], AfterValidator(_variables)]
+
+
+class Launch(Table):
+    runner: Annotated[str, AfterValidator(_runner)] | None = Field(
+        None, description="The kind of runtime. By default it follows from the deliverable's suffix."
+    )
+    flags: list[str] = Field([], description="How the vendor's program reaches the NPU, if not by loading delegate.")
+    environment: Variables = Field({}, description="Variables that the runtime needs.")
+    python: bool = Field(True, description="False if Python cannot reach the NPU.")
+    nnstreamer: str | None = Field(
+        None, description='If the board has NNStreamer: more properties of its tensor_filter, or "" for none.'
+    )
+    note: str = Field("", description="A paragraph for the package's README.")
