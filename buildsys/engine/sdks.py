@@ -49,11 +49,23 @@ class Sdks:
                 pinned, install = self._pinned(name), installs.locate(self._plan, name)
                 found = self._checked(name) if install and not (pinned and install.command) else None
                 if not (known := pinned or (found and _pin(found[1]))):
-                    raise self._missing(name, f"{lockfile.FILE} does not know it")
+                    there = "; or run `modelmake lock` on a worker that has it, and commit the file"
+                    other_fix = there if self._plan.settings.cluster.scheduler else ""
+                    raise self._missing(name, f"{lockfile.FILE} does not know it", other_fix)
                 if not pinned:
                     self._plan.newly_locked.setdefault("sdk", {})[name] = known
                 self._identities[name] = str(known["digest"])
             return self._identities[name]
+
+    def pin(self, name: str) -> Pin:
+        """What the lock has, or is about to get."""
+        self.identity(name)
+        return self._pinned(name) or self._plan.newly_locked["sdk"][name]
+
+    def unchecked(self, name: str) -> Pin | None:
+        """What `ready` will hold to the lock, or None if it is not on this machine."""
+        found = self._read(name)
+        return _pin(found[1]) if found else None
 
     def ready(self, name: str) -> tuple[Install, Contents]:
         """For a tool that must run."""
@@ -79,13 +91,17 @@ class Sdks:
     def _pinned(self, name: str) -> Pin | None:
         return self._plan.lock.get("sdk", {}).get(name)
 
-    def _checked(self, name: str) -> tuple[Install, Contents] | None:
-        """Read once a run, and held to the lock."""
+    def _read(self, name: str) -> tuple[Install, Contents] | None:
+        """Once a run."""
         with self._hashing:
             if name not in self._seen:
                 install = installs.locate(self._plan, name)
                 self._seen[name] = (install, self._contents(install)) if install else None
-        found, pinned = self._seen[name], self._pinned(name)
+            return self._seen[name]
+
+    def _checked(self, name: str) -> tuple[Install, Contents] | None:
+        """Held to the lock."""
+        found, pinned = self._read(name), self._pinned(name)
         if found and pinned and (now := _pin(found[1]))["digest"] != pinned["digest"]:
             raise Mistake(
                 f'the SDK "{name}" in {found[0]} is {show(now)}, but {lockfile.FILE} has {show(pinned)}.\n'

@@ -7,50 +7,24 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, TypeVar
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
 from buildsys.project import documents
-from buildsys.project.cluster import ClusterTable
+from buildsys.project.cluster import SCHEDULER, STORE, ClusterSettings, ClusterTable, scheduler_address
 from buildsys.project.devices import DeviceTable
 from buildsys.project.documents import Layer, Layers
+from buildsys.project.locations import parse_location, shared_location
 from buildsys.project.problems import Place, Problems
 from buildsys.project.units import parse_size
 from buildsys.project.validation import validate
-from cache.backends.address import SCHEMES, Address
+from cache.backends.address import Address
 from toolchains.errors import Mistake
 from toolchains.options import Paths, ProjectPath, Table
 
 FILE = "modelmake.toml"
 T = TypeVar("T")
 _SDK_VARIABLE = "MODELMAKE_SDK_"
-
-
-def _location(text: str) -> str:
-    """Never quotes it, since it may hold a password."""
-    scheme, is_url, rest = text.strip().partition("://")
-    if not is_url and re.match(r"[A-Za-z]\w+:/", text.strip()):
-        raise ValueError("lacks a slash: a URL starts with SCHEME://")
-    if not is_url:
-        return text.strip()
-    try:
-        urlsplit(text.strip()).port  # noqa: B018
-    except ValueError:
-        raise ValueError("is not a valid URL.\nFix: percent-encode any / ? # [ or ] in its password") from None
-    if scheme.lower() == "file":
-        from urllib.request import url2pathname
-
-        return url2pathname(urlsplit(text.strip()).path)
-    if scheme.lower() not in SCHEMES or not rest.strip("/"):
-        raise ValueError(f"is not a folder, or a URL that starts with {', '.join(f'{each}://' for each in SCHEMES)}")
-    return f"{scheme.lower()}://{rest}"
-
-
-def _public_location(text: str) -> str:
-    if re.search(r"://.*[@?]", text):
-        raise ValueError("seems to hold a secret, and this file is shared.\nFix: set MODELMAKE_REMOTE instead")
-    return _location(text)
 
 
 def _size_text(text: str) -> str:
@@ -68,7 +42,7 @@ class CacheTable(Table):
     dir: ProjectPath | None = Field(None, description="For results. MODELMAKE_CACHE_DIR wins.")
     envs_dir: ProjectPath | None = Field(None, description="For tools. MODELMAKE_ENVS_DIR wins.")
     max_size: Annotated[str, AfterValidator(_size_text)] = Field("20 GB", description="Of the local cache.")
-    remote: Annotated[str, AfterValidator(_public_location)] = Field(
+    remote: Annotated[str, AfterValidator(shared_location("MODELMAKE_REMOTE"))] = Field(
         "", description="A folder, or an s3, gs, az, http or https URL. MODELMAKE_REMOTE wins."
     )
     remote_timeout: float = Field(7, ge=1, description="The seconds that a run may lose to the remote.")
@@ -102,7 +76,16 @@ class Settings:
     sdks: Mapping[str, SdkTable]
     private_samples: bool
     devices: Mapping[str, DeviceTable]
-    cluster: ClusterTable
+    cluster: ClusterSettings
+
+    @property
+    def sdks_given(self) -> list[str]:
+        """The names of those that have a path. One from the environment alone is in lower case, with hyphens."""
+        stated = {sdk_variable(name): name for name in self.sdks}
+        for variable in (each for each in os.environ if each.startswith(_SDK_VARIABLE)):
+            stated.setdefault(variable, variable.removeprefix(_SDK_VARIABLE).lower().replace("_", "-"))
+        prefixes = {f"{variable}_COMMAND" for variable in stated}
+        return sorted(name for variable, name in stated.items() if variable not in prefixes and self.sdk_path(name))
 
     def sdk_path(self, name: str) -> str | None:
         stated = self.sdks[name].path if name in self.sdks else None
@@ -137,6 +120,19 @@ def _folder(root: Path, variable: str, stated: str | None, name: str) -> Path:
     return user_cache_path("modelmake") / name
 
 
+def _resolved(location: str) -> str:
+    """With a final slash."""
+    return f"{(str(Address(location)) if '://' in location else os.path.realpath(location)).rstrip('/')}/"
+
+
+def _store_fault(store: str, remote: str, cache_dir: Path) -> str | None:
+    if store.startswith(("http://", "https://")):
+        return "is plain HTTP, which is read-only"
+    if remote and _resolved(store).startswith(_resolved(remote)):
+        return "is in the team's remote cache, which must never hold your samples"
+    return "is the local cache" if _resolved(store) == _resolved(str(cache_dir)) else None
+
+
 def load(root: Path, problems: Problems) -> Settings:
     stated = SettingsFile.model_construct()
     if os.path.lexists(root / FILE) and (document := documents.load(root / FILE, FILE, problems)):
@@ -150,14 +146,23 @@ def load(root: Path, problems: Problems) -> Settings:
             problems.add(Place(name), str(error))
             return default
 
-    location = variable("MODELMAKE_REMOTE", _location, cache.remote)
+    def located(name: str, default: str) -> str:
+        found = variable(name, parse_location, default)
+        if found.lower() in ("", "off"):
+            return ""
+        return found if "://" in found else str(root / os.path.expanduser(found))
+
+    def refuse(name: str, message: str) -> None:
+        problems.add(Place(name if os.environ.get(name) else FILE), message)
+
     cache_dir = _folder(root, "MODELMAKE_CACHE_DIR", cache.dir, "cache")
-    location = "" if location.lower() == "off" else location
-    if location and "://" not in location:
-        location = str(root / os.path.expanduser(location))
-        if cache_dir.resolve() == Path(location).resolve():
-            message = "the remote is the local cache, which holds your samples.\nFix: give each a folder of its own"
-            problems.add(Place("MODELMAKE_REMOTE" if os.environ.get("MODELMAKE_REMOTE") else FILE), message)
+    location, store = located("MODELMAKE_REMOTE", cache.remote), located(STORE, stated.cluster.store)
+    if location and _resolved(location) == _resolved(str(cache_dir)):
+        message = "the remote is the local cache, which holds your samples.\nFix: give each a folder of its own"
+        refuse("MODELMAKE_REMOTE", message)
+    scheduler = variable(SCHEDULER, scheduler_address, stated.cluster.scheduler)
+    if store and (fault := _store_fault(store, location, cache_dir)):
+        refuse(STORE, f"the cluster's store {fault}.\nFix: give it a folder or a bucket of its own")
     return Settings(
         cache_dir,
         _folder(root, "MODELMAKE_ENVS_DIR", cache.envs_dir, "envs"),
@@ -167,5 +172,5 @@ def load(root: Path, problems: Problems) -> Settings:
         stated.sdk,
         variable("MODELMAKE_PRIVATE_SAMPLES", _switch, stated.private_samples),
         stated.device,
-        stated.cluster,
+        ClusterSettings(scheduler, Address(store, cache.remote_timeout, cache.machine_role) if store else None),
     )

@@ -1,0 +1,1 @@
+"""Runs actions on a Dask cluster. Only `connection` and `node` import Dask."""

@@ -1,0 +1,47 @@
+"""`modelmake worker`"""
+
+import os
+
+from buildsys.cluster.fulfil import own_plan
+from buildsys.cluster.orders import resource
+from buildsys.cluster.roster import require_dask
+from buildsys.console.text import counted, printable
+from buildsys.engine import installs
+from buildsys.engine.sdks import Sdks, how_to_get
+from buildsys.project.cluster import SCHEDULER, scheduler_address
+from cache.ledger import Ledger
+from cache.memo import DigestMemo
+from toolchains.errors import Mistake, ToolFailure
+
+
+def run(scheduler: str | None, slots: int | None, name: str | None, host: str | None) -> str:
+    here = own_plan()
+    try:
+        address = here.settings.cluster.scheduler if scheduler is None else scheduler_address(scheduler)
+    except ValueError as error:
+        raise Mistake(f'"{scheduler}" {error}') from None
+    if not address:
+        raise Mistake(f"there is no scheduler.\nFix: give its address, such as tcp://HOST:8786, or set {SCHEDULER}")
+    if slots is not None and slots < 1:
+        raise Mistake("--slots must be at least 1")
+    require_dask()
+    from buildsys.cluster import node
+
+    count, offered = slots or os.cpu_count() or 1, []
+    for sdk in here.settings.sdks_given:
+        if installs.locate(here, sdk):
+            offered.append(sdk)
+        else:
+            absence = Sdks(here, DigestMemo(Ledger(None))).absence(sdk)
+            _say(f'warning: the SDK "{sdk}" is {absence}, so it is not offered.\n  Fix: {how_to_get(sdk)}')
+
+    def joined(own_address: str) -> None:
+        _say(f"{own_address} works for {address}: {counted(count, 'slot')}; SDKs: {', '.join(offered) or 'none'}")
+
+    if not node.serve(address, host, name, count, {resource(sdk): count for sdk in offered}, joined):
+        raise ToolFailure(f"the scheduler {address} has gone, or has closed this worker")
+    return "Stopped. Its unfinished actions go to the other workers."
+
+
+def _say(text: str) -> None:
+    print(printable(text), flush=True)

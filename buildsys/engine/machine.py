@@ -1,0 +1,104 @@
+"""Runs a tool on this machine, with its environments, SDKs and variables: for a build, or as a cluster's worker."""
+
+import json
+import os
+import platform
+import posixpath
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from buildsys.engine.environments import Environments
+from buildsys.engine.sdks import Sdks
+from buildsys.engine.workspace import Workspace
+from buildsys.project.plan import Plan
+from cache.digest import ActionKey
+from cache.entry import Entry
+from cache.store import Store
+from toolchains.action import Action, Program
+from toolchains.envs import sdk
+from toolchains.errors import Mistake
+
+Announce = Callable[[str | None], None]
+"""Gets None as the tool starts, or news of a delay."""
+
+_FOR_PREFIXES = ("PATH", "HOME", "XDG_RUNTIME_DIR", "DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST")
+"""What a container's runner needs to find its engine and its images."""
+
+
+def _from_environment(names: Iterable[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def sdk_of(action: Action) -> str | None:
+    return action.tool.sdk if isinstance(action.tool, Program) else None
+
+
+class Machine:
+    def __init__(self, plan: Plan, sdks: Sdks, store: Store) -> None:
+        self._environments = Environments(plan)
+        self._plan = plan
+        self._sdks = sdks
+        self._store = store
+
+    def close(self) -> None:
+        self._environments.close()
+
+    def run(
+        self,
+        action: Action,
+        key: ActionKey,
+        code: Mapping[str, bytes],
+        stage: Callable[[Workspace], None],
+        timeout: float,
+        announce: Announce,
+    ) -> Entry:
+        """Its files go into the store, and its entry nowhere. `stage` puts the inputs in place."""
+        store, tool, name = self._store, action.tool, sdk_of(action)
+        if os.name != "posix":
+            raise Mistake("no cache has this result, and tools do not run on Windows.\nFix: build in WSL")
+        described = self._describe_sdk(name, tool, announce) if isinstance(tool, Program) and name else None
+        stated = self._plan.settings.sdks.get(name or "")
+        variables = {**action.variables, **_from_environment([*action.inherits, *(stated.env if stated else ())])}
+        with store.workspace() as folder:
+            workspace = Workspace(folder, replace(action, variables=variables))
+            if described:
+                (folder / sdk.DESCRIPTION).write_text(json.dumps(described), encoding="utf-8")
+                variables = variables | _sdk_variables(described, variables)
+            stage(workspace)
+            python = (
+                [sys.executable, "-S"]
+                if isinstance(tool, Program)
+                else [str(self._environments.python(tool, announce))]
+            )
+            announce(None)
+            data = workspace.execute(python, code, {**action.constants, **variables}, timeout)
+            if name:
+                self._sdks.verify(name)  # it runs where it is, so it may have been replaced meanwhile
+            outputs = {each: store.add(workspace.work / each) for each in action.outputs}
+            host = f"{sys.platform}-{platform.machine()}"
+            return Entry(key, outputs, data, store.add(workspace.log), host, action.private, action.shareable)
+
+    def _describe_sdk(self, name: str, tool: Program, announce: Callable[[str], None]) -> dict[str, Any]:
+        """As `toolchains.envs.sdk` reads it. A wheel is installed now."""
+        install, found = self._sdks.ready(name)
+        folder, python = found.prefix or found.top, install.path if install.kind == "Python" else None
+        files = [posixpath.normpath(f"{found.top}/{inner}") for inner in found.digests]
+        if install.kind == "wheel":
+            python = str(
+                self._environments.python_with(install.path, self._sdks.identity(name), tool.environment, announce)
+            )
+            folder = str(Path(python).parents[1])
+            files = list(map(str, Path(folder).glob("lib/*/site-packages/*/bin/*")))
+        if python:
+            scripts = [Path(folder, "bin", tool.name)] if install.command else Path(folder).glob("bin/*")
+            files += map(str, scripts)
+        return {"name": name, "folder": folder, "python": python, "files": files, "command": install.command}
+
+
+def _sdk_variables(described: Mapping[str, Any], given: Mapping[str, str]) -> dict[str, str]:
+    folder = described["folder"]
+    path = {"PATH": os.pathsep.join([f"{folder}/bin", folder, given.get("PATH", os.defpath)])}
+    return path | _from_environment(_FOR_PREFIXES if described["command"] else ()) | {"MODELMAKE_SDK": folder}
