@@ -34,7 +34,7 @@ def test_a_cluster_gives_a_local_builds_keys_and_bytes_and_is_not_asked_again(pr
     printed = project.doit(env=cluster.env())
     assert len(re.findall(r"  \w+ on (?:plain|licensed) <- ", printed)) == 3
     assert project.result() == CHAIN_RESULT
-    assert " on " not in local.doit(env=cluster.env(MODELMAKE_SCHEDULER="off"))
+    assert "compile <- " in local.doit(env=cluster.env(MODELMAKE_SCHEDULER="off"))
     assert entries(project) == entries(local)
 
     imported = project.doit(env=cluster.env(PYTHONPROFILEIMPORTTIME="1"))
@@ -50,6 +50,7 @@ def test_a_machine_without_the_sdk_builds_through_the_worker_that_has_it(project
     assert not any(b"s-own" in content for content in cluster.blobs().values())
 
 
+@pytest.mark.heavy
 def test_a_resource_that_no_worker_has_is_an_error(project, cluster, tmp_path):
     project.write("modelmake.toml", f'sdk.other.path = "{clusters.sdk(tmp_path / "other")}"')
     project.recipe(shell("true", 'sdk = "other"'))
@@ -58,6 +59,13 @@ def test_a_resource_that_no_worker_has_is_an_error(project, cluster, tmp_path):
     assert f"set MODELMAKE_SDK_OTHER and run `modelmake worker {cluster.address}`" in printed
 
 
+@pytest.mark.heavy
+def test_doctor_says_what_the_cluster_offers(project, cluster):
+    told = f"{cluster.address}: 2 workers, 2 slots; resources: sdk:acme-cc; store: {cluster.store}"
+    assert told in project.modelmake("doctor", env=cluster.env())
+
+
+@pytest.mark.heavy
 def test_a_tools_failure_comes_back_with_its_log_and_is_not_tried_again(project, cluster, tmp_path):
     project.recipe(shell(f"echo run >> {tmp_path}/runs; echo no such layer; exit 7"))
     project.recipe(shell("sleep 600", 'tool = "sh 1"\ntimeout = 0.5'), "slow")
@@ -68,7 +76,8 @@ def test_a_tools_failure_comes_back_with_its_log_and_is_not_tried_again(project,
     assert "was stopped after 0.5 s" in printed
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.heavy)])
+@pytest.mark.heavy
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_stopping_the_build_stops_the_tool_on_its_worker(project, cluster, tmp_path, number):
     project.recipe(shell(held(tmp_path / "held")))
     build = project.start(env=cluster.env())

@@ -8,7 +8,9 @@ import pytest
 from tests import clusters
 from tests.clusters import alive, held, shell, started
 from tests.project import CHAIN_RESULT, chain, system_program, wait_for
+from tests.sdks import point_at
 from tests.servers import HOST, free_ports
+from tests.stand_ins.mediatek import installs
 
 pytestmark = pytest.mark.heavy
 
@@ -142,3 +144,16 @@ def test_dasks_tls_settings_apply(project, tmp_path):
         assert "cannot be reached" in project.doit(env=without, status=2)
         project.doit(env=cluster.env())
     assert project.result() == CHAIN_RESULT
+
+
+def test_a_vendors_wheel_and_compiler_run_on_the_worker_that_has_them(project, cluster, tmp_path):
+    sdks = point_at("mtk-converter", installs.converter_wheel(tmp_path))
+    sdks |= point_at("neuropilot-6", installs.neuron_sdk(tmp_path / "np6"))
+    project.add_digits()
+    project.edit("imx93", "genio-700")
+    project.write("modelmake.toml", "[sdk.mtk-converter]\n[sdk.neuropilot-6]\n")
+    project.modelmake("lock", env=sdks)
+    cluster.worker("licensed", slots=2, **sdks)
+    project.doit(env=cluster.env(MODELMAKE_ENVS_DIR=str(tmp_path / "no tools")))
+    assert project.manifest("digits/genio-700-int8")["artifact"] == "digits.dla"
+    assert not (tmp_path / "no tools").exists()
