@@ -38,7 +38,7 @@ def test_a_cluster_gives_a_local_builds_keys_and_bytes_and_is_not_asked_again(pr
     assert entries(project) == entries(local)
 
     imported = project.doit(env=cluster.env(PYTHONPROFILEIMPORTTIME="1"))
-    assert "buildsys.engine.builder" in imported
+    assert "buildsys.binding" in imported
     assert not re.search(r"\| +(dask|distributed|buildsys\.cluster)", imported)
 
 
