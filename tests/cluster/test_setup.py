@@ -1,6 +1,7 @@
 """What needs no scheduler: settings, and what an order holds."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -101,5 +102,5 @@ def test_no_store_and_no_dask_are_errors_only_when_a_tool_must_run(project):
     env["MODELMAKE_CLUSTER_STORE"] = "exchange"
     assert "Fix: pip install 'modelmake[dask]'" in project.doit(env=env, status=3)
     project.doit()
-    project.doit("clean")
+    shutil.rmtree(project / "build")
     assert project.ran(env=env) == []
