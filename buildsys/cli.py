@@ -52,6 +52,11 @@ def _parser() -> argparse.ArgumentParser:
     install.add_argument("--all", dest="every", action="store_true", help="every driver's, needed or not")
     lock = add("lock", "accept the SDKs installed here, and the sources as they are now, in modelmake.lock")
     lock.add_argument("names", nargs="*", metavar="NAME", help="only these")
+    worker = add("worker", "run tools for the builds of a Dask cluster, offering the SDKs that are installed here")
+    worker.add_argument("scheduler", nargs="?", help="such as tcp://HOST:8786 (default: the one in the settings)")
+    worker.add_argument("--slots", type=int, help="how many tools run at once (default: one for each core)")
+    worker.add_argument("--name", help="what builds call it (default: the host's name)")
+    worker.add_argument("--host", help="HOST or HOST:PORT to listen on (default: the one that faces the scheduler)")
 
     verbs = add("cache", "look after the local cache and the remote").add_subparsers(dest="verb", required=True)
     verbs.add_parser("push", help="upload this project's results to the remote").add_argument(
@@ -66,6 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     for verb in (stats, verify, gc):
         where = verb.add_mutually_exclusive_group()
         where.add_argument("--remote", action="store_true", help="the remote, not the local cache")
+    where.add_argument("--cluster", action="store_true", help="the cluster's store (default --max-age: 1d)")
     where.add_argument("--envs", action="store_true", help="tool environments (default --max-age: 30d)")
     return parser
 

@@ -15,6 +15,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 for name in list(os.environ):
     if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "MODELMAKE_REMOTE", "MODELMAKE_SDK", "MODELMAKE_CACHE")):
         del os.environ[name]
+for name in ("MODELMAKE_SCHEDULER", "MODELMAKE_CLUSTER_STORE"):
+    os.environ.pop(name, None)
 os.environ |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull, "CI": ""}
 
 

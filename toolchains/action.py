@@ -102,11 +102,18 @@ class Action:
     table: str | None = None
     """The recipe table that the options come from, if not the stage's own."""
     variables: Mapping[str, str] = field(default_factory=dict)
-    """Environment variables of this host that the tool needs, such as a licence server. Not keyed."""
+    """Environment variables of this host that the tool needs, such as a licence server. Not keyed.
+
+    The values never leave this machine: a cluster's worker gives its own for the same names.
+    """
     private: tuple[str, ...] = ()
     """The outputs that hold users' samples, or could give them away. They are never pushed."""
     shareable: bool = True
     """False if the result must stay on this machine."""
+    inherits: tuple[str, ...] = ()
+    """The names of variables to pass on from whichever machine runs the tool, where they are set. Not keyed."""
+    constants: Mapping[str, str] = field(default_factory=dict)
+    """Variables that are the same on every machine, and no secret, such as a limit from the recipe. Not keyed."""
 
 
 @dataclass(frozen=True)

@@ -42,16 +42,20 @@ class Session:
         builder.force = options["always"]
         if options["reporter"] is not Reporter:
             terminal.leave_output_alone()
+        choose_threads = False
         if options["num_process"]:
             options["par_type"] = "thread"  # tools are processes already, and our tasks share one builder
         if len(ours) == len(needed):  # else a user's task may make the files, and may not suit threads
             _preflight(builder, ours)
-            if options["num_process"] is None and any(builder.stale(each) for task in ours for each in task.covers):
-                options |= {"num_process": min(_MOST_THREADS, os.cpu_count() or 1), "par_type": "thread"}
+            stale = (builder.stale(each) for task in ours for each in task.covers)
+            choose_threads = options["num_process"] is None and any(stale)
         options["num_process"] = options["num_process"] or 0
 
         with _stopping_on_signals() as received:
             try:
+                if choose_threads:  # in here, since Ctrl-C may come while we wait for a scheduler
+                    threads = builder.slots() + min(_MOST_THREADS, os.cpu_count() or 1)
+                    options |= {"num_process": threads, "par_type": "thread"}
                 status = execute(**options) if needed else 0
                 with suppress(OSError):  # the build has already told of a cache that cannot be opened
                     builder.push_fresh_tasks()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from buildsys.cluster import exchange
 from buildsys.commands import explain, push
 from buildsys.console.text import counted
 from buildsys.engine import environments
@@ -27,6 +28,8 @@ def run(verb: str, remote: bool = False, **arguments: Any) -> str:
         return _remove_environments(settings, **arguments)
     for number in (signal.SIGINT, signal.SIGTERM):  # a kill does no harm here, and also ends a read that is stuck
         signal.signal(number, signal.SIG_DFL)
+    if arguments.pop("cluster", False):
+        return _clear_cluster_store(settings, **arguments)
     address = push.remote_of(settings) if remote else None
     where = f"the remote cache {address}" if address else f"the local cache {settings.cache_dir}"
     try:
@@ -75,6 +78,17 @@ def _collect(shelf: Shelf, settings: Settings, max_size: str | None, max_age: st
         raise Mistake("a remote has no limit of its own.\nFix: give --max-size or --max-age")
     removed = upkeep.collect(shelf, size, age, time.time)
     return f"removed {_show(removed)}; kept {_show(upkeep.stats(shelf))}"
+
+
+def _clear_cluster_store(settings: Settings, max_size: str | None, max_age: str | None) -> str:
+    if max_size is not None:
+        raise Mistake("the files of the cluster's store are removed by age.\nFix: give --max-age")
+    address, age = exchange.store_of(settings), _flag("--max-age", max_age or "1d", parse_age) or 0
+    removed, kept = (
+        f"{counted(len(sizes), 'file')} ({show_size(sum(sizes))})"
+        for sizes in exchange.remove_older(address, time.time() - age)
+    )
+    return f"the cluster's store {address}: removed {removed}; kept {kept}"
 
 
 def _remove_environments(settings: Settings, max_size: str | None, max_age: str | None) -> str:

@@ -2,8 +2,11 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 
-from buildsys.console.text import table
+from buildsys.cluster.exchange import store_of
+from buildsys.cluster.roster import Roster
+from buildsys.console.text import counted, table
 from buildsys.engine import installs
 from buildsys.engine.environments import Environments, needed_by
 from buildsys.engine.sdks import Sdks, how_to_get
@@ -25,7 +28,7 @@ from toolchains.driver import driver_names, drivers, load_driver
 from toolchains.envs import install
 from toolchains.envs.pins import Environment
 from toolchains.envs.python import has_python
-from toolchains.errors import Mistake
+from toolchains.errors import Mistake, ToolFailure
 
 _READY = "ready"
 
@@ -46,6 +49,8 @@ def run() -> str:
         [("target", "state, for an ONNX source"), *_targets(project, lacking, states)],
         [("cache", _cache(project)), ("tools", str(project.settings.envs_dir)), ("remote", _remote(project))],
     )
+    if project.settings.cluster.scheduler:
+        sections[-1].append(("cluster", _cluster(project)))
     return "\n\n".join(map(table, sections))
 
 
@@ -125,6 +130,18 @@ def _cache(project: Plan) -> str:
     except (OSError, BackendError) as error:
         return f"{folder} cannot be read: {error}"
     return f"{folder}: {show_size(size)} of at most {show_size(project.settings.max_size)}"
+
+
+def _cluster(project: Plan) -> str:
+    scheduler = project.settings.cluster.scheduler
+    try:
+        with closing(Roster(scheduler, lambda warning: None)) as roster:
+            store, workers = store_of(project.settings), roster.having(None)
+    except (Mistake, ToolFailure) as error:
+        return str(error).replace("\n", " ")
+    size = f"{counted(len(workers), 'worker')}, {counted(sum(each.slots for each in workers), 'slot')}"
+    resources = ", ".join(sorted({name for each in workers for name in each.resources}))
+    return f"{scheduler}: {size}; resources: {resources or 'none'}; store: {store}"
 
 
 def _remote(project: Plan) -> str:

@@ -72,6 +72,10 @@ class Builder:
             self._runner.close()
             self._runner = None
 
+    def slots(self) -> int:
+        """How many tools the cluster runs at once, or 0. It asks the scheduler, so call it only if a task is stale."""
+        return self._open().slots() if self.plan.settings.cluster.scheduler else 0
+
     def push_fresh_tasks(self) -> None:
         """A run that pushes also pushes what it found up to date: without that, nobody can reach what came after."""
         settings = self.plan.settings

@@ -102,7 +102,7 @@ class Live(Trail):
         def announce(delay: str | None) -> None:
             nonlocal started
             started = time.monotonic()
-            self._listener.working(self.task, delay or f"{action.name} <- {needed}")
+            self._listener.working(self.task, delay or f"{action.name}{self._runner.where(facts)} <- {needed}")
 
         def note(outcome: str, reason: str, differed: list[str] | None = None) -> None:
             seconds = round(time.monotonic() - started, 3)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from buildsys.engine.keys import Facts, user_files, worker_code
+from buildsys.engine.keys import user_files
 from cache.digest import Digest, digest_file
 from cache.entry import Blob
 from toolchains import packing
@@ -58,7 +58,12 @@ class Workspace:
         for name in ("work", "home", "tmp"):
             (folder / name).mkdir()
 
-    def stage(self, root: Path, facts: Facts, copy_out: Callable[[Iterable[tuple[Blob, Path]]], None]) -> None:
+    def stage(
+        self,
+        locate: Callable[[str], Path],
+        digests: Mapping[str, Mapping[str, Digest]],
+        copy_out: Callable[[Iterable[tuple[Blob, Path]]], None],
+    ) -> None:
         """The tool reads copies, so an edit to the originals cannot reach a result keyed on the old bytes."""
         inputs = self._action.inputs.items()
         copy_out((blob_of(given), self.work / name) for name, given in inputs if isinstance(given, Product))
@@ -74,17 +79,19 @@ class Workspace:
                 (self.work / staged).parent.mkdir(parents=True, exist_ok=True)
                 try:
                     with (self.work / staged).open("wb") as copy:
-                        digest = digest_file(root / path, copy)
+                        digest = digest_file(locate(path), copy)
                 except FileNotFoundError:
                     digest = None
                 (self.work / staged).chmod(0o755)  # a mode is not keyed, so all get the same
-                if digest != facts.files[given.label][path]:
+                if digest != digests[given.label][path]:
                     raise InputChanged(path)
 
-    def execute(self, python: Sequence[str], variables: Mapping[str, str], timeout: float) -> dict[str, Any]:
+    def execute(
+        self, python: Sequence[str], code: Mapping[str, bytes], variables: Mapping[str, str], timeout: float
+    ) -> dict[str, Any]:
         """The worker's report. Its outputs are in `work`."""
         folder, action, worker = self._folder, self._action, self._action.worker
-        for path, source in worker_code(worker).items():
+        for path, source in code.items():
             (folder / "code" / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / "code" / path).write_bytes(source)
         request = json.dumps({"module": worker.module, "function": worker.function, "options": action.options})

@@ -6,14 +6,16 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from toolchains.errors import Interrupted
 
 _GRACE_SECONDS = 1.0
 _stopping = threading.Event()
+_unwanted: ContextVar[Callable[[], bool]] = ContextVar("unwanted", default=lambda: False)
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NOISE = re.compile(r"Traceback \(|During handling of|The above exception|INFO: |.*\d+%\|.*\||[\W_]*$")
@@ -24,8 +26,18 @@ def stop_all() -> None:
     _stopping.set()
 
 
+@contextmanager
+def stopping_when(unwanted: Callable[[], bool]) -> Iterator[None]:
+    """As `stop_all`, for this thread alone."""
+    token = _unwanted.set(unwanted)
+    try:
+        yield
+    finally:
+        _unwanted.reset(token)
+
+
 def raise_if_stopping() -> None:
-    if _stopping.is_set():
+    if _stopping.is_set() or _unwanted.get()():
         raise Interrupted
 
 

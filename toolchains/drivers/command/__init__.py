@@ -102,7 +102,6 @@ def _run(stage: str, job: Job, model: Model, options: CommandOptions, output: st
     values = {"input": staged, "output": output, "target": variant.target, "precision": variant.precision}
     values |= {name: f"_{name}" for name in selections}
     run = [_PLACEHOLDER.sub(lambda found: values.get(found[1]) or found[0], word) for word in options.run]
-    variables = {name: os.environ[name] for name in ("PATH", *options.env) if name in os.environ}
     return job.run(
         Action(
             stage,
@@ -111,7 +110,7 @@ def _run(stage: str, job: Job, model: Model, options: CommandOptions, output: st
             inputs,
             outputs=() if stage == "validate" else ("_output",),
             options={"run": run, "output": output, "env": sorted(options.env)},
-            variables=variables,
+            inherits=("PATH", *options.env),
             shareable=bool(options.tool or options.sdk),
         )
     )

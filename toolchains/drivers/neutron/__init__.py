@@ -48,7 +48,7 @@ def compile_model(job: Job, model: Model, options: NeutronOptions) -> Model:
         {"model.tflite": model.file},
         ("result.tflite",),
         {**settings, "bsp": job.variant.bsp},
-        variables={"MEMORY_MB": str(options.memory_mb)},
+        constants={"MEMORY_MB": str(options.memory_mb)},
     )
     result = job.run(action)
     version = result.data["tool_version"]
