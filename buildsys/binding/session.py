@@ -1,6 +1,5 @@
 """One `doit run`: checks before it, signals during it, and the report after it."""
 
-import os
 import signal
 import sys
 import time
@@ -15,6 +14,7 @@ from buildsys.binding.tasks import OurTask
 from buildsys.console import reports
 from buildsys.console.summary import row_of
 from buildsys.console.terminal import Terminal
+from buildsys.engine import capacity
 from buildsys.engine.builder import Builder
 from buildsys.engine.locking import lock_what_is_new
 from buildsys.project.preflight import check_files
@@ -24,7 +24,6 @@ from buildsys.shortcut.receipts import Receipts, Shortcut
 from toolchains.envs import process
 from toolchains.errors import Interrupted
 
-_MOST_THREADS = 4  # a converter may take gigabytes
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
@@ -53,9 +52,7 @@ class Session:
 
         with _stopping_on_signals() as received:
             try:
-                if choose_threads:  # in here, since Ctrl-C may come while we wait for a scheduler
-                    threads = builder.slots() + min(_MOST_THREADS, os.cpu_count() or 1)
-                    options |= {"num_process": threads, "par_type": "thread"}
+                options |= _threads(builder, options["num_process"], choose_threads)  # Ctrl-C may come meanwhile
                 status = execute(**options) if needed else 0
                 with suppress(OSError):  # the build has already told of a cache that cannot be opened
                     builder.push_fresh_tasks()
@@ -93,6 +90,15 @@ class Session:
             rows = sorted([*self.shortcut.rows, *rows], key=lambda row: order.get(row.recipe, 0))
             events = [*self.shortcut.events, *events]
         return reports.Run(status, builder.failures, rows, events, seconds, self.terminal.warnings)
+
+
+def _threads(builder: Builder, asked: int, choose: bool) -> dict[str, Any]:
+    """Sets how many tools may run here, and gives doit's options."""
+    settings, cores = builder.plan.settings, capacity.cores()
+    here = capacity.of_this_machine(settings.memory)
+    here.slots = cores if choose or settings.cluster.scheduler else max(1, asked)
+    # More tasks than tools, since a task may be waiting for an action that another shares.
+    return {"num_process": builder.slots() + 2 * cores, "par_type": "thread"} if choose else {}
 
 
 def _preflight(builder: Builder, tasks: Sequence[OurTask]) -> None:

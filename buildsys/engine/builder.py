@@ -197,6 +197,7 @@ class Builder:
         if task in self._stages.finished and not again:
             return None
         trail = Live(task.name, self.keys, self.records, self._open(), self._listener)
+        trail.on_start = partial(self._open().expect, task.stage, task.variants)
         with self._folders.lock(task):
             # Asked again under the lock, since another process may just have built it.
             why = ["a cached file was lost"] if again else self.stale(task)

@@ -6,10 +6,12 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from toolchains.envs import process
 
+_USABLE = 0.9
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
@@ -84,3 +86,9 @@ class Capacity:
             with self._change:
                 self._running.remove(memory)
                 self._change.notify_all()
+
+
+@cache
+def of_this_machine(memory: int | None) -> Capacity:
+    """One for all the threads of a process. Whoever starts those sets `slots`."""
+    return Capacity(math.inf, memory or _USABLE * free_memory())

@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,8 @@ from pathlib import Path
 from buildsys.engine.keys import pins_identity
 from buildsys.project.plan import Plan
 from buildsys.project.sources import source_suffix
-from buildsys.project.variants import PlannedVariant
+from buildsys.project.stages import STAGES
+from buildsys.project.variants import Choice, PlannedVariant
 from cache.digest import digest_json
 from cache.leases import Lease, leased
 from cache.locks import locked
@@ -99,16 +100,27 @@ def needed_by(planned: PlannedVariant) -> Iterator[Environment]:
         yield from [samples.environment_of(selection.reader)] if selection and selection.reader else ()
     for choice in planned.choices.values():
         driver = choice.driver
-        own = list(driver.needs(variant, choice.options) if driver.needs else driver.environments)
+        own = list(_of_driver(planned, choice))
         yield from own
         read |= suffixes if own else set()
         suffixes = suffixes | ({driver.writes} if driver.writes else set())
         if output := getattr(choice.options, "output", None):
             suffixes = suffixes | {suffix_of(output)}
-    for _, driver in drivers():
+    for _, driver in drivers() if read else ():
         exports = driver is planned.choices["export"].driver
         if read & {*(() if exports else driver.suffixes), *(before for before, _ in driver.converts)}:
             yield from driver.environments
+
+
+def needed_from(stage: str, variants: Iterable[PlannedVariant]) -> Iterator[Environment]:
+    """By that stage and the later ones."""
+    for planned in variants:
+        later = (_of_driver(planned, planned.choices[each]) for each in STAGES[STAGES.index(stage) :])
+        yield from needed_by(planned) if stage == "export" else (each for own in later for each in own)
+
+
+def _of_driver(planned: PlannedVariant, choice: Choice) -> Iterable[Environment]:
+    return choice.driver.needs(planned.variant, choice.options) if choice.driver.needs else choice.driver.environments
 
 
 def installed(envs: Path) -> list[Path]:

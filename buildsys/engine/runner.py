@@ -1,18 +1,19 @@
 """Gets an action's result: from a cache, or by running its tool, here or on a cluster."""
 
 import os
-import threading
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from buildsys.engine.caching import close_cache, open_cache
+from buildsys.engine.environments import needed_from
 from buildsys.engine.events import Listener
 from buildsys.engine.keys import Facts, Keys, worker_code
 from buildsys.engine.machine import Announce, Machine
 from buildsys.engine.sdks import Sdks
 from buildsys.engine.workspace import ActionFailed, InputChanged, Workspace
 from buildsys.project.plan import Plan
+from buildsys.project.variants import PlannedVariant
 from cache.entry import Entry
 from cache.tiers import Meter, no_meter
 from toolchains.action import Action, Program
@@ -42,20 +43,24 @@ class Runner:
         self._settled: set[str] = set()
         """Keys that this run has already forced or pushed."""
         self._failed: dict[tuple[str, float], ActionFailed] = {}
+        self._expected: set[PlannedVariant] = set()
         self._cluster: Dispatcher | None = None
-        self._cores: AbstractContextManager[object] = nullcontext()
         if plan.settings.cluster.scheduler:
             from buildsys.cluster import dispatch
 
             self._cluster = dispatch.Dispatcher(plan, sdks, self.cache, listener.warn)
-            # There are as many tasks in flight as the cluster has slots, and some tools stay here.
-            self._cores = threading.Semaphore(os.cpu_count() or 1)
 
     def close(self) -> None:
         if self._cluster:
             self._cluster.close()
         self._machine.close()
         close_cache(self._plan, self.cache)
+
+    def expect(self, stage: str, variants: Sequence[PlannedVariant]) -> None:
+        """A tool of that stage has started, so those after it probably will."""
+        if not self._cluster and not self._expected.issuperset(variants):
+            self._expected.update(variants)
+            self._machine.expect(partial(needed_from, stage, variants))
 
     def slots(self) -> int:
         """How many tools the cluster runs at once. 0 if there is none, or if it cannot be used, as a miss will tell."""
@@ -103,10 +108,11 @@ class Runner:
             return self._cluster.run(action, facts, timeout, announce, meter)
 
         def stage(workspace: Workspace) -> None:
-            workspace.stage(self._plan.root.joinpath, facts.files, partial(self.cache.copy_out, meter=meter))
+            workspace.stage(
+                partial(os.path.join, self._plan.root), facts.files, partial(self.cache.copy_out, meter=meter)
+            )
 
-        with self._cores:
-            entry = self._machine.run(action, facts.key, worker_code(action.worker), stage, timeout, announce)
+        entry = self._machine.run(action, facts.key, worker_code(action.worker), stage, timeout, announce)
         # It runs where it is, so it may have been replaced meanwhile.
         file = action.tool.file if isinstance(action.tool, Program) else None
         if file and self._keys.current(file.path) != facts.files[file.label][file.path]:

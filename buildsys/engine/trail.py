@@ -82,6 +82,8 @@ class Live(Trail):
         self.events: list[ActionEvent] = []
         self.current = ""
         """The name of the latest action."""
+        self.on_start: Callable[[], None] = lambda: None
+        """Called as each tool starts."""
         self._runner = runner
         self._listener = listener
 
@@ -103,6 +105,8 @@ class Live(Trail):
             nonlocal started
             started = time.monotonic()
             self._listener.working(self.task, delay or f"{action.name}{self._runner.where(facts)} <- {needed}")
+            if not delay:
+                self.on_start()
 
         def note(outcome: str, reason: str, differed: list[str] | None = None) -> None:
             seconds = round(time.monotonic() - started, 3)

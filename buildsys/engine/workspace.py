@@ -3,9 +3,11 @@
 import errno
 import json
 import os
+import posixpath
 import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from cache.digest import Digest, digest_file
 from cache.entry import Blob
 from toolchains import packing
 from toolchains.action import Action, Packed, Product
-from toolchains.envs import process
+from toolchains.envs import process, warm
 from toolchains.errors import Mistake, ToolFailure
 
 _NO_ROOM = 1 << 16
@@ -53,6 +55,8 @@ class ActionFailed(Exception):
 class Workspace:
     def __init__(self, folder: Path, action: Action) -> None:
         self.work, self.log = folder / "work", folder / "log"
+        self.model_bytes = 0
+        """Of the staged inputs, all but the samples."""
         self._folder = folder
         self._action = action
         for name in ("work", "home", "tmp"):
@@ -60,13 +64,15 @@ class Workspace:
 
     def stage(
         self,
-        locate: Callable[[str], Path],
+        locate: Callable[[str], str | Path],
         digests: Mapping[str, Mapping[str, Digest]],
         copy_out: Callable[[Iterable[tuple[Blob, Path]]], None],
     ) -> None:
         """The tool reads copies, so an edit to the originals cannot reach a result keyed on the old bytes."""
         inputs = self._action.inputs.items()
-        copy_out((blob_of(given), self.work / name) for name, given in inputs if isinstance(given, Product))
+        products = {name: given for name, given in inputs if isinstance(given, Product)}
+        copy_out((blob_of(given), self.work / name) for name, given in products.items())
+        self.model_bytes = sum(given.size for name, given in products.items() if _is_model(name))
         for name, given in inputs:
             if isinstance(given, Packed):
                 packed = (self.work / name).rename(self._folder / "packed")
@@ -74,20 +80,23 @@ class Workspace:
                 packed.unlink()
             if isinstance(given, Product):
                 continue
-            for staged, path in user_files(name, given):
+            files = user_files(name, given)
+            for folder in {posixpath.dirname(staged) for staged, _ in files}:
+                (self.work / folder).mkdir(parents=True, exist_ok=True)
+            for staged, path in files:
                 process.raise_if_stopping()
-                (self.work / staged).parent.mkdir(parents=True, exist_ok=True)
-                try:
-                    with (self.work / staged).open("wb") as copy:
-                        digest = digest_file(locate(path), copy)
-                except FileNotFoundError:
-                    digest = None
-                (self.work / staged).chmod(0o755)  # a mode is not keyed, so all get the same
+                digest, size = _copy(locate(path), f"{self.work}/{staged}")
                 if digest != digests[given.label][path]:
                     raise InputChanged(path)
+                self.model_bytes += size * _is_model(name)
 
     def execute(
-        self, python: Sequence[str], code: Mapping[str, bytes], variables: Mapping[str, str], timeout: float
+        self,
+        python: Sequence[str],
+        code: Mapping[str, bytes],
+        variables: Mapping[str, str],
+        timeout: float,
+        server: warm.Server | None = None,
     ) -> dict[str, Any]:
         """The worker's report. Its outputs are in `work`."""
         folder, action, worker = self._folder, self._action, self._action.worker
@@ -98,10 +107,7 @@ class Workspace:
         (folder / "request.json").write_text(request)
         self.log.write_text(f"# {request}\n")
 
-        own = {"HOME": str(folder / "home"), "TMPDIR": str(folder / "tmp")}
-        env = {"PATH": os.pathsep.join([os.path.dirname(python[0]), os.defpath]), **_EVERY_WORKER, **own, **variables}
-        argv: list[str | Path] = [*python, "-s", "-B", folder / "code", folder / "request.json", folder / "reply.json"]
-        status = process.run(argv, cwd=self.work, env=env, log=self.log, timeout=timeout)
+        status = self._run(python, {**variables_for(folder, python), **variables}, timeout, server)
         # A tool may exit with 0 after a write that failed, and half a model must not be stored.
         if shutil.disk_usage(folder).free < _NO_ROOM:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder.parents[2]))
@@ -112,6 +118,33 @@ class Workspace:
         if lacking := [name for name in action.outputs if not (self.work / name).is_file()]:
             raise ActionFailed(ToolFailure(f"{action.tool.name} wrote no {lacking[0]}"), printed)
         return data
+
+    def _run(
+        self, python: Sequence[str], env: Mapping[str, str], timeout: float, server: warm.Server | None
+    ) -> int | None:
+        argv = [self._folder / name for name in ("code", "request.json", "reply.json")]
+        if server:
+            with suppress(warm.Unserved):
+                return server.run(argv, cwd=self.work, env=env, log=self.log, timeout=timeout)
+        return process.run([*python, "-s", "-B", *argv], cwd=self.work, env=env, log=self.log, timeout=timeout)
+
+
+def variables_for(folder: Path, python: Sequence[str]) -> dict[str, str]:
+    own = {"HOME": str(folder / "home"), "TMPDIR": str(folder / "tmp")}
+    return {"PATH": os.pathsep.join([os.path.dirname(python[0]), os.defpath]), **_EVERY_WORKER, **own}
+
+
+def _copy(source: str | Path, destination: str) -> tuple[Digest | None, int]:
+    with open(destination, "wb") as copy:
+        os.fchmod(copy.fileno(), 0o755)  # a mode is not keyed, so all get the same
+        try:
+            return digest_file(source, copy), copy.tell()
+        except FileNotFoundError:
+            return None, 0
+
+
+def _is_model(name: str) -> bool:
+    return not name.lstrip("_").startswith(("samples", "calibration", "validation", "labels", "expected", "actual"))
 
 
 def blob_of(product: Product) -> Blob:

@@ -74,6 +74,8 @@ class Settings:
     remote: Address | None
     push: bool
     sdks: Mapping[str, SdkTable]
+    memory: int | None
+    """What the tools may take together, if not all that is free."""
     private_samples: bool
     devices: Mapping[str, DeviceTable]
     cluster: ClusterSettings
@@ -166,6 +168,7 @@ def load(root: Path, problems: Problems) -> Settings:
         Address(location, cache.remote_timeout, cache.machine_role) if location else None,
         variable("MODELMAKE_REMOTE_PUSH", _switch, False),
         stated.sdk,
+        variable("MODELMAKE_MEMORY", parse_size, None),
         variable("MODELMAKE_PRIVATE_SAMPLES", _switch, stated.private_samples),
         stated.device,
         ClusterSettings(scheduler, Address(store, cache.remote_timeout, cache.machine_role) if store else None),

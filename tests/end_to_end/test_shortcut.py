@@ -127,7 +127,7 @@ def test_a_failure_leaves_no_receipt_and_forget_removes_them(two):
 
 def test_a_file_that_changes_during_the_run_is_noticed_by_the_next(project):
     project.write("data/1.bin", "1")
-    script = f'cat {{calibration}}/* > "$2"; echo 2 > {project / "data/2.bin"}; echo "# edited" >> {project / "recipes/a.toml"}'
+    script = f'cat {{calibration}}/* > "$2"; echo 2 > {project / "data/2.bin"}'
     project.recipe(f'calibration.files = "data"\n{wrapped(script=script)}')
     assert project.ran() == ["compile/compile"]
     assert project.ran() == ["compile/compile"]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import signal
 import subprocess
 import threading
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 
 from toolchains.errors import Interrupted
@@ -61,27 +63,45 @@ def run(argv: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str], log: P
             start_new_session=True,
         ) as child,
     ):
-        try:
-            while time.monotonic() < deadline:
-                with suppress(subprocess.TimeoutExpired):
-                    return child.wait(0.05)
-                raise_if_stopping()
-            return None
-        finally:
-            _end_group(child)
+        return attend(child.pid, partial(_poll, child), deadline)
 
 
-def _end_group(child: "subprocess.Popen[bytes]") -> None:
+def _poll(child: "subprocess.Popen[bytes]", patience: float) -> int | None:
+    with suppress(subprocess.TimeoutExpired):
+        return child.wait(patience)
+    return None
+
+
+def readable(descriptor: int, patience: float) -> bool:
+    watch = select.poll()
+    watch.register(descriptor, select.POLLIN)
+    return bool(watch.poll(1000 * patience))
+
+
+def attend(group: int, poll: Callable[[float], int | None], deadline: float) -> int | None:
+    """Waits for a process that leads its group, and ends the group. `poll` waits a while for its exit status."""
+    try:
+        while time.monotonic() < deadline:
+            if (status := poll(0.05)) is not None:
+                return status
+            raise_if_stopping()
+        return None
+    finally:
+        _end_group(group, poll)
+
+
+def _end_group(group: int, poll: Callable[[float], int | None]) -> None:
     # Also after a clean exit: a tool's background process must not write to outputs while we store them.
     with suppress(ProcessLookupError, PermissionError):
-        if child.poll() is None:
-            os.killpg(child.pid, signal.SIGTERM)
+        if poll(0) is None:
+            os.killpg(group, signal.SIGTERM)
             deadline = time.monotonic() + _GRACE_SECONDS
             while time.monotonic() < deadline:
-                child.poll()
-                os.killpg(child.pid, 0)
+                poll(0)
+                os.killpg(group, 0)
                 time.sleep(0.02)
-        os.killpg(child.pid, signal.SIGKILL)
+        os.killpg(group, signal.SIGKILL)
+        poll(_GRACE_SECONDS)
 
 
 def describe_exit(status: int | None, timeout: float) -> str:

@@ -20,14 +20,14 @@ _SCRIPT = Path(__file__).with_name("forkserver.py")
 
 
 class _Copy:
-    """As much of a `Popen` as `process.attend` needs."""
+    """A worker that the server started."""
 
     def __init__(self, pid: int, news: int) -> None:
         self.pid = pid
         self._news = news
         self._status: int | None = None
 
-    def poll(self, patience: float = 0) -> int | None:
+    def poll(self, patience: float) -> int | None:
         if self._status is None and (line := _line(self._news, patience)) is not None:
             self._status = int(line) if line else -signal.SIGKILL
         return self._status
