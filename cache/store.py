@@ -42,7 +42,8 @@ class Store:
     def __init__(self, root: Path) -> None:
         """Raises OSError if the folder cannot be written."""
         self.root = root
-        self.grew = False
+        self.added: list[int] = []
+        """The size of each file that it has taken in."""
         for name in (layout.BLOBS, layout.ENTRIES, layout.SCRATCH, LOCKS):
             (root / name).mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=root / name).close()
@@ -148,8 +149,8 @@ class Store:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_dir():
             _evict(path)
+        self.added.append(scratch.stat().st_size)
         scratch.replace(path)
-        self.grew = True
 
     def _path(self, kind: str, name: str) -> Path:
         return self.root / layout.path_of(kind, name)

@@ -1,7 +1,6 @@
 """Carries out an order on a worker, which has settings of its own and no project."""
 
 import os
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Any
 
 from buildsys.cluster.exchange import Exchange, StoreTrouble
 from buildsys.cluster.orders import Order, OtherVersion, Reply, environment_of, release
-from buildsys.engine.caching import close_cache
+from buildsys.engine.caching import close_store
 from buildsys.engine.keys import user_files
 from buildsys.engine.machine import Announce, Machine, sdk_of
 from buildsys.engine.sdks import Sdks, show
@@ -24,16 +23,13 @@ from cache.entry import Blob
 from cache.ledger import Ledger
 from cache.memo import DigestMemo
 from cache.store import Lost, Store
-from cache.tiers import Cache
 from toolchains.action import Product
 from toolchains.envs import process
 from toolchains.errors import Interrupted, Mistake, ToolFailure
 
-_TRIM_SECONDS = 300
 _BUILDS_REMEMBERED = 16
 _sdks: dict[tuple[str, str], Sdks] = {}
 """By build and name: as in a local build, an SDK behind a prefix is read once a run."""
-_trimmed: list[int] = []
 
 
 @cache
@@ -66,16 +62,6 @@ def fulfil(text: str, worker: str, address: str, announce: Announce, unwanted: C
         return reply("unfit", message=f"{where}{error.strerror or error}.\nFix: check its disk and its permissions")
     except (Mistake, ToolFailure) as error:  # its settings, its SDK, an install or the store, and not the tool
         return reply("unfit", message=str(error))
-
-
-def _close(here: Plan, store: Store) -> None:
-    """Trimming lists the whole cache, which is too slow to follow every action."""
-    period = int(time.monotonic() // _TRIM_SECONDS)
-    if store.grew and period not in _trimmed:
-        _trimmed[:] = [period]
-        close_cache(here, Cache(store, [], print, process.raise_if_stopping))
-    else:
-        store.close()
 
 
 def _plan_for(order: Order) -> Plan:
@@ -114,7 +100,7 @@ def _carry_out(order: Order, announce: Announce, on_wait: Callable[[], None]) ->
         raise Mistake(f"it has no folder {address}.\nFix: mount the cluster's store, or set {STORE} to where it is")
     with ExitStack() as stack:
         store = Store(here.settings.cache_dir)
-        stack.callback(_close, here, store)
+        stack.callback(close_store, here, store)
         machine = Machine(here, _checked_sdks(order, here), store)
         stack.callback(machine.close)
         exchange = Exchange(address, store, on_wait)

@@ -1,5 +1,6 @@
 """Opens a project's cache for one run, and keeps it within its size afterwards."""
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from contextlib import suppress
 
 from buildsys.engine.state import FOLDER
 from buildsys.project.plan import Plan
-from cache import upkeep
+from cache import tally
 from cache.backends import BackendError
 from cache.backends.address import Address
 from cache.remote import Remote
@@ -37,10 +38,16 @@ def open_cache(plan: Plan, warn: Callable[[str], None]) -> Cache:
     return Cache(store, remotes, warn, raise_if_stopping)
 
 
-def close_cache(plan: Plan, cache: Cache) -> None:
-    cache.store.close()
-    if cache.store.grew:
-        with suppress(OSError, BackendError):
-            shelf = upkeep.Shelf.at(cache.store.root)
-            if upkeep.stats(shelf).size > plan.settings.max_size:
-                upkeep.collect(shelf, int(plan.settings.max_size * _TRIMMED_SHARE), None, time.time)
+def close_store(plan: Plan, store: Store) -> None:
+    store.close()
+    most = plan.settings.max_size
+    if not store.added or (tally.add(store.root, sum(store.added)) or math.inf) <= most:
+        return
+    from cache import upkeep
+
+    with suppress(OSError, BackendError):
+        shelf = upkeep.Shelf.at(store.root)
+        if (size := upkeep.stats(shelf).size) > most:
+            upkeep.collect(shelf, int(most * _TRIMMED_SHARE), None, time.time)
+            size = upkeep.stats(shelf).size
+        tally.reset(store.root, size)

@@ -61,8 +61,9 @@ class Records:
         if not isinstance(files, dict) or len(files) < _LONG:
             return files
         if not (digest := next((each for each, known in list(self._lists.items()) if known == files), None)):
-            digest, self._added = digest_json(files), True
-            self._ledger.put("list", {digest: files})
+            if (digest := digest_json(files)) not in self._ledger.keys("list"):
+                self._ledger.put("list", {digest: files})
+                self._added = True
             self._lists[digest] = files
         return [digest]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from buildsys.engine.caching import close_cache, open_cache
+from buildsys.engine.caching import close_store, open_cache
 from buildsys.engine.environments import needed_from
 from buildsys.engine.events import Listener
 from buildsys.engine.keys import Facts, Keys, worker_code
@@ -54,7 +54,7 @@ class Runner:
         if self._cluster:
             self._cluster.close()
         self._machine.close()
-        close_cache(self._plan, self.cache)
+        close_store(self._plan, self.cache.store)
 
     def expect(self, stage: str, variants: Sequence[PlannedVariant]) -> None:
         """A tool of that stage has started, so those after it probably will."""

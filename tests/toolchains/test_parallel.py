@@ -1,0 +1,35 @@
+from functools import partial
+
+import numpy as np
+import pytest
+
+from toolchains.samples import parallel, ranges, stream
+
+
+@pytest.mark.parametrize("percentile", [None, 99.0])
+def test_ranges_are_the_same_however_the_samples_are_shared_out(tmp_path, percentile):
+    random, path = np.random.default_rng(0), str(tmp_path / "samples.bin")
+    odd = [[0.0, 1], [-0.0, 1], [np.nan, 2], [np.inf, 1e30], [0.5, 0.5]]
+    stream.write(path, ([random.normal(size=500), np.float32(each)] for each in odd), [{"name": "a"}, {"name": "b"}])
+
+    def activations(share, shares):
+        return (item for sample in stream.read(path, share, shares) for item in enumerate(sample))
+
+    def found(shares):
+        return ranges.find_in_shares(
+            [partial(activations, each, shares) for each in range(shares)], {}, [1], percentile
+        )
+
+    assert found(1)[1] == (0, 2)
+    assert {repr(found(shares)) for shares in (1, 2, 3, 8)} == {repr(found(1))}
+
+
+def test_results_keep_their_order_and_few_items_are_taken_ahead():
+    taken = []
+    results = parallel.in_order(lambda item: item * 2, (taken.append(item) or item for item in range(50)), 3)
+    assert next(results) == 0 and len(taken) == 4
+    assert list(results) == list(range(2, 100, 2))
+
+
+def test_a_model_that_fills_the_spare_memory_gets_one_thread():
+    assert parallel.threads_for(10**9) == 1
