@@ -1,6 +1,7 @@
 """`modelmake doctor`"""
 
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 
@@ -47,6 +48,7 @@ def run() -> str:
         [("tool", "state"), *tools, *_broken_drivers()],
         [("SDK", "state"), *states.items()],
         [("target", "state, for an ONNX source"), *_targets(project, lacking, states)],
+        *([[("board", "state"), *_boards(project)]] if project.settings.devices else []),
         [("cache", _cache(project)), ("tools", str(project.settings.envs_dir)), ("remote", _remote(project))],
     )
     if project.settings.cluster.scheduler:
@@ -118,6 +120,13 @@ def _sdks_of(planned: PlannedVariant) -> Iterator[str]:
         pick = choice.driver.sdk_for
         named = pick(planned.variant, choice.options) if pick else getattr(choice.options, "sdk", None)
         yield from [named] if named else (each.name for each in choice.driver.sdks)
+
+
+def _boards(project: Plan) -> Iterator[tuple[str, str]]:
+    for name, device in project.settings.devices.items():
+        client = "ssh" if device.ssh else "adb"
+        state = "`doit device` tries it" if shutil.which(client) else f"{client} is not installed. Fix: install it"
+        yield name, f"for {device.target}, through {client}; {state}"
 
 
 def _cache(project: Plan) -> str:

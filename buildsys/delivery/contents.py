@@ -82,7 +82,7 @@ def _with_sample(kit: Kit, plan: Plan, planned: PlannedVariant, job: Job, cache:
         return replace(kit, no_sample=str(reason))
     except (ActionFailed, Mistake):
         wrapped = any(choice.driver.opaque for choice in planned.choices.values())
-        if not wrapped or (planned.choices["validate"].name == "compare" and kit.manifest["measured_on"]):
+        if not wrapped or (kit.manifest["task"] and kit.manifest["measured_on"]):  # validation could read them
             raise
         return replace(kit, no_sample="modelmake cannot read the files of a wrapped tool")
 

@@ -8,6 +8,7 @@ from typing import Any
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
 from toolchains import text
+from toolchains.driver import Model
 from toolchains.errors import Mistake
 from toolchains.samples.lists import class_names
 from toolchains.samples.select import Selection, is_litter, suffix_of
@@ -16,11 +17,13 @@ FILE = "labels.txt"
 _MOST_MB = 20
 
 
-def labels_of(plan: Plan, planned: PlannedVariant, manifest: Mapping[str, Any]) -> list[str]:
+def labels_of(plan: Plan, planned: PlannedVariant, manifest: Mapping[str, Any], exported: Model) -> list[str]:
     """From class 0; none if nothing names them. Raises Mistake."""
     stated = plan.recipes[planned.recipe].recipe.labels
     if stated:
         found = _from_file(plan, planned, stated) if isinstance(stated, str) else stated
+    elif exported.labels:
+        found = list(exported.labels)
     else:
         selections = filter(None, (planned.variant.validation, planned.variant.calibration))
         found = next((names for each in selections for names in _from_samples(plan, each, manifest) if names), [])

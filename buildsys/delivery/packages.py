@@ -43,6 +43,12 @@ class Packages:
         variants = [planned for recipe in self._plan.recipes.values() for planned in recipe.variants]
         return {planned.archive.casefold(): planned.name for planned in reversed(variants)}
 
+    def _labels(self, task: Task) -> list[str]:
+        builder, planned = self._builder, task.variants[0]
+        return labels_of(
+            self._plan, planned, builder.manifests[planned], builder.finished[task.chain[0]][planned].model
+        )
+
     def _facts(self, task: Task) -> dict[str, str]:
         """By what to say if it differs. Raises Mistake."""
         builder, planned = self._builder, task.variants[0]
@@ -52,7 +58,7 @@ class Packages:
         actions = (done for each in task.chain for done in builder.finished[each][planned].actions)
         facts = {
             "the build changed": [built, [done.entry.key for done in actions]],
-            "the labels changed": labels_of(self._plan, planned, built),
+            "the labels changed": self._labels(task),
             "private_samples changed": self._plan.settings.private_samples,
             "the target's [launch] changed": planned.target.profile.launch.model_dump(),
             "modelmake changed": self._code,
@@ -83,8 +89,7 @@ class Packages:
             if self._owners[planned.archive.casefold()] == planned.name:
                 path.unlink(missing_ok=True)  # it may hold a sample that has become private
             facts, built = self._facts(task), as_built(self._builder.manifests[planned])
-            labels = labels_of(self._plan, planned, built)
-            with contents.laid_out(self._plan, planned, built, labels, job, cache) as package:
+            with contents.laid_out(self._plan, planned, built, self._labels(task), job, cache) as package:
                 archives.write(path, package.files)
             self._ledger.put(_KIND, {planned.name: {"facts": facts, "archive": digest_file(path)}})
             self._terminal.say(f".  {name}  wrote {planned.archive} ({show_size(path.stat().st_size)})")

@@ -30,21 +30,23 @@ def measurement(kit: Kit, planned: PlannedVariant, device: str, table: DeviceTab
         raise ToolFailure(_nothing_there(kit, device, outcome.steps))
     whole = "".join(f"== {step.name} ==\n{step.log}" for step in outcome.steps)
     log = whole if len(whole) <= 2 * _LOG_END else f"{whole[:_LOG_END]}\n...\n{whole[-_LOG_END:]}"
-    runs = [diagnose(step.log.splitlines(), planned.variant.target) for step in steps]
+    runs = [_runs(step, planned.variant.target) for step in steps]
     every = [run for each in runs for run in each]
     version = re.search(kit.runner.version_line, whole, re.MULTILINE) if kit.runner.version_line else None
     runtime = version[1] if version else next((run.runtime for run in every if run.runtime), None)
     latency = next((run.latency_ms for run in every if run.latency_ms is not None), None)
     summary = next((run.summary for run in every if run.accelerator or run.failed), "")
     older = _older(kit, version[1]) if version else ()
-    found = Measurement(kit.manifest["digest"], device, log, summary=summary, runtime=runtime, contradictions=older)
+    found = Measurement(
+        kit.manifest["digest"], device, log, latency_ms=latency, summary=summary, runtime=runtime, contradictions=older
+    )
 
     last = steps[-1]
     failed = any(run.failed for run in every)
     if last.status != 0 or last.timed_out or failed or (latency is None and outcome.outputs is None):
         return _failed(found, kit, table, last, every if failed else runs[-1])
     placement, contradictions, warnings = placements.read(planned, kit.manifest["placement"], every)
-    found = replace(found, placement=placement, latency_ms=latency, contradictions=(*older, *contradictions))
+    found = replace(found, placement=placement, contradictions=(*older, *contradictions))
     if outcome.outputs is None or not kit.sample:
         why = kit.no_sample or f"{kit.runner.program} saved none, and no Python there can stand in for it"
         return replace(found, warnings=(*warnings, f"the outputs were not compared: {why}"))
@@ -98,30 +100,60 @@ def _ending(step: Step, device: str, table: DeviceTable) -> str:
     with suppress(ValueError):
         name = signal.Signals(step.status % 128 if step.status > 128 else 0).name
         return f"the run was ended by {name}" + ", as when memory runs out" * (name == "SIGKILL")
-    return f"the run failed with status {step.status}" if step.status else "the log shows no sound inference"
+    return (
+        f"the run failed with status {step.status}"
+        if step.status
+        else "the run ended, but its log does not show that it worked"
+    )
+
+
+def _account(run: Run, hung: bool) -> tuple[list[str], list[str]]:
+    """What `modelmake diagnose` says, and its fixes. It cannot tell a hang from a crash, and we can."""
+    likely = (f"Likely: {text}" for text in run.likely if not (hung and "hung or crashed" in text))
+    fixes = [fix for fix in run.fixes if not (hung and "still alive" in fix)]
+    return [run.summary, *[each.text for each in run.proved][-_MOST_SHOWN:], *likely], fixes
 
 
 def _failed(found: Measurement, kit: Kit, table: DeviceTable, step: Step, runs: Sequence[Run]) -> Measurement:
-    """With the account that `modelmake diagnose` gives."""
-    run = next((run for run in runs if run.failed), runs[-1] if runs else None)
-    lines, fixes = [_ending(step, found.device, table)], list(run.fixes if run else ())
-    if run:
-        lines += [run.summary, *[each.text for each in run.proved][-_MOST_SHOWN:]]
-        lines += [f"Likely: {text}" for text in run.likely if not (step.timed_out and "hung or crashed" in text)]
-    if step.timed_out:  # the log alone leaves that open
-        fixes = [fix for fix in fixes if "still alive" not in fix]
+    built, run = kit.manifest, next((run for run in runs if run.failed), runs[-1] if runs else None)
+    lines, fixes = _account(run, step.timed_out) if run else ([], [])
+    if not run or not run.proved:
+        lines.append(last_lines(step.log, 4))
+    if step.timed_out:
         fixes.append("Read dmesg or logcat on the board for the driver's errors. If it is only slow, raise timeout.")
-    lines += [last_lines(step.log, 4)] * (not run or not run.proved)
-    # A runtime that is too old need not say so, and may just refuse the file.
-    refused = not step.timed_out and step.status is not None and not (run and run.latency_ms)
-    if refused or found.contradictions:
-        needs = kit.manifest["needs_runtime"] or (kit.manifest["runtime"] and f"the runtime {kit.manifest['runtime']}")
-        lines += [f"The model needs {needs}."] * bool(needs)
+    gave_up = step.status or (run and run.failed)
+    refused = bool(gave_up) and not step.timed_out and found.latency_ms is None
+    if refused or found.contradictions:  # a runtime that is too old need not say so
+        if needs := built["needs_runtime"] or (built["runtime"] and f"the runtime {built['runtime']}"):
+            lines.append(f"The model needs {needs}.")
         lines += [f"On this board, {each}." for each in found.contradictions]
-        fixes.append(f"If the board's runtime is too old: {kit.runner.update}.")
-    fault = "\n".join(filter(None, (*lines, *(f"Fix: {fix}" for fix in fixes))))
-    contradicted = ["the model did not run, though the build found that it loads"] * bool(
-        kit.manifest["placement"]["loads"] and step.status is not None
+        fixes.append(f"If the board's runtime is too old: {kit.runner.update.replace('NAME', built['target'])}.")
+    fault = "\n".join(filter(None, (_ending(step, found.device, table), *lines, *(f"Fix: {fix}" for fix in fixes))))
+    surprise = ("the model did not run, though the build found that it loads",)
+    return replace(
+        found,
+        fault=fault,
+        placement=placements.unknown(runs) | {"loads": False if refused else None},
+        contradictions=found.contradictions + surprise * bool(refused and built["placement"]["loads"]),
     )
-    placement = placements.unknown(runs) | {"loads": False if refused else None}
-    return replace(found, fault=fault, placement=placement, contradictions=(*found.contradictions, *contradicted))
+
+
+def _runs(step: Step, target: str) -> list[Run]:
+    """To build for the target is good advice for a file from elsewhere, but this one was."""
+    instead = (
+        f"The build for {target} did not foresee this. Set bsp or runtime in [target.{target}] to the board's, "
+        "or replace the operator in the source model."
+    )
+
+    def cure(fix: str) -> str:
+        before, advised, _ = fix.partition(f"Build for the target {target}, which")
+        return before + instead if advised else fix
+
+    return [
+        replace(
+            run,
+            fixes=tuple(map(cure, run.fixes)),
+            refusals=tuple(replace(each, fix=cure(each.fix)) for each in run.refusals),
+        )
+        for run in diagnose(step.log.splitlines(), target)
+    ]

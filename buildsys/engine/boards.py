@@ -84,7 +84,7 @@ def _findings(built: Manifest, found: Measurement) -> Iterator[tuple[bool, str]]
 def amended(built: Manifest, found: Measurement) -> dict[str, Any]:
     findings = [*_findings(built, found), *((False, text) for text in (*found.contradictions, *found.warnings))]
     failures, warnings = (
-        [f"on {found.device}, {text}" for fails, text in findings if fails == kind] for kind in (1, 0)
+        [f"on {found.device}, {text}" for fails, text in findings if fails is kind] for kind in (True, False)
     )
     if not failures and (causes := advice.causes(found.placement["refusals"])) and found.contradictions:
         warnings.append(f"on {found.device}, these ran on the CPU\n{causes}")

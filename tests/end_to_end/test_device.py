@@ -79,6 +79,7 @@ def test_the_host_as_a_board_confirms_the_build_until_the_model_changes(built, b
     assert not {"device.json", "device.log"} & set(built.files(folder))
 
 
+@pytest.mark.heavy
 def test_a_contradiction_is_told_and_limits_are_applied_to_it_afresh(built, board, tmp_path):
     board(built, target="imx93", **replaying(built, tmp_path, ETHOS.format(3)))
     contradiction = "2 operators ran on the CPU, where the compiler reported 0"
@@ -113,6 +114,7 @@ def test_wrong_outputs_fail_and_unsaved_ones_are_not_called_measured(built, boar
     assert built.manifest() == found
 
 
+@pytest.mark.heavy
 def test_a_hang_in_the_neutron_delegate_is_killed_and_explained(built, board, shared, tmp_path):
     built.edit('"imx93"', '"imx95"')
     sdk = point_at("neutron", neutron_converter.install(tmp_path / "sdk"))

@@ -95,7 +95,8 @@ def test_two_clones_give_one_archive_which_needs_only_litert_numpy_and_pillow(cp
         re.search("ai-edge-litert==.*", litert.ENVIRONMENT.shipped.read_text()),
     )
     subprocess.run([BIN / "uv", "pip", "install", "-q", "-p", python, version[0], "numpy", "pillow"], check=True)
-    assert "passed" in run_in(folder := unpacked(cpu, CPU), "check.py", python=python)
+    folder = unpacked(cpu, CPU)
+    assert "passed" in run_in(folder, "check.py", python=python)
     classifies_real_digits(folder, python)
 
 
@@ -110,6 +111,7 @@ def test_the_self_check_runs_in_a_boards_old_python_without_pillow(release, buil
     assert "passed" in run_in(unpacked(built, "digits-voxl2-legacy-int8"), "check.py", python=python)
 
 
+@pytest.mark.heavy
 def test_an_archive_follows_its_variant(project):
     for name in "ab":
         project.recipe(wrapped(script=f'grep -v ^{name} "$1" > "$2"'), name)
@@ -136,6 +138,7 @@ def test_an_archive_follows_its_variant(project):
     assert not (project / "build").exists()
 
 
+@pytest.mark.heavy
 def test_private_samples_leave_no_trace(cpu):
     cpu.edit("data/holdout.npz", "data/secret")
     for index, pixels in enumerate(real := np.load(EXAMPLE / "holdout.npz")["image"][:20]):
@@ -155,6 +158,7 @@ def test_private_samples_leave_no_trace(cpu):
     assert "passed" in run_in(folder, "check.py")
 
 
+@pytest.mark.heavy
 def test_a_wrapped_validators_words_name_no_private_sample(project):
     project.write("data/patient 7.bin", "x")
     report = json.dumps({"score": 1, "hardest": "data/patient 7.bin", "each": {"patient 7.bin": 1}})
@@ -221,7 +225,8 @@ def test_the_pose_pipeline_has_the_figures_that_were_typed_by_hand(project, tmp_
         "tensor_transform mode=arithmetic option=typecast:float32,div:255,div:3.05185e-05",
         "tensor_transform mode=clamp option=-32768:32767",
         "tensor_transform mode=typecast option=int16",
-        "tensor_filter framework=neuronsdk model=a.dla inputtype=int16 input=3:640:640:1 outputtype=int16 output=8400:56:1",
+        "tensor_filter framework=neuronsdk model=a.dla "
+        "inputtype=int16 input=3:640:640:1 outputtype=int16 output=8400:56:1",
         "tensor_sink name=outputs",
     ]
     assert (folder / "sample/input-0.bin").stat().st_size == 2_457_600
@@ -285,7 +290,8 @@ def test_a_qnn_package_runs_in_the_emulator_and_an_old_qairt_is_explained(built)
     environments = Environments(plan.load_without_recipes(built.root, Problems()))
     new, old = (environments.python(ENVIRONMENTS[release], print) for release in ("2.51", "2.47"))
     environments.close()
-    assert "passed" in run_in(folder := unpacked(built, "digits-qcs6490-int8"), "check.py", python=new)
+    folder = unpacked(built, "digits-qcs6490-int8")
+    assert "passed" in run_in(folder, "check.py", python=new)
     built.write("run.log", run_in(folder, "benchmark.py", python=old, status=1))
     assert "QAIRT is older" in built.modelmake("diagnose", "run.log")
 

@@ -1,7 +1,6 @@
 """Jobs on a board, whatever they run."""
 
 import os
-import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -56,7 +55,7 @@ def test_names_arrive_as_text_and_bytes_as_they_are(way, tmp_path, request):
 
 @pytest.mark.parametrize("shell", ["dash", "bash", "busybox", "mksh"])
 def test_a_hang_is_killed_with_its_children_by_any_shell_and_four_programs(shell, adb, tmp_path, monkeypatch):
-    found = shutil.which(shell) or pytest.skip(f"needs {shell}")
+    found = system_program(shell)
     for name in ("cat", "mkdir", "rm", "sleep"):
         (tmp_path / "bin" / name).symlink_to(found if shell == "busybox" else system_program(name))
     (tmp_path / "bin/sh").symlink_to(found)

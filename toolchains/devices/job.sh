@@ -47,9 +47,15 @@ take_the_board() {
     done
 }
 
+# Not TERM, which a shell that has only just forked may still trap.
+end_watch() {
+    [ -z "$watcher" ] || { kill -s KILL "$watcher" && wait "$watcher"; } 2> /dev/null
+    watcher=
+}
+
 leave() {
     trap '' HUP INT TERM PIPE
-    [ -z "$watcher" ] || kill "$watcher" 2> /dev/null
+    end_watch
     if [ -n "$child" ]; then
         end_tree "$child"
         sleep 1
@@ -95,9 +101,9 @@ step() {
     watcher=$!
     wait "$child" 2> /dev/null
     ended=$?
-    kill "$watcher" 2> /dev/null
+    end_watch
     alive "$child" || rm -f "$locks/$boot.$child"
-    child= watcher=
+    child=
     say status $ended
     [ $ended = 0 ] || [ $ended = 127 ] || finish
     if cat output*.bin > outputs 2> /dev/null && [ -s outputs ]; then

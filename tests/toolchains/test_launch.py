@@ -1,0 +1,142 @@
+"""The programs of a package, for every built-in target, without a build."""
+
+import ast
+import re
+import shlex
+import subprocess
+
+import numpy as np
+import pytest
+
+from buildsys.project.problems import Problems
+from buildsys.project.targets import Targets
+from tests.boards import NOWHERE, target
+from toolchains.launch import buffers, pipeline
+from toolchains.launch.kit import Kit, Sample, input_for, output_for
+from toolchains.launch.programs import programs
+from toolchains.launch.runners import route
+from toolchains.placement.logs import diagnose
+
+SUFFIXES = {"ncc-tflite": ".dla", "rknn": ".rknn", "qnn": ".onnx"}
+INT8 = {"dtype": "int8", "scale": 0.02, "zero_point": -14}
+FLOAT = {"dtype": "float32", "scale": None, "zero_point": None}
+# From gsttensor_transform.c, where an option that does not match is refused.
+NUMBER = r"[-+]?\d*\.?\d+(e[-+]?\d+)?"
+ARITHMETIC = rf"typecast:\w+,(per-channel:true@\d+,)?((add|mul|div):{NUMBER}(@\d+)?,?)+"
+
+
+def kit_for(name, stored=INT8, mean=0.0, std=255.0, axes=(0, 2, 3, 1), suffix=None):
+    profile = target(name).profile
+    suffix = suffix or SUFFIXES.get(profile.compiler["driver"], ".tflite")
+    runner, launch = route(profile, suffix)
+    preprocess = {"resize": "letterbox", "crop": 1.0, "color": "rgb", "mean": mean, "std": std}
+    source = {"shape": [1, 3, 4, 6], "layout": "nchw", "pixels": True, **FLOAT}
+    tensor = {"name": "x", "shape": [source["shape"][axis] for axis in axes or range(4)], "axes": axes, **stored}
+    given, values = input_for(tensor, source, np.zeros(source["shape"], np.float32), preprocess, runner)
+    result = output_for({"name": "y", "shape": [1, 5], "axes": None, **stored}, None, scores := np.ones((1, 5)), runner)
+    manifest = {"recipe": "m", "target": name, "delegate": profile.delegate, "preprocess": preprocess, "metrics": {}}
+    manifest |= dict.fromkeys(("precision", "needs_runtime", "task", "measured_on")) | {"extras": {}, "assembly": []}
+    sample = Sample([values], [scores], b"png", True)
+    return Kit(manifest, f"m{suffix}", runner, launch, profile.compiler, (), [given], [result], sample)
+
+
+def test_every_target_gets_programs_that_an_old_board_can_read():
+    for name in Targets(NOWHERE, Problems()).buildable:
+        kit = kit_for(name)
+        texts = programs(kit, {})
+        assert kit.runner.program or kit.runner.readme, name
+        assert (kit.manifest["delegate"] or "") in "".join(texts.values()) or kit.model.endswith(".onnx")
+        for file, text in texts.items():
+            if file.endswith(".py"):
+                ast.parse(text, feature_version=(3, 6))
+            elif file.endswith(".sh"):
+                subprocess.run(["sh", "-n"], input=text, text=True, check=True)
+
+
+def test_the_genio_online_route_is_the_stable_delegate():
+    texts = programs(kit_for("genio-510-online"), {})
+    assert "--stable_delegate_settings_file=" in texts["benchmark.sh"]
+    assert "external_delegate" not in texts["benchmark.sh"] and "load_delegate" not in texts["run.py"]
+    assert "tflite_plugin_create_delegate" in texts["README.md"] and "benchmark.py" not in texts
+
+
+def test_a_file_that_was_not_compiled_is_not_run_as_if_it_were():
+    texts = programs(kit_for("genio-700", suffix=".tflite"), {})
+    assert "benchmark_model" in texts["benchmark.sh"] and "pipeline.sh" not in texts
+
+
+def transformed(elements, pixels):
+    """What NNStreamer's tensor_transform elements make of [N, H, W, C]."""
+    values = pixels
+    for mode, option in re.findall(r"tensor_transform mode=(\w+) option=(\S+)", " ".join(elements)):
+        if mode == "typecast":
+            values = values.astype(option)
+        elif mode == "clamp":
+            values = np.clip(values, *map(int, option.split(":")))
+        elif mode == "transpose":
+            values = values.T.transpose(*map(int, option.split(":"))).T
+        else:
+            assert re.fullmatch(ARITHMETIC, option)
+            values = values.astype(re.match(r"typecast:(\w+)", option)[1])
+            for name, number, channel in re.findall(r"(add|div):([^@,]+)@?(\d*)", option):
+                part = values[..., int(channel)] if channel else values
+                part[...] = part + float(number) if name == "add" else part / float(number)
+    return values
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"stored": {"dtype": "int16", "scale": 1 / 32768, "zero_point": 0}},
+        {"stored": {"dtype": "int8", "scale": 1 / 255, "zero_point": -128}},
+        {"stored": {"dtype": "uint8", "scale": 1 / 128, "zero_point": 128}, "mean": 128.0, "std": 128.0},
+        {"mean": [123.7, 116.3, 103.5], "std": [58.4, 57.1, 57.4]},
+        {"mean": [123.7, 116.3, 103.5], "std": 58.0, "axes": None, "stored": FLOAT},
+        {"std": 1.0, "stored": FLOAT},
+    ],
+)
+def test_a_pipeline_computes_the_input_within_a_step(settings):
+    kit = kit_for("imx8mp", **settings)
+    (tensor,), pixels = kit.inputs, np.linspace(0, 255, 72).astype(np.uint8).reshape(1, 4, 6, 3)
+    wanted = buffers.to_buffer((pixels.transpose(0, 3, 1, 2) - np.array(tensor["mean"])) / tensor["std"], tensor)
+    found = transformed(pipeline.chains(kit, "")[0], pixels)
+    assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
+    assert np.abs(found.astype(float) - wanted).max() <= (1 if tensor["scale"] else 1e-4)
+
+
+def test_the_pose_model_s_figures_reach_the_filter():
+    kit = kit_for("genio-700", {"dtype": "int16", "scale": 3.05185e-05, "zero_point": 0})
+    kit.inputs[0].update(shape=[1, 640, 640, 3], source_shape=[1, 3, 640, 640])
+    words = shlex.split(programs(kit, {})["pipeline.sh"], comments=True)
+    assert {"input=3:640:640:1", "inputtype=int16", "option=typecast:float32,div:255,div:3.05185e-05"} <= set(words)
+
+
+def test_rounding_passes_and_a_wrong_output_does_not():
+    random, tensor = np.random.default_rng(0), {"scale": 1 / 256}
+
+    def agrees(found, expected):
+        return buffers.error_of(np.asarray(found), np.asarray(expected), tensor) <= buffers.TOLERANCE
+
+    flat, scores = np.full(1000, 1 / 256), np.zeros(100_000)
+    scores[7] = 0.9
+    assert agrees(flat + random.integers(-1, 2, 1000) / 256, flat)
+    assert agrees(scores * 0.95, scores)
+    assert agrees([-np.inf, 1.0], [-np.inf, 1.0])
+    for wrong in (scores * 0, np.roll(scores, 1), scores + np.nan, scores[1:]):
+        assert not agrees(wrong, scores)
+    assert not agrees([1, 2, 4], [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("line", "fix"),
+    [
+        ("E RKNN: [10:03:04.261] 6, 4\nE RKNN: [10:03:04.261] Invalid RKNN model version 6", "librknnrt.so"),
+        ("QnnDsp <E> Using newer context binary on old SDK", "QAIRT"),
+        ("Unsupported model IR version: 10, max supported IR version: 9", "ONNX Runtime"),
+        ("Microcode version mismatch!", "neutron-converter"),
+        ("Unsupported vela compiled model.", "bsp"),
+    ],
+)
+def test_each_vendor_s_old_runtime_is_explained(line, fix):
+    (run,) = diagnose(line.splitlines(), "mine")
+    assert run.failed and fix in run.fixes[0] and "YOUR_BOARD" not in run.fixes[0]
