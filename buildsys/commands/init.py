@@ -47,7 +47,7 @@ def run(model: str | None, target: Sequence[str] | None, samples: str | None) ->
     files = _from_root(root, samples) if samples else _CALIBRATION
     text = recipe_text(names, precision, source, files, described)
 
-    lines = _write(root, {file: text, "dodo.py": _DODO, ".gitignore": "/build/\n__pycache__/\n"})
+    lines = _write(root, {file: text, "dodo.py": _DODO, ".gitignore": "/build/\n/.venv/\n__pycache__/\n"})
     if "buildsys" not in (root / "dodo.py").read_text(errors="replace"):
         lines.append(f"add this line to your dodo.py: {_DODO.partition('  #')[0]}")
     steps = [] if model else [f"set path in [source] of {file}"]

@@ -15,12 +15,12 @@ from toolchains.targets import Target
 
 
 def run(kind: str) -> str:
-    schema = _recipe() if kind == "recipe" else _schema(Target if kind == "target" else SettingsFile)
+    schema = _recipe() if kind == "recipe" else schema_of(Target if kind == "target" else SettingsFile)
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"modelmake {kind}"}
     return json.dumps(schema | dialect, indent=2)
 
 
-def _schema(model: type[BaseModel]) -> dict[str, Any]:
+def schema_of(model: type[BaseModel]) -> dict[str, Any]:
     """Nothing is required at the top, since `extends` or a target may supply it."""
     schema = model.model_json_schema()
     schema.pop("required", None)
@@ -38,7 +38,7 @@ def _without_null(schema: Any) -> Any:
 
 
 def _recipe() -> dict[str, Any]:
-    schema = _schema(Recipe)
+    schema = schema_of(Recipe)
     definitions = schema["$defs"]
     for stage, table in STAGE_TABLES.items():
         definitions[table] = _stage(stage, definitions)
@@ -53,8 +53,8 @@ def _recipe() -> dict[str, Any]:
 
 def _stage(stage: str, definitions: dict[str, Any]) -> dict[str, Any]:
     """Which driver a table is for may follow from the target, so any driver's options may stand in it."""
-    able = {name: _schema(driver.options) for name, driver in drivers() if stage in driver.steps}
-    properties = _schema(Validation)["properties"] if stage == "validate" else {}
+    able = {name: schema_of(driver.options) for name, driver in drivers() if stage in driver.steps}
+    properties = schema_of(Validation)["properties"] if stage == "validate" else {}
     for options in able.values():
         definitions |= options.get("$defs", {})
         for key, value in options["properties"].items():

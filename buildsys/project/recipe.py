@@ -38,26 +38,38 @@ DriverTable = dict[str, Any]
 class Preprocess(Table):
     """How images and uint8 arrays become the source model's input."""
 
-    resize: Annotated[Literal["stretch", "letterbox", "center-crop"], AnyCase] = "stretch"
+    resize: Annotated[Literal["stretch", "letterbox", "center-crop"], AnyCase] = Field(
+        "stretch", description="How an image is fitted to the input's size."
+    )
     crop: float = Field(1.0, gt=0, le=1, description="The share of the shorter side that center-crop keeps.")
-    interpolation: Annotated[Literal["bilinear", "bicubic"], AnyCase] = "bilinear"
-    mean: Numbers = Field([0.0], description="Subtracted from 0..255 values. One, or one per channel.")
-    std: Annotated[Numbers, AfterValidator(_no_zero)] = Field([1.0], description="Then divided by this.")
-    color: Annotated[Literal["rgb", "bgr"], AnyCase] = Field("rgb", description="The model's channel order.")
+    interpolation: Annotated[Literal["bilinear", "bicubic"], AnyCase] = Field(
+        "bilinear", description="How pixels are resampled. A letterbox is always bilinear."
+    )
+    mean: Numbers = Field([0.0], description="Subtracted from 0..255 values: one number, or one per channel.")
+    std: Annotated[Numbers, AfterValidator(_no_zero)] = Field(
+        [1.0], description="What the values are then divided by: one number, or one per channel."
+    )
+    color: Annotated[Literal["rgb", "bgr"], AnyCase] = Field(
+        "rgb", description="The order of channels that the model wants. Samples are always RGB."
+    )
     pad: int = Field(114, ge=0, le=255, description="The grey of a letterbox's border.")
     layout: Annotated[Literal["nchw", "nhwc"], AnyCase] | None = Field(
-        None, description="Needed only if the input's shape suits both and is not its format's habit."
+        None, description="For an input whose shape suits both. By default ONNX is nchw, and the others nhwc."
     )
 
 
 class Samples(Table):
     files: Paths | None = Field(
-        None, description="A folder, a glob, a file, a text list or a YOLO dataset; or several."
+        None, description="A folder, a glob, a file, a text file of paths, or a YOLO dataset's YAML file."
     )
-    limit: int | None = Field(None, gt=0, description="At most this many samples, evenly spaced.")
-    split: Annotated[Literal["train", "val", "test"], AnyCase] | None = Field(None, description="Of a YOLO dataset.")
+    limit: int | None = Field(None, gt=0, description="Use at most this many samples, evenly spaced in name order.")
+    split: Annotated[Literal["train", "val", "test"], AnyCase] | None = Field(
+        None, description="The part of a YOLO dataset to use."
+    )
     classes: list[str] = Field([], description="The names of the class folders, in the model's order.")
-    python: Function | None = Field(None, description='"FILE.py:FUNCTION", which makes samples of the files.')
+    python: Function | None = Field(
+        None, description='Your function that makes samples of the files, as "FILE.py:FUNCTION".'
+    )
     inputs: Paths | None = Field(None, description="The other files that the function reads or imports.")
     requirements: Requirements = Field([], description="The packages that it needs besides NumPy and Pillow.")
 
@@ -80,24 +92,32 @@ def validation_with(limits: list[str]) -> type[Validation]:
 
 
 class Stages(Table):
-    precision: Precisions | None = Field(None, description="One or several. The default is int8.")
-    export: DriverTable = {}
-    converter: DriverTable = {}
-    compiler: DriverTable = {}
-    validation: DriverTable = Field({}, alias="validate")
+    precision: Precisions | None = Field(
+        None, description="The number format. Each gives a variant. The default is int8."
+    )
+    export: DriverTable = Field({}, description="Options for the driver that reads the source.")
+    converter: DriverTable = Field({}, description="Options for the driver that converts and quantizes.")
+    compiler: DriverTable = Field({}, description="Options for the driver that compiles.")
+    validation: DriverTable = Field(
+        {}, alias="validate", description="Samples, limits, and options for the driver that measures."
+    )
 
 
 class Override(Stages):
-    bsp: str | None = Field(None, description="The board's BSP version, which picks the tools' versions.")
-    runtime: RuntimeVersion | None = Field(None, description="The version of its runtime, if not the BSP's.")
+    bsp: str | None = Field(None, description="The version of the board support package. It picks tools that suit it.")
+    runtime: RuntimeVersion | None = Field(
+        None, description="The version of the board's runtime, if it is not the BSP's."
+    )
 
 
 class Recipe(Stages):
     targets: Annotated[Many[str], one_or_more({"type": "string"})] | None = Field(
-        None, description="`modelmake targets` lists them."
+        None, description="What to build for. Required. `modelmake targets` lists them."
     )
-    extends: ProjectPath | None = Field(None, description="Another recipe file: tables merge, lists replace.")
-    manual: bool = Field(False, description="Build it only when it is named.")
+    extends: ProjectPath | None = Field(
+        None, description="The path of a recipe to start from. Tables merge, and lists replace."
+    )
+    manual: bool = Field(False, description="Build this recipe only when a command names it.")
     source: Source = Source.model_construct()
     preprocess: Preprocess = Preprocess.model_construct()
     calibration: Samples = Samples.model_construct()

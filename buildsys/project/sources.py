@@ -42,15 +42,21 @@ def _trimmed(value: Any) -> Any:
 
 class Source(Table):
     path: ProjectPath | None = Field(None, description="A model's file or folder, or an archive that holds one.")
-    hub: Annotated[str, AfterValidator(_hub)] | None = Field(None, description="A Hugging Face repository.")
-    url: Annotated[str, AfterValidator(_url)] | None = Field(None, description="A model's file, or an archive.")
-    python: Function | None = Field(None, description='"FILE.py:FUNCTION", which returns a torch.nn.Module.')
+    hub: Annotated[str, AfterValidator(_hub)] | None = Field(
+        None, description="A Hugging Face repository, or one file in it."
+    )
+    url: Annotated[str, AfterValidator(_url)] | None = Field(
+        None, description="The address of a model's file, or of an archive."
+    )
+    python: Function | None = Field(None, description='A function that returns a torch.nn.Module: "FILE.py:FUNCTION".')
     file: ProjectPath | None = Field(None, description="The model's path in the repository or the archive.")
     revision: Annotated[str, BeforeValidator(_trimmed), Field(min_length=1)] | None = Field(
         None, description="The repository's branch, tag or commit, if not main."
     )
     inputs: Paths | None = Field(None, description="The other files that the function reads or imports.")
-    requirements: Requirements = Field([], description="The packages that it needs besides ours.")
+    requirements: Requirements = Field(
+        [], description="The packages that it needs besides PyTorch, timm and Transformers."
+    )
 
 
 def origin_of(source: Source, layers: Layers, problems: Problems) -> Origin | None:

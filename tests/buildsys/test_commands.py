@@ -6,11 +6,7 @@ import jsonschema
 import pytest
 import tomli
 
-from buildsys.project.recipe import Preprocess, Validation
-from buildsys.project.validation import keys_of
-from tests import models
-from tests.project import ROOT
-from toolchains.driver import drivers
+from tests import manual, models
 
 
 def recipe(project, name):
@@ -20,22 +16,13 @@ def recipe(project, name):
 def test_the_schema_accepts_the_documented_recipes_and_refuses_mistakes(modelmake):
     schema = json.loads(modelmake("schema"))
     jsonschema.Draft202012Validator.check_schema(schema)
-    pages = (ROOT / "README.md").read_text() + (ROOT / "docs/recipes.md").read_text()
-    examples = re.findall(r"```toml\n(.*?)```", pages, re.S)
-    assert (ROOT / "recipes/digits.toml").read_text() in examples
-    for text in examples:
+    recipes = [block.text for block in manual.blocks("toml") if block.file.startswith("recipes/")]
+    assert len(recipes) > 5
+    for text in recipes:
         jsonschema.validate(tomli.loads(text), schema)
     for text in ('targets = ["imx39"]', "converter.calibration_metod = 1", 'target.cpu.compiler.optimise = "Fast"'):
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(tomli.loads(text), schema)
-
-
-def test_every_key_is_in_the_manual():
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    tables = [Preprocess, Validation, *(driver.options for _, driver in drivers())]
-    assert [
-        key for table in tables for key in keys_of(table) if not re.search(rf"`{key}`|^{key} =", manual, re.M)
-    ] == []
 
 
 def test_init_fills_the_recipe_in_from_the_model_and_keeps_what_is_there(here, modelmake):

@@ -10,7 +10,6 @@ from tests.project import EXAMPLE, ROOT
 from tests.random_graphs import Case
 from toolchains.errors import Mistake
 from toolchains.rewrites.legalize import REWRITES
-from toolchains.targets.accelerator import Accelerator, Rule
 
 
 def report(path, target=None):
@@ -68,12 +67,11 @@ def test_a_project_can_set_the_runtime_and_add_rules(grouped):
     assert (refusal["reason"], refusal["fix"]) == ("CONV_2D v6 is too narrow", "widen it")
 
 
-def test_the_manual_s_target_is_valid_and_the_manual_has_every_key_and_rewrite(grouped):
+def test_the_manual_s_target_is_valid_and_the_manual_has_every_rewrite(grouped):
     manual = (ROOT / "docs/inspect.md").read_text()
     grouped.write("targets/mine.toml", manual.split("```toml\n")[1].split("```")[0])
     assert report("m.tflite", "mine")["placement"]["loads"]
-    names = [*Accelerator.model_fields, *Rule.model_fields, *(each.name for each in REWRITES)]
-    assert [name for name in names if f"`{name}`" not in manual] == []
+    assert [each.name for each in REWRITES if f"`{each.name}`" not in manual] == []
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from tests.boards import in_runtime
-from tests.end_to_end.test_public_models import MNIST, PHOTOS, photo
+from tests.end_to_end.test_public_models import MNIST, photo
 from tests.models import TfliteModel, noise, run_in_litert
+from tests.project import ROOT
 from tests.random_graphs import Case
 from toolchains.tflite import reader
 
@@ -165,11 +166,16 @@ def test_yolo_finds_the_same_objects_in_the_board_s_runtime(project, shared, nam
 
 @pytest.mark.heavy
 def test_deeplab_becomes_int8_for_both_of_the_8m_plus_s_delegates(project, shared):
-    lines = PHOTOS, "preprocess = { mean = 127.5, std = 127.5 }"
-    printed = public(project, shared, "deeplabv3_257_mv_gpu.tflite", ["imx8mp", "imx8mp-nnapi"], *lines)
+    project.recipe((ROOT / "recipes/deeplab-imx8mp.toml").read_text())
+    (project / "models").symlink_to(shared / "models")
+    (project / "data").mkdir()
+    for name in ("calibration", "holdout"):
+        (project / f"data/{name}").symlink_to(shared / "samples/photos")
+    printed = project.doit("a")
     vx, nnapi = (project.manifest(f"a/{target}-int8") for target in ("imx8mp", "imx8mp-nnapi"))
     assert (vx["precision"], vx["placement"]["refusals"], vx["measured_in"]) == ("int8", [], "TFLite 2.14.0")
     assert [line.split(":")[0] for line in nnapi["rewrites"] if "RESIZE_BILINEAR" in line] == ["one-pixel", "same-size"]
+    assert [each["op"] for each in nnapi["placement"]["refusals"]] == ["RESIZE_BILINEAR"]
     assert "RESIZE_BILINEAR: Operator refused due performance reasons." in printed
     assert "post-processing" in printed and "VX delegate" in printed
     assert min(vx["metrics"]["sqnr_db"], nnapi["metrics"]["sqnr_db"]) > 24

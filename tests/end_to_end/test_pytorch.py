@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 
-from tests import servers
+from tests import manual, servers
 from tests.models import noise, run_in_litert
 
 pytestmark = [pytest.mark.heavy, pytest.mark.gigabytes]
@@ -111,7 +111,7 @@ def test_a_timm_model_needs_only_its_name_and_photos(project, shared):
     photos = sorted((shared / "samples/photos").iterdir())
     write_crops(photos, project / "photos", 70, seed=1)
     write_crops(photos, project / "held-out", 140, seed=2)
-    project.recipe('targets = ["imx93"]\nsource.hub = "timm/resnet18.a1_in1k"\ncalibration.files = "photos"')
+    project.recipe(manual.file("recipes/resnet18.toml"))
     project.doit()
     manifest = project.manifest("a/imx93-int8")
     assert manifest["placement"]["cpu_ops"] == 0

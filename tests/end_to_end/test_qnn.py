@@ -9,6 +9,7 @@ import pytest
 
 from buildsys.conformance import Conformance
 from tests.models import noise, onnx_model
+from tests.project import ROOT
 from toolchains.drivers.qnn import ENVIRONMENTS
 
 pytestmark = [pytest.mark.heavy, pytest.mark.gigabytes]
@@ -46,6 +47,13 @@ def inspected(project, folder, target):
 
 class TestConformance(Conformance):
     target = "qcs6490"
+
+
+def test_the_example_recipe_builds(project):
+    shutil.copytree(ROOT / "recipes", project / "recipes")
+    project.doit("digits-qualcomm")
+    manifest = project.manifest("digits-qualcomm/qcs6490-int8")
+    assert (manifest["accuracy"], manifest["placement"]["cpu_ops"]) == ("passed", 0)
 
 
 def test_one_recipe_builds_mnist_for_four_npus_from_one_export(project, shared):

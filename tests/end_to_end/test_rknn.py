@@ -12,7 +12,7 @@ from cache.backends.folder import FolderBackend
 from cache.digest import digest_file
 from tests import servers
 from tests.models import noise, onnx_model
-from tests.project import Project
+from tests.project import ROOT, Project
 from toolchains.drivers.rknn import file
 from toolchains.tflite.flatbuffer import Damaged
 
@@ -59,6 +59,14 @@ def digits(_digits, tmp_path):
 
 class TestConformance(Conformance):
     target = "rk3588"
+
+
+def test_the_example_recipe_builds(project):
+    shutil.copytree(ROOT / "recipes", project / "recipes")
+    project.doit("digits-rockchip")
+    for target in ["rk3588", "rk3566"]:
+        manifest = project.manifest(f"digits-rockchip/{target}-int8")
+        assert (manifest["accuracy"], manifest["placement"]["cpu_ops"]) == ("passed", 0)
 
 
 def test_mnist_keeps_its_accuracy_and_is_described_as_the_board_meets_it(project, shared):

@@ -1,0 +1,81 @@
+"""A pydantic model as TOML tables and their keys."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from buildsys.commands.schema import schema_of
+from buildsys.reference import markdown
+
+Schema = Mapping[str, Any]
+_TYPES = {"string": "text", "integer": "integer", "number": "number", "boolean": "boolean", "object": "table"}
+_BOUNDS = {"minimum": "from", "exclusiveMinimum": "above", "maximum": "up to", "exclusiveMaximum": "below"}
+
+
+class Key(NamedTuple):
+    name: str
+    values: str
+    default: str
+    description: str
+
+
+def tables_of(model: type[BaseModel]) -> dict[str, list[Key]]:
+    """By header, such as "sdk.NAME". That of the top level is empty."""
+    schema = schema_of(model)
+    return dict(_tables(schema, "", schema.get("$defs", {})))
+
+
+def table(keys: Iterable[Key]) -> str:
+    keys = list(keys)
+    rows = [(f"`{key.name}`", key.values, key.default, key.description) for key in keys]
+    if any(key.default for key in keys):
+        return markdown.table(("Key", "Values", "Default", "Meaning"), rows)
+    return markdown.table(("Key", "Values", "Meaning"), ((*row[:2], row[3]) for row in rows))
+
+
+def toml(value: object) -> str:
+    return json.dumps(value).removesuffix(".0")
+
+
+def _tables(schema: Schema, header: str, definitions: Schema) -> Iterator[tuple[str, list[Key]]]:
+    keys, inner = [], {}
+    for name, value in schema.get("properties", {}).items():
+        if model := _model(value, definitions):
+            inner[name] = model
+        elif model := _model(value.get("additionalProperties"), definitions):
+            inner[f"{name}.NAME"] = model
+        else:
+            keys.append(Key(name, _values(value), _default(value.get("default")), value.get("description", "")))
+    yield header, keys
+    for name, model in inner.items():
+        yield from _tables(model, f"{header}.{name}".lstrip("."), definitions)
+
+
+def _model(value: object, definitions: Schema) -> Schema | None:
+    """The table with keys of its own that a value refers to, if any."""
+    found = definitions.get(value.get("$ref", "").rpartition("/")[2], {}) if isinstance(value, dict) else {}
+    return found if "properties" in found else None
+
+
+def _default(value: object) -> str:
+    if value in (None, "", [], {}):
+        return ""
+    value = value[0] if isinstance(value, list) and isinstance(value[0], float) else value
+    return f"`{toml(value)}`"
+
+
+def _values(schema: Schema) -> str:
+    if options := schema.get("anyOf"):
+        if len(options) == 2 and options[1].get("items") == options[0]:
+            return f"{_values(options[0])}, or a list"
+        return " or ".join(map(_values, options))
+    if "enum" in schema or "const" in schema:
+        return markdown.code(schema.get("enum") or [schema["const"]])
+    kinds = schema.get("type", "any")
+    if kinds == "array":
+        return f"list of {_values(schema.get('items', {}))}"
+    name = " or ".join(_TYPES.get(kind, "list") for kind in kinds) if isinstance(kinds, list) else _TYPES.get(kinds)
+    bounds = (f"{word} {schema[bound]:g}" for bound, word in _BOUNDS.items() if bound in schema)
+    return " ".join([name or "any", *bounds])
