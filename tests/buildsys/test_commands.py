@@ -16,13 +16,14 @@ def recipe(project, name):
 def test_the_schema_accepts_the_documented_recipes_and_refuses_mistakes(modelmake):
     schema = json.loads(modelmake("schema"))
     jsonschema.Draft202012Validator.check_schema(schema)
+    validator = jsonschema.Draft202012Validator(schema)
     recipes = [block.text for block in manual.blocks("toml") if block.file.startswith("recipes/")]
     assert len(recipes) > 5
     for text in recipes:
-        jsonschema.validate(tomli.loads(text), schema)
+        validator.validate(tomli.loads(text))
     for text in ('targets = ["imx39"]', "converter.calibration_metod = 1", 'target.cpu.compiler.optimise = "Fast"'):
         with pytest.raises(jsonschema.ValidationError):
-            jsonschema.validate(tomli.loads(text), schema)
+            validator.validate(tomli.loads(text))
 
 
 def test_init_fills_the_recipe_in_from_the_model_and_keeps_what_is_there(here, modelmake):

@@ -81,9 +81,9 @@ def check_doit(words, tasks):
     commands = DoitMain().get_cmds()
     name, *words = words if words and words[0] in commands else ["run", *words]
     command = commands.get_plugin(name)(task_loader=DodoTaskLoader(), config={}, cmds=commands)
-    for word in command.cmdparser.parse(words)[1]:
-        pattern = re.sub(PLACEHOLDER, "*", word)
-        selection.expand([pattern], tasks, skip_manual=name == "run" and pattern == word)
+    named = command.cmdparser.parse(words)[1]
+    patterns = [re.sub(PLACEHOLDER, "*", word) for word in named]
+    selection.expand(patterns, tasks, skip_manual=name == "run" and patterns == named)
 
 
 def check(words, tasks, mention=False):

@@ -2,7 +2,9 @@
 
 import ast
 import json
+import posixpath
 import re
+from itertools import pairwise
 from urllib.parse import unquote
 
 import pytest
@@ -14,8 +16,8 @@ from tests.project import ROOT
 
 def anchors(page):
     """As GitHub makes them."""
-    found, tokens = [], manual.tokens(page)
-    for opening, heading in zip(tokens, tokens[1:], strict=False):
+    found = []
+    for opening, heading in pairwise(manual.tokens(page)):
         if opening.type == "heading_open":
             text = "".join(child.content for child in heading.children)
             found.append(re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-"))
@@ -27,10 +29,7 @@ def links(page):
     for token in manual.inline(page, "link_open", "image"):
         if not re.match(r"https?://", address := unquote(token.attrs.get("href") or token.attrs["src"])):
             path, _, anchor = address.partition("#")
-            yield (
-                ((ROOT / page).parent / path).resolve().relative_to(ROOT.resolve()).as_posix() if path else page,
-                anchor,
-            )
+            yield posixpath.normpath(posixpath.join(page, "..", path)) if path else page, anchor
 
 
 @pytest.mark.parametrize("page", manual.PAGES)

@@ -175,7 +175,7 @@ def test_deeplab_becomes_int8_for_both_of_the_8m_plus_s_delegates(project, share
     vx, nnapi = (project.manifest(f"a/{target}-int8") for target in ("imx8mp", "imx8mp-nnapi"))
     assert (vx["precision"], vx["placement"]["refusals"], vx["measured_in"]) == ("int8", [], "TFLite 2.14.0")
     assert [line.split(":")[0] for line in nnapi["rewrites"] if "RESIZE_BILINEAR" in line] == ["one-pixel", "same-size"]
-    assert [each["op"] for each in nnapi["placement"]["refusals"]] == ["RESIZE_BILINEAR"]
+    assert [each["op"] for each in nnapi["placement"]["refusals"]] == ["AVERAGE_POOL_2D", "RESIZE_BILINEAR"]
     assert "RESIZE_BILINEAR: Operator refused due performance reasons." in printed
     assert "post-processing" in printed and "VX delegate" in printed
     assert min(vx["metrics"]["sqnr_db"], nnapi["metrics"]["sqnr_db"]) > 24

@@ -41,6 +41,8 @@ def test_the_example_builds_and_its_manifest_tells_the_truth(built):
     manual = (ROOT / "docs/building.md").read_text()
     assert next(line for line in printed.splitlines() if line.startswith("variant ")) in manual
     assert f"{metrics['source_top1_accuracy']:.1%} of {metrics['samples']} held-out" in manual
+    pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    assert [field for field in (*manifest, *manifest["placement"]) if f"`{field}`" not in pages] == []
 
 
 @pytest.mark.heavy
