@@ -67,9 +67,14 @@ class Builder:
         with self._activity:
             self._activity.wait_for(lambda: not self._active)
         self._memo.save()
+        self.records.tidy()
         if self._runner:
             self._runner.close()
             self._runner = None
+
+    def slots(self) -> int:
+        """How many tools the cluster runs at once, or 0. It asks the scheduler, so call it only if a task is stale."""
+        return self._open().slots() if self.plan.settings.cluster.scheduler else 0
 
     def push_fresh_tasks(self) -> None:
         """A run that pushes also pushes what it found up to date: without that, nobody can reach what came after."""
@@ -192,6 +197,7 @@ class Builder:
         if task in self._stages.finished and not again:
             return None
         trail = Live(task.name, self.keys, self.records, self._open(), self._listener)
+        trail.on_start = partial(self._open().expect, task.stage, task.variants)
         with self._folders.lock(task):
             # Asked again under the lock, since another process may just have built it.
             why = ["a cached file was lost"] if again else self.stale(task)
