@@ -14,7 +14,7 @@ from buildsys.engine.environments import Environments
 from buildsys.project import pins, plan
 from buildsys.project.problems import Problems
 
-PHOTOS = {"calibration": 100, "holdout": 50}
+FOLDERS = ("calibration", "holdout")
 NPUS = {"imx93": "ethos-u65-256", "ethos-u55-128": "ethos-u55-128", "imx8mp": None, "cpu": None}
 """The targets, each with what Vela calls it if Vela compiles for it."""
 _RECIPE = """
@@ -40,7 +40,7 @@ def by_hand(project: Path, targets: Sequence[str]) -> float:
     script, seconds = Path(__file__).with_name("by_hand.py"), 0.0
     for target in targets:
         steps: list[list[str | Path]] = [
-            [samples, "-I", script, "prepare", str(network.SIZE), *(project / folder for folder in PHOTOS)],
+            [samples, "-I", script, "prepare", str(network.SIZE), *(project / folder for folder in FOLDERS)],
             [onnx2tf, "-I", script, "convert", "network.onnx"],
             [quantizer, "-I", script, "quantize", "converted/network_float32.tflite"],
             [onnx2tf, "-I", script, "compare", project / "network.onnx"],
@@ -53,22 +53,23 @@ def by_hand(project: Path, targets: Sequence[str]) -> float:
     return seconds
 
 
-def main(runs: int = 3) -> None:
-    with tempfile.TemporaryDirectory() as name:
-        project = Path(name)
-        write_project(project)
-        network.write_model(project / "network.onnx")
-        for seed, (folder, count) in enumerate(PHOTOS.items()):
-            network.write_photos(project / folder, count, seed)
-        with_modelmake(project, list(NPUS))  # installs the tools
-        for case, targets in (("one target", ["imx93"]), ("four targets", list(NPUS))):
-            times = [(with_modelmake(project, targets), by_hand(project, targets)) for _ in range(runs)]
-            print(
-                compared(
-                    f"cold build, {case}", dict(zip(("modelmake", "script"), zip(*times, strict=True), strict=True))
-                )
-            )
+def measure(project: Path, photos: int, runs: int) -> None:
+    write_project(project)
+    network.write_model(project / "network.onnx")
+    for seed, folder in enumerate(FOLDERS):
+        network.write_photos(project / folder, photos, seed)
+    with_modelmake(project, list(NPUS))  # installs the tools
+    for case, targets in (("one target", ["imx93"]), ("four targets", list(NPUS))):
+        ours, theirs = zip(
+            *((with_modelmake(project, targets), by_hand(project, targets)) for _ in range(runs)), strict=True
+        )
+        print(
+            compared(f"cold build, {photos} + {photos} photos, {case}", {"modelmake": ours, "script": theirs}),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    for count in (8, 100):
+        with tempfile.TemporaryDirectory() as name:
+            measure(Path(name), count, int(sys.argv[1]) if sys.argv[1:] else 3)

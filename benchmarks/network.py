@@ -8,6 +8,7 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 SIZE = 224
+_CLASSES = 1000
 _STAGES = ((32, 1), (64, 2), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (256, 1), (256, 1), (512, 2), (512, 1))
 
 
@@ -30,9 +31,12 @@ def write_model(path: Path) -> None:
     last, channels = convolve("image", 3, 16, 3, 2), 16
     for wider, stride in _STAGES:
         last, channels = convolve(convolve(last, channels, channels, 3, stride, channels), channels, wider, 1, 1), wider
-    nodes.append(helper.make_node("GlobalAveragePool", [last], ["features"]))
+    nodes.append(helper.make_node("GlobalAveragePool", [last], ["pooled"]))
+    nodes.append(helper.make_node("Flatten", ["pooled"], ["features"]))
+    weights.append(numpy_helper.from_array(random.normal(0, 0.05, (_CLASSES, channels)).astype(np.float32), "dense"))
+    nodes.append(helper.make_node("Gemm", ["features", "dense"], ["scores"], transB=1))
     given = helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, [1, 3, SIZE, SIZE])
-    result = helper.make_tensor_value_info("features", onnx.TensorProto.FLOAT, [1, channels, 1, 1])
+    result = helper.make_tensor_value_info("scores", onnx.TensorProto.FLOAT, [1, _CLASSES])
     graph = helper.make_graph(nodes, "network", [given], [result], weights)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), path)
 
