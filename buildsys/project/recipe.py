@@ -110,10 +110,8 @@ class Recipe(Stages):
     targets: Annotated[Many[str], one_or_more({"type": "string"})] | None = Field(
         None, description="What to build for. Required. `modelmake targets` lists them."
     )
-    extends: ProjectPath | None = Field(
-        None, description="The path of a recipe to start from. Tables merge, and lists replace."
-    )
-    manual: bool = Field(False, description="Build this recipe only when a command names it.")
+    extends: ProjectPath | None = Field(None, description="Another recipe file: tables merge, lists replace.")
+    manual: bool = Field(False, description="Build it only when it is named.")
     source: Source = Source.model_construct()
     preprocess: Preprocess = Preprocess.model_construct()
     calibration: Samples = Samples.model_construct()
