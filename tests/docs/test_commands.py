@@ -26,7 +26,7 @@ from tests import manual
 from tests.project import BIN, ROOT, Project
 from toolchains.errors import Mistake
 
-OTHERS = {".", "adb", "cat", "cd", "dask", "export", "git", "pip", "scp", "sh", "ssh", "tar"}
+OTHERS = {".", "adb", "cat", "cd", "cp", "dask", "export", "git", "pip", "scp", "sh", "ssh", "tar"}
 """Programs of which only the shell's syntax is checked."""
 PLACEHOLDER = r"(?<![a-z\d])[A-Z]+(?![a-z\d])"
 
