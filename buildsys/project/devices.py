@@ -45,7 +45,7 @@ class DeviceTable(Table):
     flags: list[Line] = Field([], description="More arguments for that program.")
     python: Line = Field("python3", description="The board's Python, for when that program is not enough.")
     environment: Variables = Field({}, description="Variables for both.")
-    tolerance: float | None = Field(None, ge=0, description="The error allowed, as a share of an output's spread.")
+    tolerance: float | None = Field(None, ge=0, description="The error allowed, as in a package's self-check.")
 
     @model_validator(mode="after")
     def _one_connection(self) -> Self:

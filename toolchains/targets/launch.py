@@ -28,7 +28,8 @@ Variables = Annotated[dict[str, str], AfterValidator(_variables)]
 
 class Launch(Table):
     runner: Annotated[str, AfterValidator(_runner)] | None = Field(
-        None, description="The kind of runtime. By default it follows from the deliverable's suffix."
+        None,
+        description="tflite, tflite-micro, neuronrt, rknn, qnn or onnxruntime. By default the file's suffix tells.",
     )
     flags: list[str] = Field([], description="How the vendor's program reaches the NPU, if not by loading delegate.")
     environment: Variables = Field({}, description="Variables that the runtime needs.")
