@@ -24,6 +24,7 @@ from toolchains.action import Product
 from toolchains.driver import Job
 from toolchains.errors import Mistake
 from toolchains.launch import programs
+from toolchains.launch.buffers import tolerances
 from toolchains.launch.kit import Kit, Sample, input_for, output_for
 from toolchains.launch.runners import route
 from toolchains.samples import stream
@@ -88,7 +89,7 @@ def _with_sample(kit: Kit, plan: Plan, planned: PlannedVariant, job: Job, cache:
 
     paths = {name: scratch / name for name in ("given", "results", "picture")}
     cache.copy_out((blob_of(getattr(made, name)), path) for name, path in paths.items())
-    (given,), (results,) = (stream.read(str(paths[name])) for name in ("given", "results"))
+    given, results = next(stream.read(str(paths["given"]))), next(shaken := stream.read(str(paths["results"])))
     tensors = {side: kit.manifest[side] or getattr(made.built, side) for side in ("inputs", "outputs")}
     inputs = [
         input_for(tensor, source, values, kit.manifest["preprocess"], kit.runner)
@@ -99,7 +100,8 @@ def _with_sample(kit: Kit, plan: Plan, planned: PlannedVariant, job: Job, cache:
         output_for(tensor, sources.get(tensor["name"]), values, kit.runner)
         for tensor, values in zip(tensors["outputs"], results, strict=True)
     ]
-    sample = Sample([values for _, values in inputs], results, paths["picture"].read_bytes(), made.real)
+    allowed = tolerances(results, shaken, outputs)
+    sample = Sample([values for _, values in inputs], results, paths["picture"].read_bytes(), made.real, allowed)
     return replace(kit, inputs=[tensor for tensor, _ in inputs], outputs=outputs, sample=sample)
 
 

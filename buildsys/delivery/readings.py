@@ -50,8 +50,9 @@ def measurement(kit: Kit, planned: PlannedVariant, device: str, table: DeviceTab
     if outcome.outputs is None or not kit.sample:
         why = kit.no_sample or f"{kit.runner.program} saved none, and no Python there can stand in for it"
         return replace(found, warnings=(*warnings, f"the outputs were not compared: {why}"))
-    tolerance = buffers.TOLERANCE if table.tolerance is None else table.tolerance
-    return replace(found, errors=dict(_errors(kit, outcome.outputs)), tolerance=tolerance, warnings=warnings)
+    pairs = zip(kit.outputs, kit.sample.tolerances, strict=True)
+    allowed = {tensor["name"]: usual if table.tolerance is None else table.tolerance for tensor, usual in pairs}
+    return replace(found, errors=dict(_errors(kit, outcome.outputs)), tolerances=allowed, warnings=warnings)
 
 
 def headline(found: Measurement) -> str:

@@ -33,7 +33,7 @@ class Measurement:
     latency_ms: float | None = None
     errors: Mapping[str, float | None] | None = None
     """By output, if they were compared. None stands for one beyond measure."""
-    tolerance: float = 0
+    tolerances: Mapping[str, float] = field(default_factory=dict)
     summary: str = ""
     runtime: str | None = None
     contradictions: tuple[str, ...] = ()
@@ -59,13 +59,13 @@ def _findings(built: Manifest, found: Measurement) -> Iterator[tuple[bool, str]]
         yield True, found.fault
         return
     for name, error in (found.errors or {}).items():
-        if error is None or error > found.tolerance:
+        if error is None or error > found.tolerances[name]:
             how = "has another size, or NaN" if error is None else f"is off by {error:.3g} of its spread"
             yield (
                 True,
-                f'the output "{name}" is not the host\'s: it {how}, and the tolerance is {found.tolerance:g}.\n'
+                f'the output "{name}" is not the host\'s: it {how}, and the tolerance is {found.tolerances[name]:g}.\n'
                 "Fix: check that the board's runtime is the release that it was built for, and try another precision. "
-                f"If the difference is harmless, raise tolerance in [device.{found.device}]",
+                f"If the difference is harmless, set tolerance in [device.{found.device}]",
             )
     values = {**found.placement, "latency_ms": found.latency_ms}
     if values.get("mac_share") is None and values.get("accelerator_ops") == 0:
@@ -105,6 +105,7 @@ def amended(built: Manifest, found: Measurement) -> dict[str, Any]:
             "runtime": found.runtime,
             "latency_ms": found.latency_ms,
             "output_errors": found.errors,
+            "tolerances": found.tolerances,
             "contradictions": list(found.contradictions),
             "log": LOG,
             "host": {key: built[key] for key in _AMENDED} | {"latency_ms": built["metrics"].get("latency_ms")},

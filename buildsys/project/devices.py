@@ -45,7 +45,9 @@ class DeviceTable(Table):
     flags: list[Line] = Field([], description="More arguments for that program.")
     python: Line = Field("python3", description="The board's Python, for when that program is not enough.")
     environment: Variables = Field({}, description="Variables for both.")
-    tolerance: float | None = Field(None, ge=0, description="The error allowed, as in a package's self-check.")
+    tolerance: float | None = Field(
+        None, ge=0, description="The error allowed in every output. By default, a package's."
+    )
 
     @model_validator(mode="after")
     def _one_connection(self) -> Self:

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import zlib
+from contextlib import closing
 
 import numpy as np
 import onnxruntime
@@ -41,6 +42,11 @@ def cpu(built):
 
 def archives(project):
     return {path.name: path.read_bytes() for path in project.root.glob("build/packages/*")}
+
+
+def python_of(project, environment):
+    with closing(Environments(plan.load_without_recipes(project.root, Problems()))) as environments:
+        return environments.python(environment, print)
 
 
 def contents(folder):
@@ -105,10 +111,19 @@ def test_two_clones_give_one_archive_which_needs_only_litert_numpy_and_pillow(cp
 def test_the_self_check_runs_in_a_boards_old_python_without_pillow(release, built):
     built.edit('"imx93"', '"voxl2-legacy"')
     built.doit("package")
-    environments = Environments(plan.load_without_recipes(built.root, Problems()))
-    python = environments.python(RUNTIMES[release], print)
-    environments.close()
+    python = python_of(built, RUNTIMES[release])
     assert "passed" in run_in(unpacked(built, "digits-voxl2-legacy-int8"), "check.py", python=python)
+
+
+@pytest.mark.heavy
+def test_a_detector_whose_boxes_are_sorted_passes_in_another_runtime(project, shared):
+    source = f'source.path = "{shared}/models/mobilenetv1_nnapi_quant.tflite"'
+    project.recipe(f'targets = "cpu"\nprecision = "uint8"\n{source}\npreprocess = {{ mean = 128, std = 128 }}')
+    project.doit("package")
+    folder = unpacked(project, "a-cpu-uint8")
+    assert "passed" in run_in(folder, "check.py", python=python_of(project, RUNTIMES["2.8"]))
+    (folder / "blank.bin").write_bytes(bytes(4 * 61))
+    assert "is off by" in run_in(folder, "check.py", folder / "blank.bin", status=1)
 
 
 @pytest.mark.heavy
@@ -287,9 +302,7 @@ def test_a_qnn_package_runs_in_the_emulator_and_an_old_qairt_is_explained(built)
     built.edit('"imx93"', '"qcs6490"')
     built.append("limit = 20")
     built.doit("package")
-    environments = Environments(plan.load_without_recipes(built.root, Problems()))
-    new, old = (environments.python(ENVIRONMENTS[release], print) for release in ("2.51", "2.47"))
-    environments.close()
+    new, old = (python_of(built, ENVIRONMENTS[release]) for release in ("2.51", "2.47"))
     folder = unpacked(built, "digits-qcs6490-int8")
     assert "passed" in run_in(folder, "check.py", python=new)
     built.write("run.log", run_in(folder, "benchmark.py", python=old, status=1))

@@ -36,7 +36,7 @@ def kit_for(name, stored=INT8, mean=0.0, std=255.0, axes=(0, 2, 3, 1), suffix=No
     result = output_for({"name": "y", "shape": [1, 5], "axes": None, **stored}, None, scores := np.ones((1, 5)), runner)
     manifest = {"recipe": "m", "target": name, "delegate": profile.delegate, "preprocess": preprocess, "metrics": {}}
     manifest |= dict.fromkeys(("precision", "needs_runtime", "task", "measured_on")) | {"extras": {}, "assembly": []}
-    sample = Sample([values], [scores], b"png", True)
+    sample = Sample([values], [scores], b"png", True, [0.1])
     return Kit(manifest, f"m{suffix}", runner, launch, profile.compiler, (), [given], [result], sample)
 
 
@@ -115,7 +115,7 @@ def test_rounding_passes_and_a_wrong_output_does_not():
     random, tensor = np.random.default_rng(0), {"scale": 1 / 256}
 
     def agrees(found, expected):
-        return buffers.error_of(np.asarray(found), np.asarray(expected), tensor) <= buffers.TOLERANCE
+        return buffers.error_of(np.asarray(found), np.asarray(expected), tensor) <= 0.1
 
     flat, scores = np.full(1000, 1 / 256), np.zeros(100_000)
     scores[7] = 0.9
@@ -125,6 +125,13 @@ def test_rounding_passes_and_a_wrong_output_does_not():
     for wrong in (scores * 0, np.roll(scores, 1), scores + np.nan, scores[1:]):
         assert not agrees(wrong, scores)
     assert not agrees([1, 2, 4], [1, 2, 3])
+
+
+def test_an_unsteady_output_gets_room_but_never_all_of_them():
+    scores, tensor = np.linspace(0, 1, 10), {"scale": None}
+    steady, unsteady = buffers.tolerances([scores] * 2, [[scores, scores[::-1]]], [tensor] * 2)
+    assert steady == 0.1 and unsteady > buffers.error_of(scores[::-1], scores, tensor)
+    assert buffers.tolerances([scores], [[scores[::-1]]], [tensor]) < [buffers.error_of(scores * 0, scores, tensor)]
 
 
 @pytest.mark.parametrize(

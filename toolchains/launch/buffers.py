@@ -1,11 +1,11 @@
 """Between real values in the source's layout and the bytes that a runtime takes and gives.
 
-Packages get a copy of these functions, so their bodies keep to Python 3.6.
+Packages get a copy of most of these functions, so their bodies keep to Python 3.6.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from toolchains.samples.stream import Array
 from toolchains.scales import decode, encode
 
 Tensor = Mapping[str, Any]
-TOLERANCE = 0.1
+_LEAST_TOLERANCE, _TELLING = 0.1, 0.5
 
 
 def to_buffer(values: Array, tensor: Tensor) -> Array:
@@ -72,3 +72,13 @@ def error_of(found: Array, expected: Array, tensor: Tensor) -> float:
     # The mean would hide one lost object among thousands of empty boxes.
     worst = errors.max() / (5 * max(np.ptp(expected), spread))
     return float(max(np.sqrt(np.mean(errors**2)) / spread, worst))
+
+
+def tolerances(expected: Sequence[Array], shaken: Iterable[Sequence[Array]], tensors: Sequence[Tensor]) -> list[float]:
+    """By output. Another runtime's rounding moves an output about as far as a rounding of the input does."""
+    found = [_LEAST_TOLERANCE] * len(tensors)
+    for outputs in shaken:
+        errors = (error_of(*each) for each in zip(outputs, expected, tensors, strict=True))
+        found = [max(old, min(1.5 * new, 99)) for old, new in zip(found, errors, strict=True)]
+    # Where none is steady, the check must still be able to fail.
+    return [round(each, 2) for each in found] if min(found) <= _TELLING else [_TELLING] * len(found)

@@ -27,6 +27,8 @@ class Sample:
     picture: bytes
     """As a PNG file, if it is one."""
     real: bool
+    tolerances: Sequence[float]
+    """By output."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ import jinja2
 import numpy as np
 
 from toolchains.launch import pipeline
-from toolchains.launch.buffers import TOLERANCE
 from toolchains.launch.excerpts import excerpt
 from toolchains.launch.kit import Kit
 
@@ -43,7 +42,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.globals |= {"excerpt": excerpt, "TOLERANCE": TOLERANCE}
+    templates.globals |= {"excerpt": excerpt}
     templates.filters |= {
         "py": _python,
         "sh": shlex.quote,

@@ -20,6 +20,7 @@ class NoExample(Exception):
 @dataclass(frozen=True)
 class Example:
     given: Product
+    """The input, and then copies that differ from it by a rounding."""
     results: Product
     picture: Product
     """Empty unless it is one."""

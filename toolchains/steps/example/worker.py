@@ -1,4 +1,4 @@
-"""Keeps a prepared sample, or makes one up."""
+"""Keeps a prepared sample or makes one up, and adds copies that differ from it by a rounding."""
 
 from __future__ import annotations
 
@@ -11,18 +11,28 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from toolchains.samples import images
+from toolchains.samples import images, stream
 from toolchains.samples.layout import image_size
 from toolchains.samples.prepare import prepare
 from toolchains.samples.stream import Array
 
 Tensor = Mapping[str, Any]
+_COPIES = 7
 
 
-def _first() -> list[Array]:
+def _first(path: str) -> tuple[list[Tensor], list[Array]]:
     """With pixels as they are."""
-    with open("prepared.bin", "rb") as file:
-        return [np.load(file, allow_pickle=False) for _ in json.loads(file.readline())["tensors"]]
+    with open(path, "rb") as file:
+        tensors = json.loads(file.readline())["tensors"]
+        return tensors, [np.load(file, allow_pickle=False) for _ in tensors]
+
+
+def _shaken(values: Array, random: np.random.RandomState) -> Array:
+    if values.dtype == np.uint8:
+        return np.asarray(np.clip(values + random.randint(-1, 2, values.shape), 0, 255), np.uint8)
+    if values.dtype.kind == "f":
+        return np.asarray(values * random.uniform(0.99, 1.01, values.shape), values.dtype)
+    return values
 
 
 def _is_picture(tensor: Tensor, pixels: bool, preprocess: Mapping[str, Any]) -> bool:
@@ -54,13 +64,13 @@ def _made_up(tensor: Tensor, pixels: bool, random: np.random.RandomState) -> Arr
 
 def pick(inputs: Sequence[Tensor], real: bool, **preprocess: Any) -> dict[str, Any]:
     """From `prepared.bin`, if there is one, to `samples.bin` and `picture.png`."""
-    arrays = _first() if Path("prepared.bin").exists() else []
+    arrays = _first("prepared.bin")[1] if Path("prepared.bin").exists() else []
     pixels = [values.dtype == np.uint8 for values in arrays] or [
         _is_picture(each, False, preprocess) for each in inputs
     ]
     pictures = [_is_picture(*pair, preprocess) for pair in zip(inputs, pixels, strict=True)]
+    random = np.random.RandomState(0)
     if not real:
-        random = np.random.RandomState(0)
         arrays = [_made_up(*pair, random) for pair in zip(inputs, pixels, strict=True)]
 
     Path("samples").mkdir()
@@ -76,5 +86,7 @@ def pick(inputs: Sequence[Tensor], real: bool, **preprocess: Any) -> dict[str, A
         by_place = [{**tensor, "name": f"arr_{index}"} for index, tensor in enumerate(inputs)]
         np.savez("samples/0.npz", *arrays)
         prepare(by_place, None, **preprocess)
+    tensors, first = _first("samples.bin")
+    stream.write("samples.bin", [first, *([_shaken(each, random) for each in first] for _ in range(_COPIES))], tensors)
     found = zip(inputs, pictures, pixels, strict=True)
     return {"inputs": [{"layout": each["layout"] if picture else None, "pixels": has} for each, picture, has in found]}
