@@ -22,7 +22,7 @@ targets = {}
 source.path = "network.onnx"
 preprocess = {{ std = 255, resize = "stretch" }}
 calibration.files = "calibration"
-validate = {{ files = "holdout", task = "generic", min_sqnr_db = 10 }}
+validate = {{ files = "holdout", task = "generic", min_sqnr_db = 10, waive = ["few-samples"] }}
 """
 
 

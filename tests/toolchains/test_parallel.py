@@ -33,3 +33,15 @@ def test_results_keep_their_order_and_few_items_are_taken_ahead():
 
 def test_a_model_that_fills_the_spare_memory_gets_one_thread():
     assert parallel.threads_for(10**9) == 1
+
+
+def test_a_stream_gives_back_arrays_of_every_kind_and_refuses_to_be_cut_short(tmp_path):
+    arrays = [np.float32(3), np.zeros((0, 4), np.int64), np.arange(6.0).reshape(2, 3).T, np.array([True, False])]
+    stream.write(path := tmp_path / "samples.bin", [arrays, arrays], [{"name": name} for name in "abcd"])
+    for sample in stream.read(path):
+        for read, written in zip(sample, arrays, strict=True):
+            np.testing.assert_array_equal(read, written, strict=True)
+            assert read.flags.writeable
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(ValueError, match="reshape"):
+        list(stream.read(path))

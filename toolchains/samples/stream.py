@@ -6,9 +6,12 @@ sample at a time, so memory does not grow with their number. Old runtimes read i
 
 from __future__ import annotations
 
+import io
 import itertools
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -41,9 +44,25 @@ def read(path: str, share: int = 0, shares: int = 1) -> Iterator[list[Array]]:
         for index in itertools.count():
             if not file.peek(1):
                 return
-            stored = [(np.load(file, allow_pickle=False), tensor) for tensor in tensors]
+            stored = [(_load(file), tensor) for tensor in tensors]
             if index % shares == share:
                 yield [_ready(array, tensor) for array, tensor in stored]
+
+
+def _load(file: io.BufferedReader) -> Array:
+    """As `np.load`, which for a small array spends most of its time on a header that it has seen before."""
+    start = file.read(10)
+    if start[:8] != np.lib.format.magic(1, 0):
+        file.seek(-len(start), io.SEEK_CUR)
+        return np.asarray(np.load(file, allow_pickle=False))
+    shape, _, dtype = _described(start[8:] + file.read(int.from_bytes(start[8:], "little")))
+    data = bytearray(math.prod(shape) * dtype.itemsize)
+    return np.frombuffer(memoryview(data)[: file.readinto(data)], dtype).reshape(shape)
+
+
+@lru_cache(maxsize=256)
+def _described(header: bytes) -> Any:
+    return np.lib.format.read_array_header_1_0(io.BytesIO(header))
 
 
 def _ready(array: Array, tensor: Mapping[str, Any]) -> Array:
