@@ -46,6 +46,7 @@ def has_ended(tmp_path):
     return not devices.is_running((tmp_path / "pid").read_text().strip())
 
 
+@pytest.mark.heavy
 def test_the_host_as_a_board_confirms_the_build_until_the_model_changes(built, board, tmp_path):
     name = """it's a "digit" $HOME"""
     built.edit('"imx93"', '"cpu"')

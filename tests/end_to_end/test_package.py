@@ -188,6 +188,7 @@ def test_a_wrapped_validators_words_name_no_private_sample(project):
     ("line", "message"),
     [('"nowhere.txt"', "nowhere.txt: cannot be read"), ('"empty.txt"', "names no class"), ("5", "labels")],
 )
+@pytest.mark.heavy
 def test_bad_labels_are_named_with_their_line(project, line, message):
     project.recipe(f"labels = {line}\n{wrapped()}")
     project.write("empty.txt", "\n")
