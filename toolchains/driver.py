@@ -94,6 +94,8 @@ class Model:
     """After an export: reads samples of a kind that only this model's tool can."""
     extras: Mapping[str, Product] = field(default_factory=dict)
     """After an export: files to deliver with the model, by name."""
+    labels: tuple[str, ...] = ()
+    """After an export: the names of the classes, if the source has them."""
     assembly: tuple[Mapping[str, Any], ...] = ()
     """After an export that split the outputs: the steps that join them."""
     needs_runtime: str | None = None

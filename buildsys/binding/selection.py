@@ -14,6 +14,10 @@ def _manual(task: Task) -> bool:
     return isinstance(task, OurTask) and task.manual
 
 
+def _asked_for(task: Task, pattern: str) -> bool:
+    return not (isinstance(task, OurTask) and task.on_request) or pattern.startswith(task.subtask_of or task.name)
+
+
 def unknown(name: str, tasks: Mapping[str, Task]) -> Mistake:
     close = closest(name, tasks)
     hint = f' Did you mean "{close}"?' if close else " `doit list --all` lists them"
@@ -32,7 +36,7 @@ def expand(words: Sequence[str], tasks: Mapping[str, Task], skip_manual: bool) -
         if task or word in targets:
             names.append(word)
         elif any(character in word for character in "*?["):
-            matches = [name for name in tasks if fnmatch.fnmatchcase(name, word)]
+            matches = [name for name in tasks if fnmatch.fnmatchcase(name, word) and _asked_for(tasks[name], word)]
             chosen = [name for name in matches if not (skip_manual and _manual(tasks[name]))]
             if not chosen:
                 cause = "only manual recipes, which must be named" if matches else "no task"

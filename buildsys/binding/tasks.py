@@ -1,6 +1,7 @@
 """The doit tasks of a plan: one per stage of each variant, a group per stage, and one per recipe."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
@@ -10,11 +11,12 @@ from doit.exceptions import BaseFail, TaskError, TaskFailed
 from buildsys.binding.reporter import QuietTask
 from buildsys.console import reports
 from buildsys.console.text import printable
-from buildsys.engine import outputs
+from buildsys.engine import boards, outputs
 from buildsys.engine.builder import Builder
 from buildsys.engine.events import Status
 from buildsys.engine.stages import Task
 from buildsys.project.stages import STAGES
+from buildsys.project.variants import PACKAGES
 
 _DOCS = {
     "export": "Read and check each source model",
@@ -29,30 +31,38 @@ class OurTask(QuietTask):
     covers: Sequence[Task] = ()
     """The tasks that it stands for."""
     folder: Path | None = None
+    on_request = False
+    """A pattern selects it only if it starts with the name of its group."""
 
     def clean(self, outstream: TextIO, dryrun: bool) -> None:
-        if not self.folder or not self.folder.exists():
+        if not self.folder:
             return
-        outstream.write(f"{'would remove' if dryrun else 'removing'} {printable(str(self.folder))}\n")
-        if not dryrun:
-            outputs.remove(self.folder)
-            if all(path.as_posix() in reports.FILES for path in Path("build").iterdir()):
-                outputs.remove(Path("build"))
+        variants = [planned for task in self.covers for planned in task.variants]
+        if not dryrun and not self.on_request:
+            boards.forget(Path.cwd(), variants)
+        for path in filter(Path.exists, dict.fromkeys((self.folder, *(Path(each.archive) for each in variants)))):
+            outstream.write(f"{'would remove' if dryrun else 'removing'} {printable(str(path))}\n")
+            if not dryrun:
+                outputs.remove(path)
+                with suppress(OSError):  # unless it is empty
+                    Path(PACKAGES).rmdir()
+                if all(path.as_posix() in reports.FILES for path in Path("build").iterdir()):
+                    outputs.remove(Path("build"))
 
 
-class _Fresh:
+class Fresh:
     """doit's `uptodate`. `doit info` prints it."""
 
-    def __init__(self, builder: Builder, tasks: Sequence[Task]) -> None:
-        self._builder = builder
+    def __init__(self, stale: Callable[[Task], list[str]], tasks: Sequence[Task]) -> None:
+        self._stale = stale
         self._tasks = tasks
 
     def __call__(self) -> bool:
-        return not any(map(self._builder.stale, self._tasks))
+        return not any(map(self._stale, self._tasks))
 
     def reasons(self) -> list[str]:
         several = len(self._tasks) > 1
-        return [f"{task.name}: " * several + reason for task in self._tasks for reason in self._builder.stale(task)]
+        return [f"{task.name}: " * several + reason for task in self._tasks for reason in self._stale(task)]
 
     def __repr__(self) -> str:
         return "; ".join(self.reasons())
@@ -60,7 +70,7 @@ class _Fresh:
 
 def explain(reasons: dict[str, Any]) -> str | None:
     """For `doit info`; None if the task is not ours."""
-    ours = [check for check, *_ in reasons["uptodate_false"] if isinstance(check, _Fresh)]
+    ours = [check for check, *_ in reasons["uptodate_false"] if isinstance(check, Fresh)]
     return "\n".join(f" * {reason}" for reason in ours[0].reasons()) if ours else None
 
 
@@ -74,7 +84,7 @@ def _build(builder: Builder, stage: Task, /) -> BaseFail | None:
 def _task(
     builder: Builder, name: str, covers: Sequence[Task], manual: bool, folder: str | None = None, **settings: Any
 ) -> OurTask:
-    task = OurTask(name, settings.pop("actions", None), uptodate=[_Fresh(builder, covers)], **settings)
+    task = OurTask(name, settings.pop("actions", None), uptodate=[Fresh(builder.stale, covers)], **settings)
     task.covers, task.manual, task.folder = covers, manual, Path(folder) if folder else None
     return task
 

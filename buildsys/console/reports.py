@@ -80,7 +80,8 @@ def _junit(run: Run) -> str:
     if "" in run.failures:
         case("modelmake", "recipes", [""], False)
     for row in run.variants:
-        made = case(row.recipe, row.name, [task_name(stage, row.recipe, row.name) for stage in STAGES], row.passed)
+        tasks = [task_name(stage, row.recipe, row.name) for stage in (*STAGES, "package", "device")]
+        made = case(row.recipe, row.name, tasks, row.passed)
         if row.cells:
             cells = map(": ".join, zip(HEADINGS, row.cells, strict=True))
             ElementTree.SubElement(made, "system-out").text = printable("\n".join([*cells, *row.warnings]))

@@ -49,6 +49,7 @@ class Folders:
     def clear_for(self, task: Task) -> None:
         """Removes what this stage and the later ones made last time, so that a kill leaves no old verdict."""
         if task.before:
+            outputs.remove(self._plan.root / task.variants[0].archive)
             outputs.keep_only(self._plan.root / task.folder, self._stages.files(task, {})[0], with_folders=True)
 
     def publish(self, task: Task, folder: str, files: Files) -> None:
@@ -74,6 +75,7 @@ class Folders:
             last = {manifest.FILE: manifest.encode(verdict)}
             with suppress(OSError):  # the disk may be the very trouble
                 outputs.remove(self._plan.root / planned.folder / manifest.FILE)
+                outputs.remove(self._plan.root / planned.archive)
                 try:
                     self.publish(task, planned.folder, logs | files | last)
                 except Lost:  # not worth running a tool for

@@ -86,6 +86,9 @@ def load(root: Path, problems: Problems, only: Iterable[str] | None = None) -> P
     targets = Targets(root, problems)
     for name in targets.own_names:
         targets.get(name)
+    for name, device in base.settings.devices.items():
+        if fault := targets.fault(device.target):
+            problems.add(Place(settings.FILE), f"[device.{name}]: {fault}")
     loaded: dict[str, Document | None] = {}
 
     def document(file: str) -> Document | None:

@@ -18,6 +18,8 @@ from toolchains.errors import Mistake
 from toolchains.options import Options, Table
 from toolchains.targets import Board
 
+PACKAGES = "build/packages"
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -52,6 +54,10 @@ class PlannedVariant:
     @property
     def folder(self) -> str:
         return f"build/{self.recipe}/{self.variant.target}-{self.variant.precision}"
+
+    @property
+    def archive(self) -> str:
+        return f"{PACKAGES}/{self.recipe}-{self.variant.target}-{self.variant.precision}.tar.gz"
 
     def task(self, stage: str) -> str:
         return task_name(stage, self.recipe, self.name)

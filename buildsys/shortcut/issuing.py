@@ -51,8 +51,12 @@ class _Issuer:
                 receipt = Receipt(self._receipts.stamp, documents, bool(recipe and recipe.recipe.manual))
                 if not self._receipts.checked(file):
                     yield file, receipt
-                if recipe and all(planned in self._last for planned in recipe.variants):
+                if recipe and all(map(self._has_passed, recipe.variants)):
                     yield file, self._passed(receipt, recipe)
+
+    def _has_passed(self, planned: PlannedVariant) -> bool:
+        """A board may have failed it since it was validated."""
+        return planned in self._last and self._builder.manifests[planned]["passed"]
 
     def _is_built_in(self, planned: PlannedVariant) -> bool:
         """Nothing tells what a plug-in looks at, or when it is edited."""

@@ -55,7 +55,7 @@ def test_words_that_would_do_the_wrong_thing_are_refused(three, words, cause):
 
 def statuses(project):
     lines = project.doit("list", "--all", "--status", "--quiet").splitlines()
-    return {name: status for status, name in map(str.split, lines)}
+    return {name: status for status, name in map(str.split, lines) if not name.startswith(("package", "device"))}
 
 
 def test_list_and_info_are_truthful_below_a_stale_task_and_for_groups(three):

@@ -7,6 +7,7 @@ import onnx
 import pytest
 from PIL import Image
 
+from tests.devices import unpacked
 from tests.project import ROOT, Project
 from toolchains.samples import images
 
@@ -81,7 +82,8 @@ def test_the_same_weights_give_the_same_bytes_with_the_flags_of_mediatek_s_guide
 def test_segmentation_and_classification_export_at_the_size_of_their_training(yolo):
     for name in NETWORKS[2:]:
         yolo.recipe(f'targets = ["cpu"]\nprecision = "fp32"\nsource.path = "models/{name}.pt"', name)
-    yolo.doit()
+    yolo.doit("package")
+    assert len((unpacked(yolo, "yolov8n-seg-cpu-fp32") / "labels.txt").read_text().splitlines()) == 80
     segments, classes = (yolo.manifest(f"{name}/cpu-fp32") for name in NETWORKS[2:])
     assert [sorted(each["shape"]) for each in segments["outputs"]] == [[1, 84, 116], [1, 16, 16, 32]]
     assert (classes["outputs"][0]["shape"], classes["preprocess"]["resize"]) == ([1, 1000], "center-crop")

@@ -159,7 +159,10 @@ def move_input(model: onnx.ModelProto, name: str, axes: Sequence[int]) -> None:
     """The input keeps its name, and holds its former axes in that order. A Transpose puts them back."""
     main, wiring = model.graph, _Wiring(model)
     sizes = [wiring.shape(name)[axis] for axis in axes]
-    for dim, size in zip(wiring.values[name].type.tensor_type.shape.dim, sizes, strict=True):
+    for copy in [each for each in main.value_info if each.name == name]:  # which a cut leaves
+        main.value_info.remove(copy)
+    value = next(each for each in main.input if each.name == name)
+    for dim, size in zip(value.type.tensor_type.shape.dim, sizes, strict=True):
         dim.dim_value = size
     readers = [node for node in main.node if name in _read_by(node)]
     if len(readers) == 1 and readers[0].op_type == "DequantizeLinear":  # it must stay first, to tell the input's scale

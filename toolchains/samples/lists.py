@@ -81,6 +81,14 @@ def _dataset(root: Path, name: str, selection: Selection) -> Iterator[str]:
     )
 
 
+def class_names(root: Path, name: str) -> list[str]:
+    """Those of a YOLO dataset, from class 0; none for any other file."""
+    names = _parsed(root, name).get("names", []) if suffix_of(name) in _DATASETS else []
+    if isinstance(names, dict):
+        names = [names.get(str(index), "") for index in range(len(names))]
+    return list(map(str, _as_list(names)))
+
+
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 

@@ -55,7 +55,8 @@ def _from_timm(shapes: Shapes, opset: int | None) -> dict[str, Any]:
     data = timm.data.resolve_model_data_config(model)
     shape = fix_shapes({"input": [1, *data["input_size"]]}, shapes, fix_batch=True)["input"]
     exporting.export(timm.utils.reparameterize_model(model), {"input": exporting.probe(shape)}, opset)
-    return {"preprocess": pictures.of_timm(data)}
+    names = model.pretrained_cfg.get("label_names")
+    return {"preprocess": pictures.of_timm(data), "labels": list(map(str, names)) if isinstance(names, list) else []}
 
 
 def _load(part: str | None) -> Any:
@@ -97,4 +98,5 @@ def _from_transformers(shapes: Shapes, opset: int | None, part: str | None) -> d
     if "attention_mask" in inputs:
         inputs["attention_mask"][:, 0] = 1
     exporting.export(model, inputs, opset, by_keyword=True)
-    return report
+    labels = [str(name) for _, name in sorted((model.config.id2label or {}).items())]
+    return report | {"labels": [] if labels[:1] == ["LABEL_0"] else labels}  # which every model has by default

@@ -51,9 +51,10 @@ def export(imgsz: Sequence[int] | None, batch: int, simplify: bool, opset: int |
     shape = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim]
     if imgsz and shape[2:] != [imgsz[0], imgsz[-1]]:
         raise Mistake(f"imgsz must be a multiple of the model's stride.\nFix: imgsz = {shape[2:]} in [export]")
+    report = {"preprocess": _preprocess(yolo.task), "labels": [str(name) for _, name in sorted(yolo.names.items())]}
     network, count = yolo.model.float().eval(), len(model.graph.output)
     if getattr(network, "end2end", False):  # its best boxes come in an order that rounding can change
-        return {"preprocess": _preprocess(yolo.task)}
+        return report
 
     def outputs(images: Any) -> list[Any]:
         """Outside an export, the network also gives what training needs."""
@@ -61,4 +62,4 @@ def export(imgsz: Sequence[int] | None, batch: int, simplify: bool, opset: int |
 
     if fault := exporting.difference(outputs, {model.graph.input[0].name: exporting.probe(shape)}):
         raise ToolFailure(f"{fault}.\nFix: set simplify = false, or another opset, in [export]")
-    return {"preprocess": _preprocess(yolo.task)}
+    return report

@@ -13,9 +13,10 @@ MODULES = (f"{__name__}.exporting", "toolchains.shapes")
 
 
 def edited(job: Job, result: Result, options: onnx_export.OnnxOptions) -> Model:
-    """For an action that wrote `model.onnx` at fixed shapes, and may report the model's `preprocess`."""
+    """For an action that wrote `model.onnx` at fixed shapes, and may report the model's `preprocess` and `labels`."""
     model = onnx_export.export(
         job, Model(result.outputs["model.onnx"], ".onnx"), options.model_copy(update={"shapes": {}})
     )
+    model = replace(model, labels=tuple(result.data.get("labels", ())))
     # Behind a cut, the inputs are no longer pictures.
     return model if options.inputs else replace(model, preprocess=result.data.get("preprocess", {}))
