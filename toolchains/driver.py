@@ -109,6 +109,10 @@ class Model:
     which it holds the source's. Until the manifest, `axes` and samples count from the exported model."""
     rank_layers: Callable[[Job, Product], Sequence[Mapping[str, Any]]] | None = None
     """Given prepared samples, the layers that lose most, worst first: each a `name`, an `op` and its `sqnr_db`."""
+    unquantized: Model | None = None
+    """After a quantize step: the float TFLite model that went in, if its tensors kept their names."""
+    examples: Product | None = None
+    """After validation: the worst samples and what both models made of them, for the report. It is private."""
 
 
 @dataclass(frozen=True)

@@ -16,25 +16,37 @@ _SHOWN = {
 }
 
 
-def _with_interval(manifest: Mapping[str, Any], name: str, called: str, form: str) -> str:
+def numbers(manifest: Mapping[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in manifest["metrics"].items() if isinstance(value, int | float)}
+
+
+def intervals(manifest: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A wrapped validator has no task, and what it calls intervals may be anything."""
+    return dict(manifest["metrics"].get("intervals", {})) if manifest["task"] else {}
+
+
+def _with_interval(manifest: Mapping[str, Any], name: str, called: str, form: str, brief: bool) -> str:
     metrics = manifest["metrics"]
     text = f"{metrics[name]:{form}} {called}"
+    if brief:
+        return text
     if isinstance(source := metrics.get(f"source_{name}"), int | float):
         text += f" (source {source:{form}})"
-    if not manifest["task"] or not (interval := metrics["intervals"].get(name)):
+    if not (interval := intervals(manifest).get(name)):
         return text
     span = "" if interval["low"] is None else f"{interval['low']:{form}} to {interval['high']:{form}}, "
     return f"{text} [{span.replace('% to', ' to')}n={interval['samples']}]"
 
 
-def cell(manifest: Mapping[str, Any]) -> str:
-    metrics = {name: value for name, value in manifest["metrics"].items() if isinstance(value, int | float)}
+def cell(manifest: Mapping[str, Any], brief: bool = False) -> str:
+    """`brief` leaves the one figure that says most."""
+    metrics = numbers(manifest)
     task, headline = manifest["task"], manifest["headline"]
     # A wrapped validator has no task, and may report top-1.
     shown = [each for each in _SHOWN.get(task or "classification", ()) if each[0] in metrics]
-    parts = [_with_interval(manifest, *each) for each in shown[:1]]
-    if task == "custom" and headline:
-        parts.append(_with_interval(manifest, headline, headline, ".4g"))
+    parts = [_with_interval(manifest, *each, brief) for each in shown[:1]]
+    if task == "custom" and headline in metrics:
+        parts.append(_with_interval(manifest, headline, headline, ".4g", brief))
     if metrics.get("sqnr_db", 0) >= _EQUAL_DB:
         parts.append("same outputs as the source")
     elif "sqnr_db" in metrics:
@@ -46,6 +58,8 @@ def cell(manifest: Mapping[str, Any]) -> str:
         return NOT_MEASURED
     if task and headline not in metrics and not shown:
         parts.insert(0, f"{task} {NOT_MEASURED}")
-    if manifest["measured_in"]:
+    if brief:
+        del parts[1:]
+    elif manifest["measured_in"]:
         parts[-1] += f" in {manifest['measured_in']}"
     return ", ".join(parts) + (" *" if manifest["measured_on"] == "quantized" else "")

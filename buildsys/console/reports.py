@@ -1,13 +1,13 @@
 """What a run leaves in `build/` for scripts and CI."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
 from buildsys.console import summary
+from buildsys.console.markdown import inert, markdown_table
 from buildsys.console.summary import Manifest
 from buildsys.console.text import printable
 from buildsys.engine.events import ActionEvent, Failure, Status
@@ -15,7 +15,9 @@ from buildsys.project.recipe import STAGES
 from buildsys.project.variants import PlannedVariant
 from cache import atomic
 
-FILES = ("build/last-run.json", "build/junit.xml", "build/summary.md")
+_OF_A_RUN = ("build/last-run.json", "build/junit.xml", "build/summary.md")
+PAGE = "build/report.html"
+FILES = (*_OF_A_RUN, PAGE)
 _FORMAT = 1
 _KINDS: dict[int, str] = {status: status.name.lower() for status in Status}
 
@@ -44,7 +46,7 @@ class Run:
 
 
 def write(root: Path, run: Run) -> None:
-    for name, text in zip(FILES, (_last_run(run), _junit(run), _markdown(run)), strict=True):
+    for name, text in zip(_OF_A_RUN, (_last_run(run), _junit(run), _markdown(run)), strict=True):
         atomic.write(root / name, f"{text}\n".encode())
 
 
@@ -90,24 +92,14 @@ def _junit(run: Run) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, encoding="unicode")}'
 
 
-def _inert(text: str) -> str:
-    """Users' names must not become Markdown, HTML or a mention."""
-    return re.sub(r"[\\`*_\[\]<>|&~$@#!]", lambda found: f"&#{ord(found[0])};", printable(text).replace("\n", " "))
-
-
 def _markdown(run: Run) -> str:
     parts = [f"## modelmake: {run.result.replace('_', ' ')}"]
     if run.reached:
-        rows = [
-            summary.HEADINGS,
-            ["---"] * len(summary.HEADINGS),
-            *(summary.row(*each) for each in run.reached.items()),
-        ]
-        parts.append("\n".join(f"| {' | '.join(map(_inert, row))} |" for row in rows))
-    parts += map(_inert, summary.footnotes(run.reached))
+        parts.append(markdown_table([summary.HEADINGS, *(summary.row(*each) for each in run.reached.items())]))
+    parts += map(inert, summary.footnotes(run.reached))
     for task, failure in run.failures.items():
         lines = printable(failure.message).split("\n")
-        parts += [f"### {_inert(task or 'Nothing was done')}", "\n".join(f"    {line}" for line in lines)]
+        parts += [f"### {inert(task or 'Nothing was done')}", "\n".join(f"    {line}" for line in lines)]
     if warnings := [*run.warnings, *summary.warnings(run.reached)]:
-        parts += ["### Warnings", "\n".join(f"- {_inert(warning)}" for warning in warnings)]
-    return "\n\n".join([*parts, *map(_inert, summary.forced(run.events)), summary.totals(run.events, run.seconds)])
+        parts += ["### Warnings", "\n".join(f"- {inert(warning)}" for warning in warnings)]
+    return "\n\n".join([*parts, *map(inert, summary.forced(run.events)), summary.totals(run.events, run.seconds)])

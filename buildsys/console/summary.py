@@ -15,13 +15,16 @@ Manifest = Mapping[str, Any]
 HEADINGS = ("variant", "result", "size", "accuracy", "on NPU", "file")
 
 
+def result(manifest: Manifest) -> str:
+    if manifest["passed"]:
+        return "built" if manifest["accuracy"] == NOT_MEASURED else "passed"
+    return "FAILED" if manifest["failures"] else "not validated"
+
+
 def row(planned: PlannedVariant, manifest: Manifest) -> tuple[str, ...]:
-    result = "passed" if manifest["passed"] else "FAILED" if manifest["failures"] else "not validated"
-    if manifest["passed"] and manifest["accuracy"] == NOT_MEASURED:
-        result = "built"
     size = "-" if manifest["size"] is None else show_size(manifest["size"])
     file = f"{planned.folder}/{manifest['artifact'] or ''}"
-    return planned.name, result, size, accuracy.cell(manifest), share(manifest), file
+    return planned.name, result(manifest), size, accuracy.cell(manifest), share(manifest), file
 
 
 def footnotes(results: Mapping[PlannedVariant, Manifest]) -> list[str]:
@@ -55,7 +58,7 @@ def totals(events: Sequence[ActionEvent], seconds: float) -> str:
 
 
 def summary(results: Mapping[PlannedVariant, Manifest], events: Sequence[ActionEvent], seconds: float) -> str:
-    lines = [table([HEADINGS, *(row(*result) for result in results.items())])] if results else []
+    lines = [table([HEADINGS, *(row(*each) for each in results.items())])] if results else []
     lines += footnotes(results)
     lines += [indented(f"warning: {warning}") for warning in warnings(results)]
     return "\n".join([*lines, *forced(events), totals(events, seconds)])

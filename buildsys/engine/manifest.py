@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from buildsys.engine import provenance
 from buildsys.engine.job import Done, Outcome
 from buildsys.engine.verdict import judge
 from buildsys.project.plan import Plan
@@ -70,6 +71,12 @@ def describe(
         "placement": asdict(model.placement if model else Placement()),
         "rewrites": list(model.rewrites) if model else [],
         "tools": tools,
+        # Only where the manifest is written: every stage of every variant is described in a run with nothing to do.
+        "built_from": provenance.describe(planned, outcomes) if failures or "validate" in outcomes else None,
+        "examples": {"digest": model.examples.digest, "size": model.examples.size}
+        if model and model.examples
+        else None,
+        "layer_errors": model.observed.get("layer_errors") if model else None,
     }
 
 

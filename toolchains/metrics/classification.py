@@ -13,6 +13,7 @@ from toolchains.metrics.closeness import sqnr_db
 from toolchains.metrics.intervals import Array, Estimates, rate, rates_against_labels
 from toolchains.metrics.scorer import Glimpse, Truth, decisive, sums_to_one
 
+_BEST = 3
 _FEATURE_BLOCK = 64
 """Vectors of features come in multiples of this. Classes seldom do."""
 
@@ -76,3 +77,7 @@ class Classification:
 
     def facts(self) -> dict[str, Any]:
         return {"only_answer": min(self._answers)} if len(self._answers) == 1 else {}
+
+    def prediction(self, outputs: Outputs) -> dict[str, Any]:
+        scores = outputs[self.reads[0]].ravel().astype(np.float64)
+        return {"classes": [[int(each), scores[each]] for each in np.argsort(-scores, kind="stable")[:_BEST]]}

@@ -76,10 +76,12 @@ def compare(
     known: Glimpse | None = None,
     assembly: Steps = (),
     quantized: bool = True,
+    show: Callable[[Sequence[int], Scorer | None], None] = lambda worst, scorer: None,
 ) -> dict[str, Any]:
     """Gives `task`, `metrics`, and what was `observed` for the checks.
 
     `tensors` are the built model's outputs, under the source's names. `known` is all of a glimpse but its outputs.
+    `show` is told the places of the worst samples, and what reads the outputs.
     """
     outputs = {tensor["name"]: _Output(tensor, quantized) for tensor in tensors}
     for want, got in named(list(outputs), pairs):
@@ -88,7 +90,7 @@ def compare(
 
     def joined() -> Iterator[tuple[Outputs, Outputs]]:
         for want, got in named(list(outputs), pairs):
-            yield _finite(join(want, assembly)), _finite(join(got, assembly))
+            yield finite(join(want, assembly)), finite(join(got, assembly))
 
     steady = all(each.extremes.steady and math.prod(each.extremes.shape) for each in outputs.values())
     glimpse = replace(known or Glimpse({}), outputs=_first_few(want for want, _ in joined()) if steady else {})
@@ -103,14 +105,12 @@ def compare(
     if chosen:
         observed |= {**chosen.facts(), "unread": [name for name in glimpse.outputs if name not in chosen.reads]}
         observed |= _scores(chosen, outputs, assembly)
-    return {
-        "task": chosen.task if chosen else task or "generic",
-        "metrics": _metrics(outputs, estimates, losses if chosen else []),
-        "observed": observed,
-    }
+    metrics = _metrics(outputs, estimates, losses if chosen else [])
+    show(metrics["worst_samples"], chosen)
+    return {"task": chosen.task if chosen else task or "generic", "metrics": metrics, "observed": observed}
 
 
-def _finite(outputs: Outputs) -> Outputs:
+def finite(outputs: Outputs) -> Outputs:
     """What is not finite has been counted. Its stand-in can still be squared."""
     return {
         name: each if np.isfinite(each).all() else np.nan_to_num(each.astype(np.float32), posinf=1e9, neginf=-1e9)

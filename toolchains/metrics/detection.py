@@ -11,7 +11,7 @@ from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.average_precision import AveragePrecision
 from toolchains.metrics.boxes import Detections, iou, suppress
 from toolchains.metrics.intervals import Estimates, against_labels, grouped_rate
-from toolchains.metrics.keypoints import Similarities, similarity
+from toolchains.metrics.keypoints import Similarities, places, similarity
 from toolchains.metrics.scorer import Glimpse, Picture, Truth
 
 _REPORTED = 0.25
@@ -94,3 +94,11 @@ class Detection:
 
     def facts(self) -> dict[str, Any]:
         return {"objects": self._agreed.objects, "best_score": self._best_score}
+
+    def prediction(self, outputs: Outputs) -> dict[str, Any]:
+        shown = suppress(self.decoder.decode(outputs), _REPORTED)
+        boxes = [
+            [int(each), *map(float, (score, *box))]
+            for each, score, box in zip(shown.classes, shown.scores, shown.boxes, strict=True)
+        ]
+        return {"boxes": boxes, "keypoints": [] if shown.keypoints is None else places(shown.keypoints)}

@@ -72,3 +72,6 @@ class Embeddings:
 
     def facts(self) -> dict[str, Any]:
         return {}
+
+    def prediction(self, outputs: Outputs) -> dict[str, Any]:
+        return {}

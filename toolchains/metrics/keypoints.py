@@ -32,6 +32,11 @@ def similarity(wanted: Array, found: Array | None, box: Array, picture: Picture 
     return float(np.exp(-distances / (2 * area * np.square(2 * sigmas)))[visible].mean())
 
 
+def places(keypoints: Array) -> list[list[float]]:
+    """The x and y of each that is visible."""
+    return [[x, y] for x, y, score in keypoints.reshape(-1, 3).tolist() if score >= _VISIBLE]
+
+
 class Similarities:
     """Summed for each sample."""
 
@@ -100,3 +105,6 @@ class SinglePose:
 
     def facts(self) -> dict[str, Any]:
         return {}
+
+    def prediction(self, outputs: Outputs) -> dict[str, Any]:
+        return {"keypoints": places(self._decode(outputs[self.reads[0]].squeeze()))}

@@ -65,6 +65,9 @@ class Scorer(Protocol):
     def facts(self) -> Mapping[str, Any]:
         """What the checks may want to know."""
 
+    def prediction(self, outputs: Outputs) -> Mapping[str, Any]:
+        """What an application would make of one sample's outputs: `classes`, `boxes`, `keypoints` or a `mask`."""
+
 
 def in_unit_range(values: Array) -> bool:
     """Give or take what a quantized source's rounding adds."""

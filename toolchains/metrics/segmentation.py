@@ -141,3 +141,6 @@ class Segmentation:
 
     def facts(self) -> dict[str, Any]:
         return {}
+
+    def prediction(self, outputs: Outputs) -> dict[str, Any]:
+        return {"mask": self._classes(outputs)}

@@ -19,8 +19,10 @@ _METRICS = """
     assembly average_precision boxes classification closeness compare decoders detection embeddings extremes intervals
     keypoints scorer segmentation tasks
 """
+_EXAMPLES = "examples.json"
 _READING = ("toolchains.placement.costs", *litert.modules("macs", "reader"))
 _NEEDS = (
+    f"{__name__}.examples",
     f"{__name__}.file",
     f"{__name__}.worker",
     "toolchains.samples.truth",
@@ -62,9 +64,12 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
     }
     needs = (*_NEEDS, preparing.worker.module, *preparing.worker.needs)
     shared = Action("compare", preparing.tool, Worker(f"{__name__}.worker", "measure", needs), given, options=settings)
-    found = job.run(_comparing(shared, source, built, prepared.outputs["samples.bin"], options)).data
+    compared = job.run(_comparing(job, shared, source, built, prepared.outputs["samples.bin"], options))
+    found = compared.data
     metrics = {**found["metrics"], "samples_from": selection.label}
     observed = {**found["observed"], "samples": {key: prepared.data[key] for key in ("count", "distinct", "ranges")}}
+    if options.layer_errors and quantized.unquantized:
+        observed["layer_errors"] = _layer_errors(job, quantized.unquantized, quantized, prepared.outputs["samples.bin"])
     if options.function:
         metrics, observed["own_metrics"] = _with_own(job, shared, options.function, options, metrics)
     if selection.label == "calibration":
@@ -74,6 +79,7 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
         task=found["task"],
         metrics={**metrics, **deliverable.metrics},
         observed=observed,
+        examples=compared.outputs[_EXAMPLES],
         measured_on=built.measured_on or ("deliverable" if built.file == deliverable.file else "quantized"),
     )
     return _with_file(measured, built, found["file"]) if "file" in found else measured
@@ -91,7 +97,9 @@ def _labels(
     return {"samples": folder, "labels": Folder(files, "labels")} if files or report["other_labels"] else {}
 
 
-def _comparing(shared: Action, source: Model, built: Model, prepared: Input, options: CompareOptions) -> Action:
+def _comparing(
+    job: Job, shared: Action, source: Model, built: Model, prepared: Input, options: CompareOptions
+) -> Action:
     inputs = {**shared.inputs, "samples.bin": prepared}
     if options.anchors:
         inputs["anchors.npy"] = File(options.anchors, "anchors")
@@ -109,8 +117,18 @@ def _comparing(shared: Action, source: Model, built: Model, prepared: Input, opt
         "quantized": built.precision in CALIBRATED,
         "task": options.stated_task,
         "output": options.output or options.top1_output,
+        "pixels": {key: job.variant.preprocess[key] for key in ("mean", "std", "color")},
     }
-    return replace(shared, inputs=inputs, options=settings)
+    return replace(shared, inputs=inputs, options=settings, outputs=(_EXAMPLES,), private=(_EXAMPLES,))
+
+
+def _layer_errors(job: Job, before: Model, after: Model, prepared: Input) -> Mapping[str, Any]:
+    """Of the model that went into the compiler, so that targets which share it share this too."""
+    needs = (*litert.modules("macs", "reader", "runtime"), "toolchains.samples.stream")
+    needs += ("toolchains.metrics.closeness", "toolchains.metrics.intervals")
+    inputs = {"float.tflite": before.file, "model.tflite": after.file, "samples.bin": prepared}
+    worker, axes = Worker(f"{__name__}.layers", "measure", needs), {"input_axes": litert.axes_of(before.inputs)}
+    return job.run(Action("layers", litert.ENVIRONMENT, worker, inputs, options=axes)).data
 
 
 def _with_own(

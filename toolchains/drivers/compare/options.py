@@ -20,6 +20,7 @@ class CompareOptions(Options):
     decoder: Annotated[Decoder, AnyCase] | None = Field(None, description="How a detector lays out its outputs.")
     keypoints: int | None = Field(None, gt=0, description="Of each object, in a YOLO pose head.")
     anchors: ProjectPath | None = Field(None, description="An .npy file of an SSD's anchors, if it gives offsets.")
+    layer_errors: bool = Field(True, description="Measure the error after each layer, for the report.")
     function: Function | None = Field(None, description='Your own metric, as "FILE.py:NAME".')
     inputs: Paths | None = Field(None, description="The other files that your functions read or import.")
     requirements: Requirements = Field([], description="The packages that they need besides NumPy and Pillow.")

@@ -1,15 +1,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from toolchains.drivers.compare import examples
 from toolchains.drivers.compare.file import edges, examine
 from toolchains.errors import Mistake, brief
 from toolchains.metrics.closeness import Sample
-from toolchains.metrics.compare import Steps, compare
+from toolchains.metrics.compare import Steps, compare, named
 from toolchains.metrics.extremes import Clipping
 from toolchains.metrics.scorer import Glimpse, Picture
 from toolchains.samples import stream, truth
@@ -29,6 +31,7 @@ def measure(
     assembly: Steps,
     quantized: bool,
     task: str | None,
+    pixels: Mapping[str, Any],
     **reading: Any,
 ) -> dict[str, Any]:
     """`scales` are those of the built model's inputs and outputs, and `samples` says how the samples were prepared."""
@@ -38,8 +41,9 @@ def measure(
     first = next((each for each in samples["inputs"] if each["layout"]), None)
     picture = Picture(*image_size(first["shape"], first["layout"])[:2], first["layout"] == "nchw") if first else None
     known = Glimpse({}, picture, truth.has_classes(), anchors=_anchors(), **reading)
+    show = partial(examples.write, named(outputs, pairs), assembly, samples["inputs"], pixels)
     with np.errstate(all="ignore"):  # a ruined model gives any values
-        found = compare(tensors, pairs, truth.read(**samples), task, known, assembly, quantized)
+        found = compare(tensors, pairs, truth.read(**samples), task, known, assembly, quantized, show)
     found["observed"]["inputs"] = _clipping(inputs)
     return found | ({} if scales else {"file": examine()})
 

@@ -1,0 +1,102 @@
+"""`modelmake diff`: what changed between two builds, and what that did."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from buildsys.console import accuracy, summary
+from buildsys.console.markdown import inert, markdown_table
+from buildsys.console.text import counted, printable, table
+from buildsys.project.units import show_size
+from buildsys.results import changes
+from buildsys.results.changes import Change
+from buildsys.results.pairs import Built, pairs
+
+_WIDEST_COLUMN = 40
+_LONGEST_COMMENT = 60_000
+"""Characters. GitHub refuses a comment of more than 65,536."""
+
+
+class Section(NamedTuple):
+    kind: str
+    """changed, added, removed or unchanged."""
+    name: str
+    result: str
+    causes: Sequence[Change] = ()
+    effects: Sequence[Change] = ()
+    remarks: Sequence[tuple[str, str]] = ()
+    newly_failing: bool = False
+
+    @property
+    def tables(self) -> list[tuple[str, Sequence[Change]]]:
+        return [("What changed", self.causes), ("What that did", self.effects)] * (self.kind == "changed")
+
+
+def run(before: str, after: str, markdown: bool) -> str:
+    sections = [_section(*pair) for pair in pairs(before, after)]
+    kinds = Counter(section.kind for section in sections)
+    shown = sorted((each for each in sections if each.kind != "unchanged"), key=lambda each: not each.newly_failing)
+    totals = ", ".join(f"{kinds[kind]} {kind}" for kind in ("changed", "added", "removed", "unchanged") if kinds[kind])
+    totals = f"{counted(len(sections), 'variant')}: {totals if shown else 'no difference'}"
+    if failing := sum(each.newly_failing for each in shown):
+        totals += f"; {failing} newly failing"
+    return _markdown(shown, totals) if markdown else "\n\n".join([*("\n".join(_text(each)) for each in shown), totals])
+
+
+def _section(before: Built | None, after: Built | None) -> Section:
+    if not (before and after):
+        only = before or after
+        assert only
+        manifest = only.manifest
+        facts = [summary.result(manifest)]
+        if manifest["size"] is not None:
+            facts += (
+                show_size(manifest["size"]),
+                accuracy.cell(manifest, brief=True),
+                f"on NPU {summary.share(manifest)}",
+            )
+        failures = [("failure", each) for each in manifest["failures"]] if after else []
+        kind = "added" if after else "removed"
+        return Section(kind, only.name, f"{kind} ({', '.join(facts)})", remarks=failures, newly_failing=bool(failures))
+    old, new = both = before.manifest, after.manifest
+    causes, remarks = list(changes.causes(both)), list(changes.remarks(both))
+    effects = list(changes.effects(both, (before.board, after.board)))
+    name, result = (" -> ".join(dict.fromkeys(each)) for each in ((before.name, after.name), map(summary.result, both)))
+    kind = "changed" if causes or effects or any(lead != "note" for lead, _ in remarks) else "unchanged"
+    return Section(kind, name, result, causes, effects, remarks, old["passed"] and not new["passed"])
+
+
+def _text(section: Section) -> Iterator[str]:
+    yield f"{section.name}  {section.result}"
+    for title, rows in section.tables:
+        yield f"  {title}:" + " nothing that the manifests record" * (not rows)
+        lines = ((f"    {row.what}", row.before, "->", row.after, row.note) for row in rows)
+        cells = [[printable(cell).replace("\n", " ") for cell in line] for line in lines]
+        narrow = [line for line in cells if max(map(len, line[:-1])) <= _WIDEST_COLUMN]
+        yield from table(narrow).splitlines()
+        yield from (table([line]) for line in cells if line not in narrow)
+    yield from (f"  {lead}: {text}".replace("\n", "\n    ") for lead, text in section.remarks)
+
+
+def _markdown(sections: Sequence[Section], totals: str) -> str:
+    parts, length = ["## modelmake diff", totals], 0
+    for index, section in enumerate(sections):
+        length += len(text := "\n\n".join(_markdown_of(section)))
+        if length > _LONGEST_COMMENT:
+            parts.append(f"A comment has no room for {len(sections) - index} more. `modelmake diff` prints them all.")
+            break
+        parts.append(text)
+    return "\n\n".join(parts)
+
+
+def _markdown_of(section: Section) -> Iterator[str]:
+    yield f"### {inert(section.name)}: {inert(section.result)}".replace(inert(" -> "), " → ")
+    for title, rows in section.tables:
+        yield (
+            markdown_table([(title, "before", "after", ""), *rows])
+            if rows
+            else f"{title}: nothing that the manifests record."
+        )
+    for lead, text in section.remarks:
+        yield f"{lead.capitalize()}:"
+        yield "\n".join(f"    {line}" for line in printable(text).split("\n"))

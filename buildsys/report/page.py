@@ -1,0 +1,91 @@
+"""Fills in the templates. Whatever goes into them is text, unless it is one of our own figures."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from buildsys.console import accuracy, summary
+from buildsys.console.text import counted, printable
+from buildsys.engine.findings import PLACEMENT
+from buildsys.engine.limits import Limit
+from buildsys.project.plan import Plan
+from buildsys.project.recipe import STAGE_TABLES
+from buildsys.report import placement
+from buildsys.report.figures import Figures
+from buildsys.report.variants import Variant, tally
+from buildsys.results import wording
+from buildsys.results.stored import Manifest
+from cache.digest import digest_bytes
+
+_MOST_OPEN = 4
+_MOST_COLUMNS = 6
+
+
+def _visible(value: Any) -> Any:
+    return printable(value) if type(value) is str and not value.isprintable() else value
+
+
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals |= {"show": wording, "accuracy": accuracy.cell, "share": summary.share, "counted": counted}
+    templates.globals |= {"causes": placement.causes, "measurements": _measurements, "tables": STAGE_TABLES}
+    templates.globals["without_log"] = partial(re.sub, r"\n\| .*", "")
+    return templates
+
+
+def render(plan: Plan, variants: Sequence[Variant]) -> str:
+    """A recipe with none of `variants` is only named."""
+    templates = _templates()
+    matrix: dict[str, dict[str, list[tuple[int, Variant]]]] = {}
+    for number, each in enumerate(variants):
+        matrix.setdefault(each.planned.recipe, {}).setdefault(each.planned.variant.target, []).append((number, each))
+    targets = list(dict.fromkeys(target for row in matrix.values() for target in row))
+    built = [number for number, each in enumerate(variants) if each.manifest]
+    wrong = [number for number, each in enumerate(variants) if each.wrong]
+    body = templates.get_template("body.html").render(
+        project=plan.root.name,
+        variants=variants,
+        tally=tally(variants),
+        matrix=matrix,
+        manual=[name for name in plan.recipes if name not in matrix],
+        targets=targets,
+        columns=len(targets) <= _MOST_COLUMNS,
+        opened={*built, *wrong} if len(built) <= _MOST_OPEN else wrong[:_MOST_OPEN],
+        figures=Figures(plan, templates),
+    )
+    # No text in the page can hold the page's own digest, so only our script has this.
+    nonce = digest_bytes(body.encode())
+    return templates.get_template("page.html").render(project=plan.root.name, body=Markup(body), nonce=nonce)
+
+
+def _measurements(manifest: Manifest) -> Iterator[dict[str, Any]]:
+    """A row for each metric of accuracy, and for whatever else has a limit."""
+    known = accuracy.numbers(manifest) | {name: manifest["placement"][name] for name in PLACEMENT}
+    known["size"] = manifest["size"]
+    limits = [Limit(name, bound) for name, bound in manifest["limits"].items()]
+    for name in dict.fromkeys([*wording.accuracies(manifest), *(limit.metric for limit in limits)]):
+        value, own = known.get(name), [limit for limit in limits if limit.metric == name]
+        bounds = (
+            f"{'≥' if each.name.startswith('min_') else '≤'} {wording.metric(name, each.bound)}"
+            + " (default)" * (each.name in manifest["default_limits"])
+            for each in own
+        )
+        yield {
+            "name": name,
+            "value": "not measured" if value is None else wording.metric(name, value),
+            "interval": wording.span(manifest, name),
+            "limit": ", ".join(bounds),
+            "missed": value is not None and any(each.missed_by(value) for each in own),
+        }

@@ -1,0 +1,127 @@
+"""What `build/` says of each variant of the plan, and whether that still holds."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from buildsys.console import summary
+from buildsys.engine import provenance
+from buildsys.engine.builder import Builder
+from buildsys.engine.manifest import FILE
+from buildsys.engine.reasons import FIRST_BUILD
+from buildsys.engine.stages import Task, tasks_of
+from buildsys.project.variants import PlannedVariant
+from buildsys.results import stored
+from buildsys.results.stored import Manifest
+from toolchains.envs.process import last_lines
+from toolchains.errors import Mistake
+
+_VERDICTS = ("failed", "unreadable", "passed", "built", "not validated", "not built")
+_LOG_LINES, _LOG_BYTES = 40, 50_000
+
+
+@dataclass(frozen=True)
+class Variant:
+    planned: PlannedVariant
+    folder: Path
+    verdict: str
+    manifest: Manifest | None = None
+    board: Manifest | None = None
+    trouble: str | None = None
+    """Why there is no manifest."""
+    stale: Sequence[str] = ()
+    log: tuple[str, str] | None = None
+    """The path and the end of a failed tool's."""
+
+    @property
+    def latest(self) -> Manifest | None:
+        return self.board or self.manifest
+
+    @property
+    def wrong(self) -> bool:
+        return self.verdict in ("failed", "unreadable")
+
+
+def gather(builder: Builder) -> list[Variant]:
+    """All but those of manual recipes that nobody has asked for."""
+    builder.force = False  # after `doit -a`, that would be every reason
+    found = (_variant(builder, task) for task in tasks_of(builder.plan).values() if task.stage == "validate")
+    recipes = builder.plan.recipes
+    return [each for each in found if each.verdict != "not built" or not recipes[each.planned.recipe].recipe.manual]
+
+
+def tally(variants: Sequence[Variant]) -> dict[str, int]:
+    counts = Counter(each.verdict for each in variants)
+    found = {verdict: counts[verdict] for verdict in _VERDICTS} | {"stale": sum(bool(each.stale) for each in variants)}
+    return {name: count for name, count in found.items() if count}
+
+
+def _variant(builder: Builder, task: Task) -> Variant:
+    planned, folder = task.variants[0], builder.plan.root / task.folder
+    if not os.path.lexists(folder / FILE):
+        verdict = "not validated" if any(folder.glob("*")) else "not built"
+        return Variant(planned, folder, verdict, trouble=f"There is no {task.folder}/{FILE}.\nFix: doit {task.name}")
+    try:
+        manifest = stored.read(folder / FILE, f"{task.folder}/{FILE}")
+    except Mistake as mistake:
+        why = str(mistake).partition("\n")[0]
+        return Variant(planned, folder, "unreadable", trouble=f"{why}\nFix: doit {task.name}")
+    board = stored.from_board(folder, manifest)
+    verdict = summary.result(board if board and manifest["passed"] else manifest).lower()
+    stopped = _stopped_at(task, manifest)
+    log = _log(builder.plan.root, stopped) if stopped else None
+    return Variant(planned, folder, verdict, manifest, board, None, _stale(builder, task, manifest, stopped), log)
+
+
+def _stopped_at(task: Task, manifest: Manifest) -> Task | None:
+    """The task whose tool failed, if one did."""
+    if manifest["passed"] or manifest["placement"]["errors"] or manifest["placement"]["loads"] is False:
+        return None
+    if built_from := manifest["built_from"]:
+        finished = [name for name, stage in built_from["stages"].items() if stage["finished"]]
+        return next((each for each in task.chain if each.stage not in finished), None)
+    return None
+
+
+def _stale(builder: Builder, task: Task, manifest: Manifest, stopped: Task | None) -> list[str]:
+    """A failed task is always due to run again. Only what has changed since it failed is news."""
+    known = [failure.partition("\n")[0] for failure in manifest["failures"]]
+    for each in task.chain:
+        if each is stopped:
+            return _changed_settings(task.variants[0], manifest)
+        if reasons := builder.stale(each):
+            news = [_plainly(reason) for reason in reasons if reason not in known]
+            return news or ["the limits changed"] * (reasons != known)
+    return []
+
+
+def _plainly(reason: str) -> str:
+    return "this copy of the project has no record of building it" if reason == FIRST_BUILD else reason
+
+
+def _changed_settings(planned: PlannedVariant, manifest: Manifest) -> list[str]:
+    """A failure leaves no record to replay, so this goes by the manifest."""
+    then = manifest["built_from"]["stages"]
+    return [
+        f"the settings of the {stage} stage changed"
+        for stage, now in provenance.settings(planned).items()
+        if any(then.get(stage, {}).get(key) != now[key] for key in now)
+    ]
+
+
+def _log(root: Path, stopped: Task) -> tuple[str, str] | None:
+    """Of a stage that failed, the folder has only the failed tool's."""
+    for path in sorted((root / stopped.folder).glob(f"{stopped.stage}*.log")):
+        try:
+            with path.open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
+                text = file.read().decode(errors="replace")
+        except OSError:
+            continue
+        # The first line is our request to the worker, or else is cut.
+        ending = re.sub(r"(?m)^\| ", "", last_lines(text.partition("\n")[2], _LOG_LINES))
+        return (f"{stopped.folder}/{path.name}", ending) if ending.strip() else None
+    return None

@@ -1,0 +1,1 @@
+"""Reads finished builds back from their folders, for the report and for `modelmake diff`."""

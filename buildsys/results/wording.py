@@ -1,0 +1,104 @@
+"""A manifest's values as people read them."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from buildsys.console import accuracy
+from buildsys.console.summary import Manifest
+from buildsys.console.text import counted
+from buildsys.engine.findings import of_accuracy
+from buildsys.project.units import show_size
+
+_RATES = ("top1_", "top5_", "neighbour_", "detection_agreement", "pixel_agreement", "foreground_agreement", "mac_share")
+
+
+def _is_rate(name: str) -> bool:
+    return name.removeprefix("source_").startswith(_RATES)
+
+
+def metric(name: str, value: float) -> str:
+    if _is_rate(name) and abs(value) <= 1:
+        return f"{value:z.1%}"
+    if name == "size" or name.endswith("_bytes"):
+        return show_size(int(value)) if abs(value) < 2**63 else str(value)
+    if name.endswith("_db"):
+        return f"{value:z.1f} dB"
+    if name.endswith("_ms"):
+        return f"{value:.3g} ms" if value < 100 else f"{value:,.0f} ms"
+    if value % 1 == 0 or abs(value) >= 1e3:
+        return f"{value:,.0f}"
+    return f"{value:.4f}" if 0.1 <= abs(value) < 1 else f"{value:.4g}"
+
+
+def step(name: str, change: float) -> str:
+    if _is_rate(name) and abs(change) <= 1:
+        return f"{100 * change:+.1f} points"
+    return f"{change:+.1f} dB" if name.endswith("_db") else f"{change:+.2g}"
+
+
+def interval(manifest: Manifest, name: str) -> tuple[float, float] | None:
+    found = accuracy.intervals(manifest).get(name)
+    return (found["low"], found["high"]) if found and found["low"] is not None else None
+
+
+def span(manifest: Manifest, name: str) -> str:
+    ends = interval(manifest, name)
+    return (
+        " to ".join(metric(name, end) for end in ends).replace("% to", " to").replace(" dB to", " to") if ends else ""
+    )
+
+
+def accuracies(manifest: Manifest) -> dict[str, float]:
+    """The metrics that tell of accuracy, the chief one first."""
+    counts = ("samples", "labelled_samples")
+    found = {
+        name: each for name, each in accuracy.numbers(manifest).items() if of_accuracy(name) and name not in counts
+    }
+    if not found.get("nonfinite_values"):
+        found.pop("nonfinite_values", None)
+    return dict(sorted(found.items(), key=lambda each: each[0] != manifest["headline"]))
+
+
+def latency(manifest: Manifest) -> str | None:
+    if (value := accuracy.numbers(manifest).get("latency_ms")) is None:
+        return None
+    estimated = value == manifest["metrics"].get("npu_time_ms")
+    return metric("latency_ms", value) + (" on the board" if manifest["device"] else " estimated" * estimated)
+
+
+def setting(value: Any) -> str:
+    """Much as a recipe has it."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "unset" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def short(digest: str | None) -> str:
+    return (digest or "none")[:8]
+
+
+def files(found: Mapping[str, Any]) -> str:
+    samples = f", {counted(found['samples'], 'sample')}" if found["samples"] else ""
+    return f"{counted(found['count'], 'file')}{samples} ({short(found['digest'])})"
+
+
+def source(built_from: Mapping[str, Any]) -> str:
+    found, own = built_from["source"], built_from["files"].get("source")
+    digest = found["digest"] or (own and own["digest"])
+    revision = f" at {short(found['revision'])}" if found["revision"] else ""
+    return f"{found['name']}{revision}" + f" ({short(digest)})" * bool(digest)
+
+
+def tensor(found: Mapping[str, Any]) -> str:
+    scale = f", scale {found['scale']:.6g}, zero point {found['zero_point']}" if found["scale"] else ""
+    return f"{found['dtype']} {found['shape']}{scale}" + (f", axes {found['axes']}" if found["axes"] else "")
+
+
+def tools(manifest: Manifest) -> list[str]:
+    found = {
+        f"{package} {version}"
+        for name, tool in manifest["tools"].items()
+        for package, version in (tool["versions"] or {name: f"({short(tool['identity'])})"}).items()
+    }
+    return sorted(found)

@@ -1,0 +1,75 @@
+"""How far each layer's result in a quantized TFLite model is from the float model's, on the first few samples."""
+
+from __future__ import annotations
+
+from collections import Counter
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from toolchains import scales
+from toolchains.errors import brief
+from toolchains.metrics.closeness import decibels
+from toolchains.samples import stream
+from toolchains.tflite import macs, reader
+from toolchains.tflite.runtime import Runtime
+
+if TYPE_CHECKING:
+    from toolchains.tflite.graph import Graph, Tensor
+    from toolchains.tflite.runner import Axes
+
+_MOST_SAMPLES = 8
+_WORK, _MOST_WORK = 5e8, 5e10
+"""Multiply-accumulates for all samples, and for the one that is always run. Counts, so that machines agree."""
+_MOST_VALUES = 200_000_000
+"""In all layers' results, which both models hold at once: about a gigabyte."""
+
+
+def measure(input_axes: Axes) -> dict[str, Any]:
+    """`sqnr_db` has a number for each node of the quantized model, or None where the float one has no such result."""
+    before, after = reader.view("float.tflite"), reader.view("model.tflite")
+    work = sum(map(macs.count, before.nodes))
+    if work > _MOST_WORK or sum(abs(each.size) for node in before.nodes for each in node.outputs) > _MOST_VALUES:
+        return {"samples": 0, "sqnr_db": [], "reason": "the model is too large"}
+    twins, count = _twins(before, after), 0
+    powers = np.zeros((len(after.nodes), 2))
+    try:
+        source, built = (Runtime(path, keep_tensors=True) for path in ("float.tflite", "model.tflite"))
+        for sample in islice(stream.read("samples.bin"), max(1, min(_MOST_SAMPLES, int(_WORK / (work or 1))))):
+            count += 1
+            source.run(sample, input_axes)
+            built.run(sample, input_axes)
+            for node, (there, here) in twins.items():
+                wanted, found = source.interpreter.get_tensor(there), built.interpreter.get_tensor(here)
+                powers[node] += _powers(wanted, found, after.tensors[here])
+    except (RuntimeError, ValueError) as error:
+        return {"samples": 0, "sqnr_db": [], "reason": f"LiteRT cannot show its layers' results: {brief(error)}"}
+    return {
+        "samples": count,
+        "sqnr_db": [round(decibels(*each), 1) if each[0] and np.isfinite(each).all() else None for each in powers],
+    }
+
+
+def _twins(before: Graph, after: Graph) -> dict[int, tuple[int, int]]:
+    """By node of `after`: the index of its result in each model."""
+    names = Counter(tensor.name for tensor in before.tensors)
+    there = {
+        (tensor.name, tensor.size): index
+        for index, tensor in enumerate(before.tensors)
+        if names[tensor.name] == 1 and tensor.dtype == "float32" and not tensor.constant
+    }
+    here = {tensor: index for index, tensor in enumerate(after.tensors)}
+    computed = {tensor.name for node in before.nodes for tensor in node.outputs} | {each.name for each in before.inputs}
+    return {
+        place: (there[key], here[node.output])
+        for place, node in enumerate(after.nodes)
+        if (key := (node.output.name, node.output.size)) in there and key[0] in computed
+    }
+
+
+def _powers(wanted: stream.Array, found: stream.Array, tensor: Tensor) -> tuple[float, float]:
+    """Of the signal, and of the noise."""
+    with np.errstate(all="ignore"):
+        noise = scales.decode(found, tensor.scale, tensor.zero_point).ravel() - wanted.ravel()
+        return float(np.square(wanted).sum(dtype=np.float64)), float(np.square(noise).sum(dtype=np.float64))
