@@ -13,7 +13,7 @@ from buildsys.console.text import counted, printable
 from buildsys.engine.findings import PLACEMENT
 from buildsys.engine.limits import Limit
 from buildsys.project.plan import Plan
-from buildsys.project.recipe import STAGE_TABLES
+from buildsys.project.stages import STAGE_TABLES
 from buildsys.report import placement
 from buildsys.report.figures import Figures
 from buildsys.report.variants import Variant, tally

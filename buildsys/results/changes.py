@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from buildsys.console import accuracy, summary
 from buildsys.engine.verdict import NOT_MEASURED
-from buildsys.project.recipe import STAGE_TABLES
+from buildsys.project.stages import STAGE_TABLES
 from buildsys.results import wording
 from buildsys.results.stored import Manifest
 
