@@ -6,6 +6,7 @@ from typing import Any
 from buildsys.engine.verdict import NOT_MEASURED
 
 _EQUAL_DB = 150
+_BEYOND_FLOATS = 1e308
 # By task: against the labels, then against the source. Each is a metric, what to call it, and its format.
 _SHOWN = {
     "classification": (("top1_accuracy", "top-1", ".1%"), ("top1_agreement", "agreement", ".1%")),
@@ -17,7 +18,8 @@ _SHOWN = {
 
 
 def numbers(manifest: Mapping[str, Any]) -> dict[str, float]:
-    return {name: value for name, value in manifest["metrics"].items() if isinstance(value, int | float)}
+    every = manifest["metrics"].items()
+    return {name: value for name, value in every if isinstance(value, int | float) and abs(value) < _BEYOND_FLOATS}
 
 
 def intervals(manifest: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -26,11 +28,11 @@ def intervals(manifest: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _with_interval(manifest: Mapping[str, Any], name: str, called: str, form: str, brief: bool) -> str:
-    metrics = manifest["metrics"]
+    metrics = numbers(manifest)
     text = f"{metrics[name]:{form}} {called}"
     if brief:
         return text
-    if isinstance(source := metrics.get(f"source_{name}"), int | float):
+    if (source := metrics.get(f"source_{name}")) is not None:
         text += f" (source {source:{form}})"
     if not (interval := intervals(manifest).get(name)):
         return text

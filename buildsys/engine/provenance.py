@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 from buildsys.engine.job import Outcome
 from buildsys.project.variants import PlannedVariant
@@ -47,10 +46,7 @@ def _result(outcome: Outcome | None) -> dict[str, Any]:
 
 def _source(origin: Origin, outcomes: Mapping[str, Outcome]) -> dict[str, Any]:
     """A source in the project has its digest among the files."""
-    name = origin.name
-    if origin.kind == "url":  # a login or a query may be a secret
-        parts = urlsplit(name)
-        name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    name = origin.name.partition("?")[0] if origin.kind == "url" else origin.name  # a query may hold a token
     found = {"kind": origin.kind, "name": "/".join(filter(None, (name, origin.file, origin.member)))}
     if origin.kind in ("url", "hub") and "export" in outcomes:
         download = outcomes["export"].actions[0]

@@ -11,14 +11,14 @@ from PIL import Image
 from tests.project import DIGITS, Project, wait_for, wrapped
 
 AFTER_SAMPLES = ["quantize/samples", "quantize/calibrate", "quantize/quantize", "compile/compile"]
-MEASURING = ["validate/run-model", "validate/compare"]
+MEASURING = ["validate/run-model", "validate/compare", "validate/layers"]
 DELIVERABLE = "build/digits/imx93-int8/digits.tflite"
 
 
 def test_a_first_build_runs_each_tool_once(built):
     assert [each["name"] for each in built.actions() if each["outcome"] == "ran"] == [
         *("read", "export", "convert", "samples", "calibrate", "quantize", "compile"),
-        *("samples", "run-source", "run-model", "compare"),
+        *("samples", "run-source", "run-model", "compare", "layers"),
     ]
 
 
