@@ -58,10 +58,13 @@ def _section(before: Built | None, after: Built | None) -> Section:
         failures = [("failure", each) for each in manifest["failures"]] if after else []
         kind = "added" if after else "removed"
         return Section(kind, only.name, f"{kind} ({', '.join(facts)})", remarks=failures, newly_failing=bool(failures))
-    old, new = both = before.manifest, after.manifest
-    causes, remarks = list(changes.causes(both)), list(changes.remarks(both))
+    both = before.manifest, after.manifest
+    old, new = latest = [side.board or side.manifest for side in (before, after)]
+    causes, remarks = list(changes.causes(both)), list(changes.remarks(latest if after.board else both))
     effects = list(changes.effects(both, (before.board, after.board)))
-    name, result = (" -> ".join(dict.fromkeys(each)) for each in ((before.name, after.name), map(summary.result, both)))
+    name, result = (
+        " -> ".join(dict.fromkeys(each)) for each in ((before.name, after.name), map(summary.result, latest))
+    )
     kind = "changed" if causes or effects or any(lead != "note" for lead, _ in remarks) else "unchanged"
     return Section(kind, name, result, causes, effects, remarks, old["passed"] and not new["passed"])
 

@@ -65,11 +65,10 @@ def _variant(builder: Builder, task: Task) -> Variant:
         verdict = "not validated" if any(folder.glob("*")) else "not built"
         return Variant(planned, folder, verdict, trouble=f"There is no {task.folder}/{FILE}.\nFix: doit {task.name}")
     try:
-        manifest = stored.read(folder / FILE, f"{task.folder}/{FILE}")
+        manifest, board = stored.read(folder / FILE, f"{task.folder}/{FILE}")
     except Mistake as mistake:
         why = str(mistake).partition("\n")[0]
         return Variant(planned, folder, "unreadable", trouble=f"{why}\nFix: doit {task.name}")
-    board = stored.from_board(folder, manifest)
     verdict = summary.result(board if board and manifest["passed"] else manifest).lower()
     stopped = _stopped_at(task, manifest)
     log = _log(builder.plan.root, stopped) if stopped else None

@@ -106,7 +106,7 @@ def effects(both: Both, boards: Sequence[Manifest | None]) -> Iterator[Change]:
         yield from _cost(name, [accuracy.numbers(side).get(name) for side in both])
     yield from _on_target(both)
     yield from _each("on the board:", [{"result": each and summary.result(each)} for each in boards], absent="not run")
-    if len(ran := [each for each in boards if each]) == 2 and ran != list(both):
+    if len(ran := [each for each in boards if each]) == 2:
         yield from (each._replace(what=f"on the board: {each.what}") for each in _on_target(ran))
     for key in ("inputs", "outputs"):
         yield from _tensors(key[:-1], [{each["name"]: each for each in side[key]} for side in both])
@@ -127,7 +127,7 @@ def _field(value: Any) -> str:
 
 def _on_target(both: Both) -> Iterator[Change]:
     for each in _cost("latency_ms", [accuracy.numbers(side).get("latency_ms") for side in both]):
-        yield _change("latency", (wording.latency(side) or NOT_MEASURED for side in both), each.note)
+        yield each._replace(what="estimated latency" if any(map(wording.is_estimated, both)) else "latency")
     yield from _each("", list(map(_placement, both)), absent=NOT_MEASURED)
     kinds = [Counter((each["op"], each["reason"]) for each in side["placement"]["refusals"]) for side in both]
     for op, reason in {**kinds[0], **kinds[1]}:

@@ -21,12 +21,12 @@ class Built:
 
 
 def _load(path: Path) -> Built:
-    manifest = stored.read(path, str(path))
+    manifest, board = stored.read(path, str(path))
     # A failed build has no tensors to read a precision from, and a folder's name has the one that was asked for.
     folder, target = path.absolute().parent.name, f"{manifest['target']}-"
     precision = folder.removeprefix(target) if folder.startswith(target) else manifest["precision"]
     name = ":".join(filter(None, (manifest["recipe"], manifest["target"], precision)))
-    return Built(name, manifest, stored.from_board(path.parent, manifest))
+    return Built(name, manifest, board)
 
 
 def _found(given: str) -> tuple[int, dict[str, Built]]:

@@ -1,6 +1,7 @@
 """A manifest read from a file, which may be old, damaged or no manifest at all."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -14,7 +15,7 @@ Manifest = dict[str, Any]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 
-BOARD_FILE = "device.json"
+_BOARD_FILE = "device.json"
 _LARGEST = 64 << 20
 
 
@@ -123,6 +124,8 @@ class _Blob(Part):
 class _Board(Part):
     name: str
     contradictions: list[str] = []
+    host: dict[str, Any] = {}
+    """The fields that the board amended, as they were."""
 
 
 class _Manifest(Part):
@@ -160,8 +163,27 @@ class _Manifest(Part):
     device: _Board | None = None
 
 
-def read(path: Path, shown: str) -> Manifest:
-    """With every field, whichever release wrote it. Raises Mistake, in which the file is called `shown`."""
+def read(path: Path, shown: str) -> tuple[Manifest, Manifest | None]:
+    """As the build left it, and as a board amended it. Each has every field, whichever release wrote it.
+
+    Raises Mistake, in which the file is called `shown`.
+    """
+    built = _checked(_parsed(path, shown), shown)
+    if board := built["device"] and built:
+        host = dict(board["device"]["host"])
+        metrics = board["metrics"] | {"latency_ms": host.pop("latency_ms", None)}
+        built = _checked(board | host | {"metrics": metrics, "device": None}, shown)
+    else:
+        with suppress(Mistake):
+            board = _checked(_parsed(path.with_name(_BOARD_FILE), shown), shown)
+    if not (board and board["device"] and built["digest"] and board["digest"] == built["digest"]):
+        return built, None
+    if board["metrics"].get("latency_ms") == built["metrics"].get("latency_ms"):  # an estimate that it left in place
+        board["metrics"].pop("latency_ms", None)
+    return built, board
+
+
+def _parsed(path: Path, shown: str) -> Manifest:
     try:
         with path.open("rb") as file:
             found = json.loads(file.read(_LARGEST))
@@ -173,6 +195,10 @@ def read(path: Path, shown: str) -> Manifest:
         raise _not_one(shown, 'it has no "format"')
     if found["format"] > manifest.FORMAT:
         raise Mistake(f"{shown} has format {found['format']}, from a later modelmake.\nFix: upgrade modelmake")
+    return found
+
+
+def _checked(found: Manifest, shown: str) -> Manifest:
     within: tuple[str, ...] = ()
     try:
         checked, within = _Manifest.model_validate(found), ("metrics", "intervals")
@@ -186,12 +212,3 @@ def read(path: Path, shown: str) -> Manifest:
 
 def _not_one(shown: str, why: str) -> Mistake:
     return Mistake(f"{shown} is damaged, or is not a manifest: {why}.\nFix: use the manifest.json that `doit` writes")
-
-
-def from_board(folder: Path, built: Manifest) -> Manifest | None:
-    """The manifest as a board amended it, if that was for these very bytes."""
-    try:
-        found = built if built["device"] else read(folder / BOARD_FILE, BOARD_FILE)
-    except Mistake:
-        return None
-    return found if found["device"] and built["digest"] and found["digest"] == built["digest"] else None

@@ -60,11 +60,17 @@ def accuracies(manifest: Manifest) -> dict[str, float]:
     return dict(sorted(found.items(), key=lambda each: each[0] != manifest["headline"]))
 
 
+def is_estimated(manifest: Manifest) -> bool:
+    """Whether its latency is a compiler's figure."""
+    return not manifest["device"] and "npu_time_ms" in manifest["metrics"]
+
+
 def latency(manifest: Manifest) -> str | None:
     if (value := accuracy.numbers(manifest).get("latency_ms")) is None:
         return None
-    estimated = value == manifest["metrics"].get("npu_time_ms")
-    return metric("latency_ms", value) + (" on the board" if manifest["device"] else " estimated" * estimated)
+    return metric("latency_ms", value) + (
+        " on the board" if manifest["device"] else " estimated" * is_estimated(manifest)
+    )
 
 
 def setting(value: Any) -> str:
