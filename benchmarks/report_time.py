@@ -71,9 +71,9 @@ def multiply(project: Path) -> None:
         (folder / "manifest.json").write_text(own.replace(digest_bytes(examples), blob.name))
 
 
-def browse(page_file: Path) -> tuple[float, float]:
-    """Seconds until the page has loaded and is drawn, and from a click until a variant's pictures are."""
-    loading, opening = [], []
+def browse(page_file: Path) -> tuple[float, ...]:
+    """Seconds until the matrix shows, until all has loaded, and from a click until a variant's pictures show."""
+    painting, loading, opening = [], [], []
     drawn = "new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
@@ -81,11 +81,12 @@ def browse(page_file: Path) -> tuple[float, float]:
             page = browser.new_page()
             page.goto(page_file.as_uri())
             loading.append(page.evaluate(drawn) / 1000)
+            painting.append(page.evaluate("performance.getEntriesByName('first-contentful-paint')[0].startTime") / 1000)
             clicked = page.evaluate("document.querySelectorAll('.card')[250].click(), performance.now()")
             page.wait_for_selector("#v250 .pane g", state="attached")
             opening.append((page.evaluate(drawn) - clicked) / 1000)
             page.close()
-    return statistics.median(loading), statistics.median(opening)
+    return tuple(map(statistics.median, (painting, loading, opening)))
 
 
 if __name__ == "__main__":
@@ -101,8 +102,8 @@ if __name__ == "__main__":
         started, env = time.perf_counter(), os.environ | {"MODELMAKE_CACHE_DIR": str(project / "store")}
         subprocess.run([sys.executable, "-m", "doit", "report"], cwd=project, env=env, check=True, capture_output=True)
         writing, file = time.perf_counter() - started, project / "build/report.html"
-        loading, opening = browse(file)
+        painting, loading, opening = browse(file)
         print(
-            f"report of {VARIANTS} variants: {file.stat().st_size / 1e6:.1f} MB, written in {writing:.1f} s, loaded in "
-            f"{loading:.2f} s, a variant opened in {opening:.2f} s (medians of {RUNS})"
+            f"report of {VARIANTS} variants: {file.stat().st_size / 1e6:.1f} MB, written in {writing:.1f} s, shown in "
+            f"{painting:.2f} s, loaded in {loading:.2f} s, a variant opened in {opening:.2f} s (medians of {RUNS})"
         )

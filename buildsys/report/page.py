@@ -48,6 +48,7 @@ def _templates() -> Environment:
 def render(plan: Plan, variants: Sequence[Variant]) -> str:
     """A recipe with none of `variants` is only named."""
     templates = _templates()
+    figures = Figures(plan, templates)
     matrix: dict[str, dict[str, list[tuple[int, Variant]]]] = {}
     for number, each in enumerate(variants):
         matrix.setdefault(each.planned.recipe, {}).setdefault(each.planned.variant.target, []).append((number, each))
@@ -63,11 +64,13 @@ def render(plan: Plan, variants: Sequence[Variant]) -> str:
         targets=targets,
         columns=len(targets) <= _MOST_COLUMNS,
         opened={*built, *wrong} if len(built) <= _MOST_OPEN else wrong[:_MOST_OPEN],
-        figures=Figures(plan, templates),
+        figures=figures,
     )
     # No text in the page can hold the page's own digest, so only our script has this.
     nonce = digest_bytes(body.encode())
-    return templates.get_template("page.html").render(project=plan.root.name, body=Markup(body), nonce=nonce)
+    return templates.get_template("page.html").render(
+        project=plan.root.name, body=Markup(body), nonce=nonce, figures=figures
+    )
 
 
 def _measurements(manifest: Manifest) -> Iterator[dict[str, Any]]:

@@ -99,6 +99,8 @@ class Detection:
         shown = suppress(self.decoder.decode(outputs), _REPORTED)
         boxes = [
             [int(each), *map(float, (score, *box))]
-            for each, score, box in zip(shown.classes, shown.scores, shown.boxes, strict=True)
+            for each, score, box in zip(
+                shown.classes, shown.scores, np.nan_to_num(shown.boxes).clip(-1, 2), strict=True
+            )
         ]
         return {"boxes": boxes, "keypoints": [] if shown.keypoints is None else places(shown.keypoints)}

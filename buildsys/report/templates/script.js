@@ -1,7 +1,9 @@
 "use strict";
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const parsed = new Promise((done) => document.addEventListener("DOMContentLoaded", done));
 
 async function unpack(number) {
+  await parsed;
   const bytes = Uint8Array.from(atob(document.getElementById(`figure-${number}`).textContent), (c) => c.charCodeAt(0));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
 }
