@@ -61,7 +61,7 @@ class Graphs:
             with suppress(OSError):
                 digest = digest_file(path)
                 if wanted in (None, digest):
-                    self._read[digest] = read(path)
+                    self._read[digest] = self._read.get(digest) or read(path)
                     return self._read[digest]
         return None
 
