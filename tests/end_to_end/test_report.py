@@ -71,6 +71,7 @@ def test_a_passing_build_is_shown_with_its_graph_layers_samples_and_inputs(built
         assert page.locator("g.npu").count() == 7
 
 
+@pytest.mark.heavy
 def test_every_kind_of_failure_is_explained_and_users_text_stays_text(built, browser):
     built.recipe(wrapped(script=f"seq 100; echo '{MARKUP}'; exit 7"), RECIPE_MARKUP)
     built.recipe(DIGITS.replace("0.95", "0.95\nmax_size = '1 kB'"), "limit")
@@ -158,6 +159,7 @@ def test_a_refused_node_is_found_from_its_fix_and_a_tensor_named_as_markup_is_te
         assert page.locator("script:not([type])").count() == 1
 
 
+@pytest.mark.heavy
 def test_samples_stay_out_of_a_private_report_of_build_folders_and_of_the_remote(built, tmp_path):
     built.doit("report")
     assert "data:image" in everything_in(built)
