@@ -6,6 +6,7 @@ from typing import Any
 from buildsys.engine.verdict import NOT_MEASURED
 
 _EQUAL_DB = 150
+_BEYOND_FLOATS = 1e308
 # By task: against the labels, then against the source. Each is a metric, what to call it, and its format.
 _SHOWN = {
     "classification": (("top1_accuracy", "top-1", ".1%"), ("top1_agreement", "agreement", ".1%")),
@@ -16,25 +17,38 @@ _SHOWN = {
 }
 
 
-def _with_interval(manifest: Mapping[str, Any], name: str, called: str, form: str) -> str:
-    metrics = manifest["metrics"]
+def numbers(manifest: Mapping[str, Any]) -> dict[str, float]:
+    every = manifest["metrics"].items()
+    return {name: value for name, value in every if isinstance(value, int | float) and abs(value) < _BEYOND_FLOATS}
+
+
+def intervals(manifest: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A wrapped validator has no task, and what it calls intervals may be anything."""
+    return dict(manifest["metrics"].get("intervals", {})) if manifest["task"] else {}
+
+
+def _with_interval(manifest: Mapping[str, Any], name: str, called: str, form: str, brief: bool) -> str:
+    metrics = numbers(manifest)
     text = f"{metrics[name]:{form}} {called}"
-    if isinstance(source := metrics.get(f"source_{name}"), int | float):
+    if brief:
+        return text
+    if (source := metrics.get(f"source_{name}")) is not None:
         text += f" (source {source:{form}})"
-    if not manifest["task"] or not (interval := metrics["intervals"].get(name)):
+    if not (interval := intervals(manifest).get(name)):
         return text
     span = "" if interval["low"] is None else f"{interval['low']:{form}} to {interval['high']:{form}}, "
     return f"{text} [{span.replace('% to', ' to')}n={interval['samples']}]"
 
 
-def cell(manifest: Mapping[str, Any]) -> str:
-    metrics = {name: value for name, value in manifest["metrics"].items() if isinstance(value, int | float)}
+def cell(manifest: Mapping[str, Any], brief: bool = False) -> str:
+    """`brief` leaves the one figure that says most."""
+    metrics = numbers(manifest)
     task, headline = manifest["task"], manifest["headline"]
     # A wrapped validator has no task, and may report top-1.
     shown = [each for each in _SHOWN.get(task or "classification", ()) if each[0] in metrics]
-    parts = [_with_interval(manifest, *each) for each in shown[:1]]
-    if task == "custom" and headline:
-        parts.append(_with_interval(manifest, headline, headline, ".4g"))
+    parts = [_with_interval(manifest, *each, brief) for each in shown[:1]]
+    if task == "custom" and headline in metrics:
+        parts.append(_with_interval(manifest, headline, headline, ".4g", brief))
     if metrics.get("sqnr_db", 0) >= _EQUAL_DB:
         parts.append("same outputs as the source")
     elif "sqnr_db" in metrics:
@@ -46,6 +60,8 @@ def cell(manifest: Mapping[str, Any]) -> str:
         return NOT_MEASURED
     if task and headline not in metrics and not shown:
         parts.insert(0, f"{task} {NOT_MEASURED}")
-    if manifest["measured_in"]:
+    if brief:
+        del parts[1:]
+    elif manifest["measured_in"]:
         parts[-1] += f" in {manifest['measured_in']}"
     return ", ".join(parts) + (" *" if manifest["measured_on"] == "quantized" else "")

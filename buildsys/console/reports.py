@@ -1,20 +1,22 @@
 """What a run leaves in `build/` for scripts and CI."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 from buildsys.console import rows
+from buildsys.console.markdown import inert, markdown_table
 from buildsys.console.rows import HEADINGS, Row
 from buildsys.console.text import printable
 from buildsys.engine.events import ActionEvent, Failure, Status
 from buildsys.project.stages import STAGES, task_name
 from cache import atomic
 
-FILES = ("build/last-run.json", "build/junit.xml", "build/summary.md")
+_OF_A_RUN = ("build/last-run.json", "build/junit.xml", "build/summary.md")
+PAGE = "build/report.html"
+FILES = (*_OF_A_RUN, PAGE)
 _FORMAT = 1
 _KINDS: dict[int, str] = {status: status.name.lower() for status in Status}
 
@@ -46,7 +48,7 @@ class Run(NamedTuple):
 
 
 def write(root: Path, run: Run) -> None:
-    for name, text in zip(FILES, (_last_run(run), _junit(run), _markdown(run)), strict=True):
+    for name, text in zip(_OF_A_RUN, (_last_run(run), _junit(run), _markdown(run)), strict=True):
         atomic.write(root / name, f"{text}\n".encode())
 
 
@@ -93,20 +95,14 @@ def _junit(run: Run) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, encoding="unicode")}'
 
 
-def _inert(text: str) -> str:
-    """Users' names must not become Markdown, HTML or a mention."""
-    return re.sub(r"[\\`*_\[\]<>|&~$@#!]", lambda found: f"&#{ord(found[0])};", printable(text).replace("\n", " "))
-
-
 def _markdown(run: Run) -> str:
     parts = [f"## modelmake: {run.result.replace('_', ' ')}"]
     if run.reached:
-        lines = [HEADINGS, ["---"] * len(HEADINGS), *(row.cells for row in run.reached)]
-        parts.append("\n".join(f"| {' | '.join(map(_inert, line))} |" for line in lines))
-    parts += map(_inert, rows.footnotes(run.reached))
+        parts.append(markdown_table([HEADINGS, *(row.cells for row in run.reached)]))
+    parts += map(inert, rows.footnotes(run.reached))
     for task, failure in run.failures.items():
         quoted = printable(failure.message).split("\n")
-        parts += [f"### {_inert(task or 'Nothing was done')}", "\n".join(f"    {line}" for line in quoted)]
+        parts += [f"### {inert(task or 'Nothing was done')}", "\n".join(f"    {line}" for line in quoted)]
     if warnings := [*run.warnings, *rows.warnings(run.reached)]:
-        parts += ["### Warnings", "\n".join(f"- {_inert(warning)}" for warning in warnings)]
-    return "\n\n".join([*parts, *map(_inert, rows.forced(run.events)), rows.totals(run.events, run.seconds)])
+        parts += ["### Warnings", "\n".join(f"- {inert(warning)}" for warning in warnings)]
+    return "\n\n".join([*parts, *map(inert, rows.forced(run.events)), rows.totals(run.events, run.seconds)])

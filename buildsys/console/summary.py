@@ -12,13 +12,16 @@ from buildsys.project.variants import PlannedVariant
 Manifest = Mapping[str, Any]
 
 
+def result(manifest: Manifest) -> str:
+    if manifest["passed"]:
+        return "built" if manifest["accuracy"] == NOT_MEASURED else "passed"
+    return "FAILED" if manifest["failures"] else "not validated"
+
+
 def row(planned: PlannedVariant, manifest: Manifest) -> tuple[str, ...]:
-    result = "passed" if manifest["passed"] else "FAILED" if manifest["failures"] else "not validated"
-    if manifest["passed"] and manifest["accuracy"] == NOT_MEASURED:
-        result = "built"
     size = "-" if manifest["size"] is None else show_size(manifest["size"])
     file = f"{planned.folder}/{manifest['artifact'] or ''}"
-    return planned.name, result, size, accuracy.cell(manifest), share(manifest), file
+    return planned.name, result(manifest), size, accuracy.cell(manifest), share(manifest), file
 
 
 def row_of(planned: PlannedVariant, manifest: Manifest | None) -> Row:
