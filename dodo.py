@@ -10,7 +10,17 @@ from buildsys.dodo import *  # noqa: F403
 from toolchains.envs.uv import variables
 
 _BIN = Path(sys.executable).parent
-_BENCHMARKS = ("nothing_to_do", "inspect_time", "sample_memory", "large_model", "dead_remote")
+_BENCHMARKS = (
+    "peers",
+    "hashing",
+    "cold_build",
+    "nothing_to_do",
+    "report_time",
+    "inspect_time",
+    "sample_memory",
+    "large_model",
+    "dead_remote",
+)
 
 
 def _run(*commands: Sequence[str]) -> bool:
@@ -30,6 +40,7 @@ def task_repository() -> Iterator[dict[str, Any]]:
             ["pytest", "-n", "auto", "--dist", "loadscope", "-m", "heavy"],
         ),
         "test-sdk": ("Run the vendors' tests, on any SDK that MODELMAKE_REAL_SDK_NAME names", ["pytest", "-m", "sdk"]),
+        "reference": ("Write docs/reference.md", ["python", "-m", "buildsys.reference", "docs/reference.md"]),
         "lint": (
             "Run ruff, mypy and the import rules",
             ["ruff", "check"],

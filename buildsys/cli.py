@@ -12,7 +12,7 @@ from buildsys.engine.events import Status
 from toolchains.errors import Mistake, ToolFailure
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="modelmake", description="make for edge models. Build with `doit`.")
     parser.add_argument("--version", action="version", version=f"modelmake {version('modelmake')}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -35,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     for command in (inspect, diagnose):
         command.add_argument("--json", dest="as_json", action="store_true", help="for scripts")
     tune = add("tune", "search for the settings with which a recipe passes")
-    tune.add_argument("recipe")
+    tune.add_argument("recipe", help="the recipe's name")
     tune.add_argument("--target", help="only this one (default: each of the recipe's)")
     tune.add_argument("--precision", help="the one to start from (default: the recipe's first)")
     tune.add_argument("--minutes", type=float, default=10, help="the time budget (default: 10)")
@@ -46,7 +46,9 @@ def _parser() -> argparse.ArgumentParser:
     diff.add_argument("after", metavar="B", help="the later one, of the same kind")
     diff.add_argument("--markdown", action="store_true", help="for a pull request")
     schema = add("schema", "print a JSON Schema for editors")
-    schema.add_argument("kind", nargs="?", choices=("recipe", "target", "settings"), default="recipe")
+    schema.add_argument(
+        "kind", nargs="?", choices=("recipe", "target", "settings"), default="recipe", help="the kind of file"
+    )
     pin = add("pin", "refresh a tool's pinned list into pins/NAME.txt, or with no NAME list the tools")
     pin.add_argument("name", nargs="?", help='an environment, or "all"')
     pin.add_argument("requirements", nargs="*", help="such as ethos-u-vela==5.1.0")
@@ -66,7 +68,9 @@ def _parser() -> argparse.ArgumentParser:
     verbs.add_parser("push", help="upload this project's results to the remote").add_argument(
         "--all", dest="every", action="store_true", help="all of the local cache, whichever project built it"
     )
-    verbs.add_parser("explain", help="print the parts of a task's keys, to compare two machines").add_argument("task")
+    verbs.add_parser("explain", help="print the parts of a task's keys, to compare two machines").add_argument(
+        "task", help="such as compile:faces:imx93:int8"
+    )
     stats = verbs.add_parser("stats", help="count entries and bytes")
     verify = verbs.add_parser("verify", help="read everything, and evict what is damaged")
     gc = verbs.add_parser("gc", help="remove the least recently used entries")
@@ -81,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = vars(_parser().parse_args(argv))
+    arguments = vars(make_parser().parse_args(argv))
     command = importlib.import_module(f"buildsys.commands.{arguments.pop('command')}")
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that children are stopped
     try:

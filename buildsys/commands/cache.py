@@ -20,15 +20,15 @@ from toolchains.errors import Mistake, ToolFailure
 T = TypeVar("T")
 
 
-def run(verb: str, remote: bool = False, **arguments: Any) -> str:
+def run(verb: str, remote: bool = False, envs: bool = False, cluster: bool = False, **arguments: Any) -> str:
     if verb in ("explain", "push"):
         return explain.run(**arguments) if verb == "explain" else push.run(**arguments)
     settings = plan.open_here(recipes=False).settings
-    if arguments.pop("envs", False):
+    if envs:
         return _remove_environments(settings, **arguments)
     for number in (signal.SIGINT, signal.SIGTERM):  # a kill does no harm here, and also ends a read that is stuck
         signal.signal(number, signal.SIG_DFL)
-    if arguments.pop("cluster", False):
+    if cluster:
         return _clear_cluster_store(settings, **arguments)
     address = push.remote_of(settings) if remote else None
     where = f"the remote cache {address}" if address else f"the local cache {settings.cache_dir}"

@@ -10,14 +10,12 @@ from buildsys.engine import pinning
 from buildsys.engine.keys import Keys
 from buildsys.engine.locking import write_lock
 from buildsys.engine.runner import Runner
-from buildsys.engine.sdks import Sdks, how_to_get, show
-from buildsys.engine.state import open_ledger
+from buildsys.engine.sdks import how_to_get, show
 from buildsys.engine.workspace import ActionFailed
 from buildsys.project import plan
 from buildsys.project.lockfile import Pin, Unlocked
 from buildsys.project.plan import Plan
 from buildsys.project.problems import Problems, suggest
-from cache.memo import DigestMemo
 from toolchains.driver import declared_sdk, drivers
 from toolchains.errors import Mistake
 from toolchains.options import Options
@@ -26,8 +24,8 @@ from toolchains.options import Options
 def run(names: Sequence[str]) -> str:
     # A recipe's mistake must not keep an SDK from being locked.
     project = plan.load(plan.open_here(recipes=False).root, Problems())
-    memo = DigestMemo(open_ledger(project.root))
-    sdks, wanted = Sdks(project, memo), {each.name: each for each in pinning.everything(project)}
+    keys = Keys(project)
+    sdks, wanted = keys.sdks, {each.name: each for each in pinning.everything(project)}
     declared = [sdk.name for _, driver in drivers() for sdk in driver.sdks]
     known = [*sorted({*project.sdk_names, *filter(project.settings.sdk_path, declared)}), *wanted]
     for name in (each for each in names if each not in known and not declared_sdk(each)):
@@ -40,11 +38,7 @@ def run(names: Sequence[str]) -> str:
     for name in names or known:
         kind = wanted[name].kind if name in wanted else "sdk"
         old = project.lock.get(kind, {}).get(name)
-        new = (
-            sdks.installed(name)
-            if kind == "sdk"
-            else _look_up(project, Keys(project, memo, sdks.identity), sdks, wanted[name])
-        )
+        new = sdks.installed(name) if kind == "sdk" else _look_up(project, keys, wanted[name])
         if new:
             entries.setdefault(kind, {})[name] = new
             change = "unchanged" if old == new else f"{_show(old)} -> {_show(new)}" if old else _show(new)
@@ -54,7 +48,7 @@ def run(names: Sequence[str]) -> str:
         else:
             lines.append(f"{name}: {sdks.absence(name)}; {f'kept {show(old)}' if old else 'still not locked'}")
     write_lock(project.root, entries, replace=True)
-    memo.save()
+    keys.memo.save()
     return "\n".join(lines) or "there is nothing to lock: no SDK is named, and no recipe has hub, url or requirements"
 
 
@@ -63,10 +57,10 @@ def _show(pin: Pin) -> str:
     return named or (f"{pin['digest']} ({pin['size']} bytes)" if "size" in pin else show(pin))
 
 
-def _look_up(project: Plan, keys: Keys, sdks: Sdks, wanted: Unlocked) -> Pin:
+def _look_up(project: Plan, keys: Keys, wanted: Unlocked) -> Pin:
     with (
         closing(Terminal(sys.stderr, sys.stderr)) as terminal,
-        closing(Runner(project, keys, sdks, terminal)) as runner,
+        closing(Runner(project, keys, terminal)) as runner,
     ):
         try:
             return pinning.look_up(project, keys, runner, partial(terminal.working, "lock"), wanted, Options().timeout)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from buildsys.engine.findings import of_accuracy
 from buildsys.engine.verdict import NOT_MEASURED
 
 _EQUAL_DB = 150
@@ -54,8 +55,7 @@ def cell(manifest: Mapping[str, Any], brief: bool = False) -> str:
     elif "sqnr_db" in metrics:
         parts.append(f"SQNR {metrics['sqnr_db']:.1f} dB")
     if not parts and headline in metrics:
-        own = [name for name in metrics if name != "latency_ms" and not name.startswith(("npu_", "neutron_"))]
-        parts = [f"{name} {metrics[name]:g}" for name in own if not name.endswith("_bytes")][:2]
+        parts = [f"{name} {metrics[name]:g}" for name in filter(of_accuracy, metrics)][:2]
     if not parts:
         return NOT_MEASURED
     if task and headline not in metrics and not shown:

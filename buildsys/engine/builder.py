@@ -14,7 +14,6 @@ from buildsys.engine.folders import Folders
 from buildsys.engine.job import Outcome
 from buildsys.engine.keys import Keys
 from buildsys.engine.records import Pushes, Records
-from buildsys.engine.sdks import Sdks
 from buildsys.engine.stages import Outcomes, Stages, Task, action_names
 from buildsys.engine.state import open_ledger
 from buildsys.engine.trail import Live, Replay, Unrecorded
@@ -43,16 +42,14 @@ class Builder:
         self.plan = plan
         self.force = False
         """Run every tool, whatever is cached."""
-        self.records = Records(ledger := open_ledger(plan.root))
+        self.records = Records(open_ledger(plan.root))
         self.events: dict[str, list[ActionEvent]] = {}
         """By task."""
         self.failures: dict[str, Failure] = {}
         self.manifests: dict[PlannedVariant, dict[str, Any]] = {}
         """As far as each variant has got."""
         self._listener = listener
-        self._memo = memo or DigestMemo(ledger)
-        self.sdks = Sdks(plan, self._memo)
-        self.keys = Keys(plan, self._memo, self.sdks.identity)
+        self.keys = Keys(plan, memo)
         self._stages = Stages(plan)
         self.finished = self._stages.finished
         self.published: dict[Task, outputs.Files] = {}
@@ -66,7 +63,7 @@ class Builder:
         """Waits for the tasks under way, which after a signal are stopping their tools."""
         with self._activity:
             self._activity.wait_for(lambda: not self._active)
-        self._memo.save()
+        self.keys.memo.save()
         self.records.tidy()
         if self._runner:
             self._runner.close()
@@ -274,7 +271,7 @@ class Builder:
         from buildsys.engine.runner import Runner  # with the caches and installers, which fresh tasks never need
 
         with self._activity:
-            self._runner = self._runner or Runner(self.plan, self.keys, self.sdks, self._listener, self.force)
+            self._runner = self._runner or Runner(self.plan, self.keys, self._listener, self.force)
             return self._runner
 
 

@@ -7,7 +7,6 @@ from buildsys.engine.events import Listener
 from buildsys.engine.job import Done, StageJob
 from buildsys.engine.keys import Keys
 from buildsys.engine.runner import Runner
-from buildsys.engine.sdks import Sdks
 from buildsys.engine.sources import source_model
 from buildsys.engine.workspace import ActionFailed, InputChanged
 from buildsys.project.plan import Plan
@@ -23,10 +22,8 @@ def describe_source(plan: Plan, source: str, exporter: str, listener: Listener) 
     driver = load_driver(exporter)
     if not driver.describe:
         return {}
-    memo = DigestMemo(Ledger(None))
-    sdks = Sdks(plan, memo)
-    keys = Keys(plan, memo, sdks.identity)
-    runner = Runner(plan, keys, sdks, listener)
+    keys = Keys(plan, DigestMemo(Ledger(None)))
+    runner = Runner(plan, keys, listener)
 
     def perform(action: Action) -> Done:
         def announce(delay: str | None) -> None:

@@ -2,12 +2,14 @@
 
 import importlib.util
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from buildsys.engine.sdks import Sdks
+from buildsys.engine.state import open_ledger
 from buildsys.project.plan import Plan
 from cache.digest import ActionKey, Digest, digest_bytes, digest_json
 from cache.memo import DigestMemo
@@ -77,10 +79,10 @@ def user_files(name: str, given: File | Folder) -> list[tuple[str, str]]:
 class Keys:
     """A file is hashed once a run, so that all its stages agree on what the file holds."""
 
-    def __init__(self, plan: Plan, memo: DigestMemo, sdk_identity: Callable[[str], str]) -> None:
+    def __init__(self, plan: Plan, memo: DigestMemo | None = None) -> None:
         self._plan = plan
-        self._memo = memo
-        self._sdk_identity = sdk_identity
+        self.memo = memo or DigestMemo(open_ledger(plan.root))
+        self.sdks = Sdks(plan, self.memo)
         self._digests: dict[str, Digest] = {}
         self._folders: dict[Folder, tuple[dict[str, Digest], dict[str, Digest]]] = {}
         """Their files' digests by path, and by name. Many recipes may share thousands of samples."""
@@ -102,7 +104,7 @@ class Keys:
 
         if isinstance(action.tool, Program):
             file, sdk = action.tool.file, action.tool.sdk
-            tool = {"program": action.tool.name, "file": file and digests(file), "sdk": sdk and self._sdk_identity(sdk)}
+            tool = {"program": action.tool.name, "file": file and digests(file), "sdk": sdk and self.sdks.identity(sdk)}
             if action.tool.environment:
                 tool["environment"] = digest_json(pins_identity(self._plan.pins(action.tool.environment)))
         else:
@@ -113,7 +115,7 @@ class Keys:
 
     def current(self, path: str) -> Digest | None:
         """What the file holds now, or None if it cannot be read."""
-        return self._memo.current(self._plan.root, path)
+        return self.memo.current(self._plan.root, path)
 
     def keyed(self, path: str) -> Digest | None:
         """What this run has taken the file to hold."""
@@ -122,13 +124,13 @@ class Keys:
     def forget(self, path: str) -> None:
         self._digests.pop(path, None)
         self._folders.clear()
-        self._memo.forget(os.path.join(self._plan.root, path))
+        self.memo.forget(os.path.join(self._plan.root, path))
 
     def _digest(self, path: str) -> Digest:
         digest = self._digests.get(path)
         if digest is None:
             try:
-                digest = self._digests[path] = self._memo.digest(os.path.join(self._plan.root, path))
+                digest = self._digests[path] = self.memo.digest(os.path.join(self._plan.root, path))
             except OSError as error:
                 raise Mistake(f"{path} cannot be read: {error.strerror}.\nFix: restore or remove it") from None
         return digest

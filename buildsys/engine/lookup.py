@@ -6,13 +6,11 @@ from functools import partial
 
 from buildsys.engine.keys import Facts, Keys
 from buildsys.engine.records import Records
-from buildsys.engine.sdks import Sdks
 from buildsys.engine.stages import Stages, Task
 from buildsys.engine.state import open_ledger
 from buildsys.engine.trail import Trail, Unrecorded
 from buildsys.project.plan import Plan
 from cache.entry import Entry
-from cache.memo import DigestMemo
 from cache.tiers import Cache
 from toolchains.action import Action
 from toolchains.envs.process import raise_if_stopping
@@ -28,9 +26,8 @@ class Found:
 
 class Lookup:
     def __init__(self, plan: Plan, cache: Cache) -> None:
-        memo = DigestMemo(ledger := open_ledger(plan.root))
-        self._keys = Keys(plan, memo, Sdks(plan, memo).identity)
-        self._records = Records(ledger)
+        self._keys = Keys(plan)
+        self._records = Records(open_ledger(plan.root))
         self._stages = Stages(plan)
         self._cache = cache
         self._stuck: set[Task] = set()

@@ -10,7 +10,6 @@ from buildsys.engine.environments import needed_from
 from buildsys.engine.events import Listener
 from buildsys.engine.keys import Facts, Keys, worker_code
 from buildsys.engine.machine import Announce, Machine
-from buildsys.engine.sdks import Sdks
 from buildsys.engine.workspace import ActionFailed, InputChanged, Workspace
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
@@ -33,9 +32,9 @@ class Got(NamedTuple):
 
 
 class Runner:
-    def __init__(self, plan: Plan, keys: Keys, sdks: Sdks, listener: Listener, force: bool = False) -> None:
+    def __init__(self, plan: Plan, keys: Keys, listener: Listener, force: bool = False) -> None:
         self.cache = open_cache(plan, listener.warn)
-        self._machine = Machine(plan, sdks, self.cache.store)
+        self._machine = Machine(plan, keys.sdks, self.cache.store)
         self._plan = plan
         self._keys = keys
         self._listener = listener
@@ -48,7 +47,7 @@ class Runner:
         if plan.settings.cluster.scheduler:
             from buildsys.cluster import dispatch
 
-            self._cluster = dispatch.Dispatcher(plan, sdks, self.cache, listener.warn)
+            self._cluster = dispatch.Dispatcher(plan, keys.sdks, self.cache, listener.warn)
 
     def close(self) -> None:
         if self._cluster:

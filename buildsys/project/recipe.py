@@ -113,7 +113,7 @@ class Recipe(Stages):
     extends: ProjectPath | None = Field(None, description="Another recipe file: tables merge, lists replace.")
     manual: bool = Field(False, description="Build it only when it is named.")
     labels: ProjectPath | list[str] | None = Field(
-        None, description="For packages: the names of the classes, or a text or YAML file that has them."
+        None, description="For packages and the report: the names of the classes, or a text or YAML file that has them."
     )
     source: Source = Source.model_construct()
     preprocess: Preprocess = Preprocess.model_construct()

@@ -39,9 +39,11 @@ def _switch(text: str) -> bool:
 
 
 class CacheTable(Table):
-    dir: ProjectPath | None = Field(None, description="For results. MODELMAKE_CACHE_DIR wins.")
-    envs_dir: ProjectPath | None = Field(None, description="For tools. MODELMAKE_ENVS_DIR wins.")
-    max_size: Annotated[str, AfterValidator(_size_text)] = Field("20 GB", description="Of the local cache.")
+    dir: ProjectPath | None = Field(None, description="The folder for results. MODELMAKE_CACHE_DIR wins.")
+    envs_dir: ProjectPath | None = Field(None, description="The folder for tools. MODELMAKE_ENVS_DIR wins.")
+    max_size: Annotated[str, AfterValidator(_size_text)] = Field(
+        "20 GB", description="The local cache trims itself to this size. MODELMAKE_CACHE_MAX_SIZE wins."
+    )
     remote: Annotated[str, AfterValidator(shared_location("MODELMAKE_REMOTE"))] = Field(
         "", description="A folder, or an s3, gs, az, http or https URL. MODELMAKE_REMOTE wins."
     )
@@ -51,7 +53,9 @@ class CacheTable(Table):
 
 class SdkTable(Table):
     path: ProjectPath | None = Field(None, description="A folder, a wheel or a Python. MODELMAKE_SDK_NAME wins.")
-    command: list[str] = Field([], description="A prefix, such as a container's, behind which path lies.")
+    command: list[str] = Field(
+        [], description="A prefix, such as a container's, behind which path lies. MODELMAKE_SDK_NAME_COMMAND wins."
+    )
     env: list[str] = Field([], description="Environment variables to pass on, such as a licence server's.")
     ignore: Paths | None = Field(None, description="Patterns of its files that differ between installs.")
 

@@ -15,7 +15,7 @@ class Command(NamedTuple):
 
 
 def commands() -> list[Command]:
-    return list(_under(cli._parser(), "modelmake", ""))
+    return list(_under(cli.make_parser(), "modelmake", ""))
 
 
 def _under(parser: argparse.ArgumentParser, name: str, summary: str) -> Iterator[Command]:

@@ -70,8 +70,8 @@ class Figures:
             return "Left out, since private_samples is set."
         if not manifest["examples"]:
             return "None were kept." if manifest["measured_on"] else "Not measured."
-        digest, selection = manifest["examples"]["digest"], variant.planned.variant.measuring
-        names, classes = examples.file_names(self._plan, variant), selection.classes if selection else ()
+        digest, classes = manifest["examples"]["digest"], variant.classes
+        names = examples.file_names(self._plan, variant)
         precision, differ = variant.planned.variant.precision, bool(manifest["metrics"].get("worst_samples"))
 
         def context() -> dict[str, object] | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buildsys.console import summary
+from buildsys.delivery.labels import labels_of
 from buildsys.engine import provenance
 from buildsys.engine.builder import Builder
 from buildsys.engine.manifest import FILE
@@ -35,6 +36,7 @@ class Variant:
     stale: Sequence[str] = ()
     log: tuple[str, str] | None = None
     """The path and the end of a failed tool's."""
+    classes: tuple[str, ...] = ()
 
     @property
     def latest(self) -> Manifest | None:
@@ -72,7 +74,17 @@ def _variant(builder: Builder, task: Task) -> Variant:
     verdict = summary.result(board if board and manifest["passed"] else manifest).lower()
     stopped = _stopped_at(task, manifest)
     log = _log(builder.plan.root, stopped) if stopped else None
-    return Variant(planned, folder, verdict, manifest, board, None, _stale(builder, task, manifest, stopped), log)
+    stale = _stale(builder, task, manifest, stopped)
+    return Variant(planned, folder, verdict, manifest, board, None, stale, log, _classes(builder, task, manifest))
+
+
+def _classes(builder: Builder, task: Task, manifest: Manifest) -> tuple[str, ...]:
+    """Their names, if the export is up to date and anything names them."""
+    planned, exports = task.variants[0], builder.finished.get(task.chain[0])
+    try:
+        return tuple(labels_of(builder.plan, planned, manifest, exports[planned].model)) if exports else ()
+    except (Mistake, OSError):
+        return ()
 
 
 def _stopped_at(task: Task, manifest: Manifest) -> Task | None:

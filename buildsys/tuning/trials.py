@@ -13,7 +13,6 @@ from buildsys.engine.events import Listener
 from buildsys.engine.job import Done
 from buildsys.engine.keys import Keys
 from buildsys.engine.runner import Runner
-from buildsys.engine.sdks import Sdks
 from buildsys.engine.stages import Stages, Task, tasks_of
 from buildsys.engine.state import open_ledger
 from buildsys.engine.workspace import ActionFailed, InputChanged
@@ -24,7 +23,6 @@ from buildsys.project.problems import Problems
 from buildsys.project.recipe import Recipe
 from buildsys.project.targets import Targets
 from buildsys.project.variants import Expansion, PlannedVariant
-from cache.memo import DigestMemo
 from cache.store import Lost
 from toolchains.action import Action
 from toolchains.errors import Mistake, ToolFailure
@@ -70,13 +68,11 @@ class Bench:
         self._listener = listener
         self._retry = retry
         self._ledger = open_ledger(plan.root)
-        self._memo = DigestMemo(self._ledger)
-        sdks = Sdks(plan, self._memo)
-        self._keys = Keys(plan, self._memo, sdks.identity)
-        self._runner = Runner(plan, self._keys, sdks, listener)
+        self._keys = Keys(plan)
+        self._runner = Runner(plan, self._keys, listener)
 
     def close(self) -> None:
-        self._memo.save()
+        self._keys.memo.save()
         self._runner.close()
 
     def perform(self, task: str, timeout: float, action: Action) -> Done:

@@ -65,7 +65,7 @@ def check_modelmake(words, mention):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(argparse.ArgumentParser, "error", error)
         try:
-            targets = getattr(cli._parser().parse_args(words), "target", None) or []
+            targets = getattr(cli.make_parser().parse_args(words), "target", None) or []
         except SystemExit:  # --help
             return
         except Mistake as mistake:

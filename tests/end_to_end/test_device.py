@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sys
 from functools import partial
@@ -44,6 +45,18 @@ def hanging(tmp_path, before=""):
 
 def has_ended(tmp_path):
     return not devices.is_running((tmp_path / "pid").read_text().strip())
+
+
+@pytest.mark.heavy
+def test_the_report_and_the_diff_tell_what_the_board_found(built, board, tmp_path):
+    built.edit("[source]", f"labels = {list('abcdefghij')}\n[source]")
+    shutil.copytree(built / "build", built / "before")
+    board(built, target="imx93", **replaying(built, tmp_path, ETHOS.format(3)))
+    assert "1 passed\n" in built.doit("device", "report")
+    page = (built / "build/report.html").read_text()
+    assert "ms on the board" in page and page.count("2 operators ran on the CPU") == 1
+    assert "7 of 7 operators" in page and "labelled b" in page
+    assert "on the board: result  not run  ->  passed" in built.modelmake("diff", "before", "build")
 
 
 @pytest.mark.heavy

@@ -18,8 +18,8 @@ class Bsp(Table):
     """What one release of a board's software changes."""
 
     runtime: RuntimeVersion | None = Field(None, description="The version of the runtime that it ships.")
-    converter: dict[str, Any] = {}
-    compiler: dict[str, Any] = {}
+    converter: dict[str, Any] = Field({}, description="The converter's options that suit it.")
+    compiler: dict[str, Any] = Field({}, description="The compiler's options that suit it.")
 
 
 class Board(NamedTuple):
@@ -31,11 +31,11 @@ class Board(NamedTuple):
 
 class Target(Table):
     extends: str | None = Field(None, description="The name of the target that this one changes.")
-    description: str = ""
+    description: str = Field("", description="The board, as `modelmake targets` shows it.")
     source: str = Field("", description="Where these facts come from.")
     tried: Literal["real", "stand-in"] | None = Field(None, description="What its tools have been run against.")
     refused: str | None = Field(None, description="Why it must not be built, and what to do. It needs no other key.")
-    precisions: Precisions
+    precisions: Precisions = Field(description="The precisions that a recipe may ask for.")
     converter: dict[str, Any] = Field(description="The default driver, and defaults for its options.")
     compiler: dict[str, Any] = Field(description="The default driver, and defaults for its options.")
     onnx_only: bool = Field(False, description="Its tools read ONNX, and no TFLite.")

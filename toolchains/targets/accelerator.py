@@ -51,7 +51,9 @@ class Rule(Table):
     ops: Operators = Field("", description="The operators that it is about. By default, all.")
     other_than: Operators = Field("", description="Or all but these.")
     when: Annotated[str, AfterValidator(_condition)] = Field("True", description="The condition, about one node.")
-    effect: Literal["warning", "cpu", "no-delegate", "wrong", "no-load"] = "cpu"
+    effect: Literal["warning", "cpu", "no-delegate", "wrong", "no-load"] = Field(
+        "cpu", description="What happens where the rule applies."
+    )
     reason: str = Field("", description="What the board prints. {op}, {version} and {code} are filled in.")
     verbatim: bool = Field(True, description="False if the reason is not in the board's words.")
     alone: bool = Field(False, description="Where it applies, the delegate makes no other test.")

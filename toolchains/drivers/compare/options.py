@@ -18,7 +18,7 @@ class CompareOptions(Options):
     output: str | None = Field(None, description="The output that the task reads, if several would suit.")
     top1_output: str | None = Field(None, description='Stands for output, with task = "classification".')
     decoder: Annotated[Decoder, AnyCase] | None = Field(None, description="How a detector lays out its outputs.")
-    keypoints: int | None = Field(None, gt=0, description="Of each object, in a YOLO pose head.")
+    keypoints: int | None = Field(None, gt=0, description="The keypoints of each object, in a YOLO pose head.")
     anchors: ProjectPath | None = Field(None, description="An .npy file of an SSD's anchors, if it gives offsets.")
     layer_errors: bool = Field(True, description="Measure the error after each layer, for the report.")
     function: Function | None = Field(None, description='Your own metric, as "FILE.py:NAME".')

@@ -48,8 +48,8 @@ class NccOptions(Options):
     l1_size_kb: int | None = Field(None, ge=0, description="The size of the MDLA's own memory.")
     disallow_bridge: bool = Field(False, description="Fail if data would have to be converted on the way in or out.")
     suppress_input: bool | None = Field(None, description="Inputs are in the MDLA's own padded layout.")
-    suppress_output: bool = Field(False, description="Likewise for outputs.")
-    missing_units: list[str] = Field([], description="What the compiler may use, and the board lacks.")
+    suppress_output: bool = Field(False, description="Outputs are in the MDLA's own padded layout.")
+    missing_units: list[str] = Field([], description="Units that the board lacks. A plan that uses one fails.")
 
 
 def _generation(variant: Variant) -> int | None:

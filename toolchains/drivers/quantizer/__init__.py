@@ -38,10 +38,10 @@ _PLANNING = (
 class QuantizerOptions(calibration.CalibrationOptions):
     per_channel: bool = Field(True, description="A scale for each channel of a convolution's weights.")
     per_channel_dense: bool = Field(
-        False, description="Likewise for dense layers. TFLite 2.8 runs those with wrong numbers."
+        False, description="A scale for each channel of a dense layer, or of a product with a constant matrix."
     )
     rounding: Annotated[Literal["balanced", "nearest"], AnyCase] | None = Field(
-        None, description="Of the weights. By default balanced, and with per_channel = false, nearest."
+        None, description="How weights are rounded. By default balanced, and with per_channel = false, nearest."
     )
     suit_runtime: bool = Field(True, description="Leave in float what the target's runtime cannot compute in integers.")
     keep_16bit: list[str] = Field([], description="Operator types, layer names or patterns to give 16-bit activations.")
@@ -105,7 +105,7 @@ def _quantized(job: Job, source: Model, model: Model, options: QuantizerOptions)
         given, asked = {**inputs, "samples.bin": prepared}, {**settings, "input_axes": litert.axes_of(model.inputs)}
         return tuple(job.run(Action("rank-layers", ENVIRONMENT, ranker, given, (), asked, "converter")).data["layers"])
 
-    return replace(result, rank_layers=rank_layers)
+    return replace(result, rank_layers=rank_layers, unquantized=model)
 
 
 def _settings(job: Job, model: Model, options: QuantizerOptions) -> dict[str, Any]:

@@ -39,7 +39,9 @@ _NEEDS = (
 
 
 class RknnOptions(Options):
-    chip: Literal["rk3566", "rk3568", "rk3576", "rk3588"] | None = Field(None, description="The target sets it.")
+    chip: Literal["rk3566", "rk3568", "rk3576", "rk3588"] | None = Field(
+        None, description="The SoC. The target sets it."
+    )
     calibration_method: Annotated[Literal["minmax", "histogram", "mmse"], AnyCase] = Field(
         "minmax", description="Cover every value, or choose each range by KL divergence, or by least squared error."
     )

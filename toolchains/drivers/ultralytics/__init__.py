@@ -23,7 +23,7 @@ Sizes = Annotated[Many[Annotated[int, Field(gt=0)]], Field(max_length=2), one_or
 
 class UltralyticsOptions(OnnxOptions):
     imgsz: Sizes | None = Field(None, description="One size, or height and width. By default, that of its training.")
-    batch: int = Field(1, gt=0)
+    batch: int = Field(1, gt=0, description="The number of pictures in one run.")
     simplify: bool = Field(True, description="Fold constants with onnxslim.")
     dynamic: bool = Field(False, description="Only false: an NPU needs fixed shapes.")
     nms: bool = Field(False, description="Only false: suppression is left to the application.")

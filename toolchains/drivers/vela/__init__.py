@@ -40,9 +40,15 @@ class VelaOptions(Options):
     system_config: str | None = Field(None, description="A System_Config section of that file.")
     memory_mode: str | None = Field(None, description="A Memory_Mode section of that file.")
     arena_cache_size: int | None = Field(None, ge=0, description="Bytes of SRAM that the NPU may use.")
-    optimise: Literal["Performance", "Size"] = Field("Performance", description="Least time, or least SRAM.")
-    tensor_allocator: Literal["HillClimb", "Greedy", "LinearAlloc"] = "HillClimb"
-    cpu_tensor_alignment: int = Field(16, ge=16, description="In bytes; a power of two.")
+    optimise: Literal["Performance", "Size"] = Field(
+        "Performance", description="Aim for the least time, or the least SRAM."
+    )
+    tensor_allocator: Literal["HillClimb", "Greedy", "LinearAlloc"] = Field(
+        "HillClimb", description="How Vela places tensors in memory."
+    )
+    cpu_tensor_alignment: int = Field(
+        16, ge=16, description="The alignment of the CPU's tensors, in bytes: a power of two."
+    )
 
 
 def check(stage: str, variant: Variant, options: VelaOptions) -> Iterator[tuple[str, str]]:

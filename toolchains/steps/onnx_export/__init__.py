@@ -16,7 +16,7 @@ from toolchains.steps.onnx import ENVIRONMENT, MODULES, model_from, within_opset
 
 class OnnxOptions(ShapeOptions):
     inputs: list[str] = Field([], description="Tensors at which to cut the graph, and start it.")
-    outputs: list[str] = Field([], description="Tensors at which to end it.")
+    outputs: list[str] = Field([], description="Tensors at which to cut the graph, and end it.")
     split_outputs: bool = Field(
         False, description="Take apart a final concatenation, so that each part has its own scale."
     )
