@@ -3,13 +3,14 @@
 import io
 import json
 import math
+import mmap
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import Any, BinaryIO, NewType
 
 import xxhash
+
+from cache import mapped
 
 Digest = NewType("Digest", str)
 """Names some bytes."""
@@ -20,7 +21,7 @@ ActionKey = NewType("ActionKey", str)
 _CHUNK = 1 << 20
 _SMALL_CHUNK = 1 << 17
 """It stays in the processor's cache."""
-_LARGE, _LARGE_CHUNK, _AHEAD = 1 << 25, 1 << 22, 3
+_LARGE = 1 << 21
 
 
 def digest_bytes(data: bytes) -> Digest:
@@ -33,7 +34,7 @@ def digest_json(value: Any) -> Digest:
 
 
 def digest_chunks(
-    chunks: Iterable[bytes | memoryview], copy_to: BinaryIO | None = None, most: float = math.inf
+    chunks: Iterable[bytes | mmap.mmap], copy_to: BinaryIO | None = None, most: float = math.inf
 ) -> Digest:
     """With `copy_to`, the digest is of the very bytes copied. Stops once there are more than `most`."""
     state = xxhash.xxh3_128()
@@ -55,18 +56,13 @@ def read_chunks(path: str | os.PathLike[str]) -> Iterator[bytes]:
 
 def digest_file(path: str | os.PathLike[str], copy_to: BinaryIO | None = None) -> Digest:
     with open(path, "rb", buffering=0) as source:
-        large = os.fstat(source.fileno()).st_size >= _LARGE
-        return digest_chunks(_read_ahead(source) if large else iter(partial(source.read, _SMALL_CHUNK), b""), copy_to)
+        return digest_chunks(_chunks(source, copy_to is None), copy_to)
 
 
-def _read_ahead(source: io.FileIO) -> Iterator[memoryview]:
-    """Even from memory, reading takes as long as hashing, so the next chunk is read while this one is hashed."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    buffers = [memoryview(bytearray(_LARGE_CHUNK)) for _ in range(_AHEAD)]
-    with ThreadPoolExecutor(1) as reader:
-        pending = deque((buffer, reader.submit(source.readinto, buffer)) for buffer in buffers)
-        while size := pending[0][1].result():
-            buffer = pending.popleft()[0]
-            yield buffer[:size]
-            pending.append((buffer, reader.submit(source.readinto, buffer)))
+def _chunks(source: io.FileIO, may_map: bool) -> Iterator[bytes | mmap.mmap]:
+    if may_map and os.fstat(source.fileno()).st_size >= _LARGE:
+        for window in mapped.windows(source.fileno()):
+            yield window
+            source.seek(len(window), os.SEEK_CUR)
+    while chunk := source.read(_SMALL_CHUNK):
+        yield chunk

@@ -47,8 +47,9 @@ class Ledger:
     def items(self, kind: str) -> dict[str, Any]:
         rows = self._execute(f"SELECT key, value FROM {_TABLE} WHERE kind=?", [(kind,)])
         try:
-            return {key.decode("utf-8", "surrogateescape"): json.loads(value) for key, value in rows}
-        except ValueError:
+            values = json.loads(f"[{','.join(value for _, value in rows)}]")  # one call is several times faster
+            return {key.decode("utf-8", "surrogateescape"): each for (key, _), each in zip(rows, values, strict=True)}
+        except (TypeError, ValueError):
             return {}
 
     def keys(self, kind: str) -> list[str]:
