@@ -33,6 +33,13 @@ def cores() -> int:
     return min(counts)
 
 
+def a_core_is_idle() -> bool:
+    """At this moment, not counting the thread that asks."""
+    with suppress(OSError, ValueError, IndexError):
+        return int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0]) <= (os.cpu_count() or 1)
+    return True
+
+
 def free_memory() -> float:
     """In bytes. Files that the system has only cached count as free."""
     amounts = [math.inf]

@@ -64,7 +64,7 @@ class Machine:
                 if each.preload and (python := install.interpreter(self._environments.folder(each))):
                     yield (str(python),), each.preload
 
-        if self.capacity.has_room(1e9):
+        if self.capacity.slots > 1 and self.capacity.has_room(1e9):
             self._servers.start_ahead(wanted)
 
     def close(self) -> None:

@@ -2,9 +2,11 @@
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 
+from buildsys.engine import capacity
 from buildsys.engine.workspace import variables_for
 from cache.store import Lost, Store
 from toolchains.envs import warm
@@ -44,11 +46,13 @@ class Servers:
             return self._started.get(python)
 
     def start_ahead(self, wanted: Callable[[], Iterable[tuple[Sequence[str], Sequence[str]]]]) -> None:
-        """One at a time, so that together they take one core."""
+        """One at a time, and only while a core is idle, since a tool may not be needed after all."""
 
         def start() -> None:
             with suppress(Mistake, OSError):  # whoever needs the tool will meet that too, and tell
                 for python, modules in wanted():
+                    while not (self._closed or python in self._started or capacity.a_core_is_idle()):
+                        time.sleep(0.05)
                     server = self.get(python, modules)
                     while server and not self._closed and not server.wait(0.1):
                         pass
