@@ -1,11 +1,14 @@
 """A green build means that the model works: real tools, and recipes that set no limit."""
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from tests import models
 from tests.models import TfliteModel, noise
 from tests.project import EXAMPLE
+
+pytestmark = pytest.mark.heavy
 
 
 def spot_detector(path):

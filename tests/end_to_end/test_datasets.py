@@ -7,6 +7,8 @@ from PIL import Image
 from tests.project import EXAMPLE
 from tests.toolchains.test_datasets import film
 
+pytestmark = pytest.mark.heavy
+
 
 def test_class_folders_give_accuracy_and_a_file_that_was_calibrated_on_gets_a_warning(built):
     holdout = np.load(EXAMPLE / "holdout.npz")

@@ -10,6 +10,8 @@ from cache.digest import digest_bytes
 from tests import servers
 from tests.models import convolution, noise
 
+pytestmark = pytest.mark.heavy
+
 COPY = """
 targets = ["cpu"]
 export.driver = "none"

@@ -12,6 +12,8 @@ from tests.stand_ins.mediatek import installs
 from toolchains.onnx import edits
 from toolchains.tflite import reader
 
+pytestmark = pytest.mark.heavy
+
 heavy = pytest.mark.heavy
 MEAN, STD = np.array([10, 120, 200]), np.array([50, 60, 70])
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 6, 8, 3), np.uint8)

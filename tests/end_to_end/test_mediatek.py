@@ -20,6 +20,8 @@ from tests.stand_ins.mediatek import installs
 from tests.stand_ins.mediatek.installs import received
 from toolchains.tflite import reader
 
+pytestmark = pytest.mark.heavy
+
 POSE, RECIPE = "yolo11n-pose/genio-700-int16", "recipes/yolo11n-pose.toml"
 SETTINGS = '[sdk.mtk-converter]\npath = "../python/bin/python"\n[sdk.neuropilot]\npath = "../np6"\n'
 
@@ -123,7 +125,6 @@ def test_changing_the_architecture_reruns_only_the_compiler_and_going_back_nothi
     assert (pose / f"build/{POSE}/yolo11n-pose.dla").read_bytes() == dla
 
 
-@pytest.mark.heavy
 def test_one_byte_of_an_sdk_reruns_what_used_it_and_nothing_else(pose, tmp_path):
     change_one_byte(tmp_path / "np6/neuron_sdk/host/lib/libc++.so.1")
     assert "run `modelmake lock`" in pose.doit("yolo11n-pose", status=3)
@@ -134,7 +135,6 @@ def test_one_byte_of_an_sdk_reruns_what_used_it_and_nothing_else(pose, tmp_path)
     assert pose.ran("yolo11n-pose") == ["quantize/quantize", "validate/run-model"]
 
 
-@pytest.mark.heavy
 def test_two_clones_that_push_different_dlas_for_one_key_leave_one_whole_entry(project, tmp_path):
     models.add_compiled_only(project, models.chain("RELU"))
     env = {"MODELMAKE_SDK_NEUROPILOT": str(installs.neuron_sdk(tmp_path / "np6"))}
@@ -169,7 +169,6 @@ def test_a_missing_sdk_stops_only_the_variants_that_need_it(project, tmp_path):
 
 
 @pytest.mark.sdk
-@pytest.mark.heavy
 def test_the_converter_as_a_wheel_keeps_names_and_order_and_litert_measures_its_result(project, sdks):
     models.add_two_ways(project, opset=21)
     project.doit(env=sdks)
@@ -189,7 +188,6 @@ def test_the_converter_as_a_wheel_keeps_names_and_order_and_litert_measures_its_
 
 
 @pytest.mark.sdk
-@pytest.mark.heavy
 @pytest.mark.parametrize("board", ["510", "520", "700", "720", "1200"])
 def test_each_board_builds_at_each_of_its_precisions(project, sdks, board):
     precisions = ["int8", "uint8", "int16", "fp16", "fp32", *["int16x8"] * (board != "1200")]
@@ -199,7 +197,6 @@ def test_each_board_builds_at_each_of_its_precisions(project, sdks, board):
 
 
 @pytest.mark.sdk
-@pytest.mark.heavy
 @pytest.mark.parametrize("converter", ["mtk_converter", "ai-edge-quantizer"])
 def test_either_converter_keeps_the_accuracy_of_mnist(project, sdks, shared, converter):
     project.recipe(f"""
@@ -214,7 +211,6 @@ def test_either_converter_keeps_the_accuracy_of_mnist(project, sdks, shared, con
 
 
 @pytest.mark.sdk
-@pytest.mark.heavy
 def test_options_that_other_converters_have_mean_the_same(project, sdks):
     shared = 'calibration_method = "histogram"\nper_channel = true\ninput_type = "uint8"\noutput_type = "float32"'
     models.add_two_ways(project, extra=f"[converter]\n{shared}")
@@ -224,7 +220,6 @@ def test_options_that_other_converters_have_mean_the_same(project, sdks):
     assert next(node for node in nodes if node.op == "CONV_2D").input(1).per_channel
 
 
-@pytest.mark.heavy
 def test_an_operator_of_a_newer_sdk_is_named_and_the_ones_that_are_read_are_not(project, sdks):
     newer = 'converter = { export_spec = "builtin_first", decompose_silu_ops = false }'
     models.add_two_ways(project, extra=f'precision = "int16"\n{newer}')
@@ -232,7 +227,6 @@ def test_an_operator_of_a_newer_sdk_is_named_and_the_ones_that_are_read_are_not(
     assert [each["op"] for each in project.manifest("a/genio-700-int16")["placement"]["refusals"]] == ["MTKEXT_SILU"]
 
 
-@pytest.mark.heavy
 @pytest.mark.sdk
 class TestGenio700(Conformance):
     target, neuropilot = "genio-700", "6.3.3"

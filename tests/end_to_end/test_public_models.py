@@ -7,6 +7,8 @@ from PIL import Image
 
 from tests.models import noise, run_in_litert
 
+pytestmark = pytest.mark.heavy
+
 
 def build(project, shared, model, *lines):
     (project / "data").symlink_to(shared)
@@ -28,7 +30,6 @@ MNIST = (
 )
 
 
-@pytest.mark.heavy
 def test_mnist_keeps_its_accuracy_with_no_cpu_operator(project, shared):
     manifest, _ = build(project, shared, "mnist.onnx", *MNIST)
     assert manifest["metrics"]["source_top1_accuracy"] == 0.994
@@ -36,7 +37,6 @@ def test_mnist_keeps_its_accuracy_with_no_cpu_operator(project, shared):
     assert manifest["placement"]["cpu_ops"] == 0
 
 
-@pytest.mark.heavy
 def test_the_face_detector_finds_the_face_with_exp_on_the_npu(project, shared):
     manifest, cpu = build(project, shared, "version-slim-320.onnx", PHOTOS, "preprocess = { mean = 127, std = 128 }")
     assert manifest["placement"]["cpu_ops"] == 0
@@ -51,7 +51,6 @@ def test_the_face_detector_finds_the_face_with_exp_on_the_npu(project, shared):
     )
 
 
-@pytest.mark.heavy
 def test_deeplab_with_its_old_operator_codes_segments_like_its_source(project, shared):
     name = "deeplabv3_257_mv_gpu.tflite"
     manifest, cpu = build(project, shared, name, PHOTOS, "preprocess = { mean = 127.5, std = 127.5 }")
@@ -84,14 +83,12 @@ def test_precision_is_read_from_the_tensors_not_the_name(project, shared):
     assert "already quantized as dynamic-int8" in project.doit(status=3)
 
 
-@pytest.mark.heavy
 def test_a_keras_2_file_sees_the_cat(project, shared):
     manifest, cpu = build(project, shared, "pretrainedResnet.h5", PHOTOS)
     assert (manifest["inputs"][0]["shape"], manifest["placement"]["cpu_ops"]) == ([1, 32, 32, 3], 0)
     assert run_in_litert(cpu, photo(shared, "chelsea.png", 32, 32))[0].argmax() == 3
 
 
-@pytest.mark.heavy
 def test_a_saved_model_agrees_with_its_source(project, shared):
     np.save(project / "made-up.npy", 8 * noise(100, 49, 10, 1))
     manifest, _ = build(project, shared, "kws_ref_model", 'calibration.files = "made-up.npy"')

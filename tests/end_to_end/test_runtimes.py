@@ -9,6 +9,8 @@ from tests.random_graphs import Case
 from toolchains.placement import loading
 from toolchains.tflite import file, kernels, reader, schema
 
+pytestmark = pytest.mark.heavy
+
 RELEASES = ["2.8", "2.14", *(pytest.param(each, marks=pytest.mark.heavy) for each in ("2.2", "2.3"))]
 every_release = pytest.mark.parametrize("release", RELEASES)
 
@@ -71,7 +73,6 @@ def without_a_version(path):
 
 
 @every_release
-@pytest.mark.heavy
 def test_what_no_version_tells_is_predicted_too(tmp_path, release):
     paths, wanted = list(without_a_version(tmp_path)), []
     for path in paths:

@@ -10,6 +10,8 @@ from tests.qdq_models import SAMPLES, Trained, by_onnx_runtime, network, scales_
 from toolchains.onnx import casts
 from toolchains.tflite import graph, reader
 
+pytestmark = pytest.mark.heavy
+
 heavy = pytest.mark.heavy
 
 

@@ -9,6 +9,8 @@ from tests import models
 from tests.models import TfliteModel, noise, run_in_litert
 from toolchains.tflite import file, reader
 
+pytestmark = pytest.mark.heavy
+
 
 def build(project, source, samples, *lines, folder="a/cpu-int8", status=0):
     np.savez(project / "samples.npz", **samples)
@@ -47,7 +49,6 @@ def test_names_order_and_axes_survive_even_when_every_axis_is_equally_long(proje
 
 
 @pytest.mark.parametrize("before", ["Relu", "Identity"])
-@pytest.mark.heavy
 def test_a_max_pool_padded_with_minus_infinity_quantizes(project, before):
     pool = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
     nodes = [("Conv", ["x", "w"], "c", {"kernel_shape": [1, 1]}), (before, ["c"], "r"), ("MaxPool", ["r"], "y", pool)]
@@ -59,7 +60,6 @@ def test_a_max_pool_padded_with_minus_infinity_quantizes(project, before):
 
 
 @pytest.mark.parametrize("precision", ["int8", "int16x8"])
-@pytest.mark.heavy
 def test_operators_that_the_quantizer_does_not_know_become_integer_too(project, precision):
     model, shape = TfliteModel(), (1, 4, 4, 4)
     start = model.conv(model.input(shape), shape)
@@ -97,7 +97,6 @@ def test_operators_that_the_quantizer_does_not_know_become_integer_too(project, 
     assert {name: each for name, each in manifest["metrics"]["outputs"].items() if each["sqnr_db"] < 22} == {}
 
 
-@pytest.mark.heavy
 def test_percentile_calibration_leaves_an_outlier_out(project):
     model, shape = TfliteModel(), (1, 16, 16, 4)
     model.op("TANH", [model.conv(model.input(shape), shape)], shape, output="y")
@@ -168,7 +167,6 @@ def build_onnx(project, nodes, shape, outputs, weights, *lines, samples=None, ta
 
 
 @pytest.mark.parametrize("precision", ["int8", "int16x8"])
-@pytest.mark.heavy
 def test_the_bias_of_a_pruned_channel_does_not_overflow(project, precision):
     kernel = noise(4, 3, 1, 1)
     kernel[1] *= 1e-8
@@ -179,7 +177,6 @@ def test_the_bias_of_a_pruned_channel_does_not_overflow(project, precision):
     np.testing.assert_allclose(result[..., 1], 2, atol=0.06)
 
 
-@pytest.mark.heavy
 def test_a_quantized_layer_norm_survives_a_flat_input(project):
     nodes = [("MatMul", ["x", "w"], "h"), ("LayerNormalization", ["h", "gain", "shift"], "y")]
     weights = {"w": noise(16, 16), "gain": np.ones(16, np.float32), "shift": noise(16)}
@@ -189,14 +186,12 @@ def test_a_quantized_layer_norm_survives_a_flat_input(project):
 
 
 @pytest.mark.parametrize("masked", [-1e4, -np.inf])
-@pytest.mark.heavy
 def test_an_attention_mask_does_not_take_up_the_scores_range(project, masked):
     nodes = [("MatMul", ["x", "w"], "scores"), ("Add", ["scores", "mask"], "open"), ("Softmax", ["open"], "y")]
     weights = {"w": noise(6, 6) / 2, "mask": np.triu(np.full((6, 6), masked, np.float32), 1)}
     assert build_onnx(project, nodes, (6, 6), ["y"], weights)["metrics"]["sqnr_db"] > 25
 
 
-@pytest.mark.heavy
 def test_any_other_infinite_constant_is_named(project):
     nodes = [("MatMul", ["x", "w"], "h"), ("Add", ["h", "mask"], "y")]
     weights = {"w": noise(2, 2), "mask": np.float32([[0, -3e38], [0, 0]])}
@@ -204,7 +199,6 @@ def test_any_other_infinite_constant_is_named(project):
     assert 'ADD "y" reads a constant that is infinite' in manifest["failures"][0]
 
 
-@pytest.mark.heavy
 def test_an_argmax_and_a_repeated_output_reach_the_npu(project):
     model = TfliteModel()
     scores = model.conv(model.input((1, 4, 4, 8)), (1, 4, 4, 8), output="scores")
@@ -222,7 +216,6 @@ def test_an_argmax_and_a_repeated_output_reach_the_npu(project):
     np.testing.assert_array_equal(*run_in_litert(project / "build/a/cpu-int8/a.tflite", noise(1, 6)))
 
 
-@pytest.mark.heavy
 def test_fp16_halves_the_weights_of_a_matrix_product(project):
     weights = {"w": noise(64, 64)}
     manifest = build_onnx(project, [("MatMul", ["x", "w"], "y")], (1, 5, 64), ["y"], weights, precision="fp16")
@@ -231,7 +224,6 @@ def test_fp16_halves_the_weights_of_a_matrix_product(project):
 
 
 @pytest.mark.parametrize(("cell", "gates"), [("LSTM", 4), ("GRU", 3)])
-@pytest.mark.heavy
 def test_a_recurrent_layer_reaches_the_npu_and_keeps_no_state_between_runs(project, cell, gates):
     nodes = [(cell, ["x", "w", "r"], ["", "h"], {"hidden_size": 4}), ("Flatten", ["h"], "f"), ("Gemm", ["f", "d"], "y")]
     weights = {"w": noise(1, 4 * gates, 3) / 2, "r": noise(1, 4 * gates, 4) / 2, "d": noise(4, 5)}
@@ -241,14 +233,12 @@ def test_a_recurrent_layer_reaches_the_npu_and_keeps_no_state_between_runs(proje
     assert not any(tensor.isVariable for tensor in model.subgraphs[0].tensors)
 
 
-@pytest.mark.heavy
 def test_an_input_that_calibration_leaves_at_zero_is_named(project):
     models.onnx_model(project / "m.onnx", [("Add", ["x", "state"], "y")], {"x": (1, 4), "state": (1, 4)}, ["y"])
     manifest = build(project, "m.onnx", {"x": noise(9, 4), "state": np.zeros((9, 4))}, 'targets = "cpu"', status=3)
     assert 'the input "state" is zero in every calibration sample' in manifest["failures"][0]
 
 
-@pytest.mark.heavy
 def test_scores_that_share_a_scale_with_boxes_fail(project):
     nodes = [
         ("Mul", ["x", "far"], "boxes"),

@@ -23,6 +23,8 @@ from buildsys.project import plan
 from buildsys.project.problems import Problems
 from cache import upkeep
 
+pytestmark = pytest.mark.heavy
+
 START = {"model.txt": "0", "data/a.txt": "0", "data/b.txt": "0", "option": "0", "tool": "0"}
 picks = st.integers(0, 30)
 
@@ -160,7 +162,6 @@ def test_an_incremental_build_always_equals_a_clean_one(explore):
 
 
 @pytest.mark.parametrize("part", ["tool", "options", "inputs"])
-@pytest.mark.heavy
 def test_a_key_that_lacks_one_part_is_caught(explore, monkeypatch, part):
     whole = keys.Facts.key.func
     monkeypatch.setattr(keys.Facts, "key", property(lambda facts: whole(replace(facts, **{part: {}}))))
