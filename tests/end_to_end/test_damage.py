@@ -30,6 +30,7 @@ def test_damage_to_every_stored_file_is_rebuilt(built, folder):
 @pytest.mark.heavy
 def test_an_input_that_left_the_cache_is_taken_from_the_build_folder_or_else_made_again(built):
     shutil.rmtree(built.store)
+    built.append("layer_errors = false")  # that needs the float model, which no build folder holds
     built.append('[compiler]\noptimise = "Size"')
     assert "quantize/quantize" not in built.ran()
     shutil.rmtree(built.store)
