@@ -8,8 +8,8 @@ from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
 from toolchains.samples.select import SAMPLE_SUFFIXES, SOUND_SUFFIXES, Selection
 
-_FREE_TEXT = ("warnings", "checks", "metrics")
-"""A user's own function or validator may write anything there."""
+_FREE_TEXT = ("warnings", "checks", "metrics", "built_from")
+"""A user's own function or validator may write anything there, and an option may name any file."""
 
 
 def _files(plan: Plan, selection: Selection, opaque: bool) -> tuple[str, ...]:
