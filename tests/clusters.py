@@ -32,8 +32,9 @@ class Cluster:
         self._start(name, argv, env, "works for")
 
     def plain_worker(self, name, *flags, **env):
-        argv = ["dask", "worker", self.address, "--host", HOST, "--name", name, "--nthreads", "1", *_NO_DASHBOARD]
-        self._start(name, [*argv, *flags], env, "Registered to")
+        argv = ["dask", "worker", self.address, "--name", name, "--nthreads", "1", *_NO_DASHBOARD]
+        host = [] if "--listen-address" in flags else ["--host", HOST]
+        self._start(name, [*argv, *host, *flags], env, "Registered to")
 
     def printed(self, name):
         return (self.folder / name / "log").read_text()

@@ -9,8 +9,8 @@ import pkgutil
 import queue
 import threading
 import time
+import warnings
 from collections.abc import Callable, Collection
-from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 from dask.task_spec import Task
 from distributed import Client, KilledWorker, Security
 from distributed.comm.core import connect
+from distributed.versions import VersionMismatchWarning
 
 from buildsys.cluster.orders import TOPIC
 from buildsys.project.cluster import SCHEDULER
@@ -30,8 +31,10 @@ from toolchains.errors import ToolFailure, brief
 T = TypeVar("T")
 _PERFORM = "buildsys.cluster.node:perform"
 _SECONDS_TO_CONNECT = 3
+_SECONDS_TO_GREET = 10
 _SECONDS_TO_ANSWER = 30
 _SURVEY_SECONDS = 1
+_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,18 @@ class Member:
 
 
 async def _knock(scheduler: str) -> None:
-    """A Client that fails to start over its TLS settings holds up Python's exit, and prints a traceback."""
+    """A Client that fails to start, say over its TLS settings, holds up Python's exit, and prints a traceback."""
     arguments = Security().get_connection_args("client")
     if scheduler.startswith("tls://") and not arguments["ssl_context"]:
         raise ValueError("Dask's settings have no certificate for a client")
-    await (await connect(scheduler, timeout=_SECONDS_TO_CONNECT, **arguments)).close()
+    async with asyncio.timeout(_SECONDS_TO_GREET):  # the dashboard's port lets us in, and says nothing
+        comm = await connect(scheduler, timeout=_SECONDS_TO_CONNECT, **arguments)
+        try:
+            await comm.write({"op": "identity"})
+            if (await comm.read()).get("type") != "Scheduler":
+                raise ValueError("that address is a worker's")
+        finally:
+            await comm.close()
 
 
 class Connection:
@@ -58,6 +68,9 @@ class Connection:
     def __init__(self, scheduler: str) -> None:
         for name in ("distributed", "distributed.client"):  # we tell what matters, without its tracebacks
             logging.getLogger(name).setLevel(logging.CRITICAL)
+        # Both are about pickled data, and only text passes here.
+        warnings.filterwarnings("ignore", category=VersionMismatchWarning)
+        warnings.filterwarnings("ignore", "Sending large graph")
         self._scheduler = scheduler
         self._news: dict[str, queue.SimpleQueue[Any]] = {}
         self._surveying = threading.Lock()
@@ -108,12 +121,6 @@ class Connection:
         ticket = f"modelmake-{os.urandom(16).hex()}"
         news = self._news[ticket] = queue.SimpleQueue()
 
-        def on_wait() -> None:
-            raise_if_stopping()
-            while not news.empty():
-                hear(*news.get())
-            watch()
-
         def submit() -> Any:
             # By name, so that the scheduler needs no modelmake, and a worker without it fails only this task.
             function = Task(None, pkgutil.resolve_name, _PERFORM)
@@ -122,24 +129,41 @@ class Connection:
 
         future = self._call(submit)
         try:
-            return str(Patience(math.inf, on_wait).call(future.result))
-        except KilledWorker as error:
-            raise ToolFailure(
-                f"{error.allowed_failures + 1} workers died while they had this action.\n"
-                "Fix: read their logs. If memory ran out, start them with fewer --slots"
-            ) from None
-        except CancelledError:
-            raise self._unreachable("the connection was lost") from None
-        except ImportError as error:
-            raise ToolFailure(f"a worker lacks modelmake: {brief(error)}.\nFix: install it on every worker") from None
+            while True:
+                raise_if_stopping()
+                ended = future.done()  # first, since a task's news arrives before its end does
+                try:
+                    told = news.get(timeout=_POLL_SECONDS)
+                except queue.Empty:
+                    if ended:
+                        raise self._without_reply(future) from None
+                    watch()
+                    continue
+                if "reply" in told:
+                    return str(told["reply"])
+                hear(told["name"], told["delay"])
         finally:
             del self._news[ticket]
             future.release()
 
+    def _without_reply(self, future: Any) -> ToolFailure:
+        if future.cancelled():
+            return self._unreachable("the connection was lost")
+        error = self._call(future.exception)
+        if isinstance(error, KilledWorker):
+            return ToolFailure(
+                f"{error.allowed_failures + 1} workers died while they had this action.\n"
+                "Fix: read their logs. If memory ran out, start them with fewer --slots"
+            )
+        return ToolFailure(
+            f"a worker gave no reply{f': {brief(error)}' if error else ''}.\n"
+            "Fix: install the same modelmake and Dask on every worker, and start them again"
+        )
+
     def _hear(self, event: tuple[float, Any]) -> None:
         told = event[1]
         if news := self._news.get(told["ticket"]):
-            news.put((told["name"], told["delay"]))
+            news.put(told)
 
     def _call(self, function: Callable[[], T]) -> T:
         if self._lost:

@@ -78,7 +78,7 @@ class Dispatcher:
                     return self._collect(reply, exchange)
             misses.append(reply.address)
             if misses.count(reply.address) == _ATTEMPTS:
-                why = f"it and this machine do not see the same files in {order.store}.\nFix: check {STORE} there"
+                why = f"it and this machine do not see the same files in {order.store}.\nFix: check {STORE} on both"
                 self._roster.excuse(tool, Reply("unfit", reply.worker, reply.address, why))
 
     def _order(self, action: Action, facts: Facts, timeout: float) -> Order:
@@ -105,11 +105,9 @@ class Dispatcher:
             exchange.send(products)
 
     def _perform(self, order: Order, among: list[str] | None, announce: Announce) -> Reply:
-        sdk, started = sdk_of(order.action), False
+        sdk = sdk_of(order.action)
 
         def hear(worker: str, delay: str | None) -> None:
-            nonlocal started
-            started = started or not delay
             self.workers[order.key] = worker
             announce(delay and f"{worker} is {delay}")
 
@@ -118,10 +116,7 @@ class Dispatcher:
                 raise _Deserted
 
         text = self._roster.connection().perform(order.encode(), sdk and resource_of(sdk), among, hear, watch)
-        reply = Reply(**json.loads(text))
-        if (reply.entry or reply.log) and not started:  # a quick tool's reply overtakes its news
-            hear(reply.worker, None)
-        return reply
+        return Reply(**json.loads(text))
 
     def _collect(self, reply: Reply, exchange: Exchange) -> Entry:
         """All of its files, so that the local cache is what a local build would have left."""

@@ -1,5 +1,6 @@
 """The store through which a build and its workers pass files. It holds blobs only, samples among them."""
 
+import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,10 +15,12 @@ from cache import layout
 from cache.backends import BackendError
 from cache.backends.address import Address
 from cache.entry import Blob
+from cache.patience import Patience
 from cache.remote import Remote, Unavailable
 from cache.store import Lost, Store
 from cache.tiers import Cache, Meter, no_meter
 from cache.upkeep import Shelf
+from toolchains.envs.process import raise_if_stopping
 from toolchains.errors import Mistake, ToolFailure
 
 _AT_ONCE = 4
@@ -34,12 +37,28 @@ class StoreTrouble(ToolFailure):
 
 
 def store_of(settings: Settings) -> Address:
-    if not settings.cluster.store:
+    if not (store := settings.cluster.store):
         raise Mistake(
             "the cluster has no store to pass files through.\n"
             f"Fix: set {STORE}, or store in [cluster] of {FILE}, to a folder or a bucket that the workers may write"
         )
-    return settings.cluster.store
+    if "://" not in store.location:
+        try:
+            Patience(_LEAST_PATIENCE, raise_if_stopping).call(lambda: _check_folder(store.location))
+        except BackendError as error:
+            raise StoreTrouble(store, error) from None
+    return store
+
+
+def _check_folder(path: str) -> None:
+    """Only the last folder is made: in place of a missing mount, samples would pile up where no worker looks."""
+    if not os.path.exists(path):
+        if not os.path.isdir(os.path.dirname(path)):
+            raise BackendError("does not exist, nor does the folder above it. It may not be mounted")
+    elif not os.path.isdir(path):
+        raise BackendError("is not a folder")
+    elif not os.access(path, os.W_OK):
+        raise BackendError("cannot be written")
 
 
 class Exchange:

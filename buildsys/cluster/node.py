@@ -6,21 +6,27 @@ import logging
 import signal
 import socket
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from distributed import Status, Worker, get_worker
 from distributed.comm.addressing import get_address_host, unparse_host_port
 from distributed.utils import get_ip
 
 from buildsys.cluster.fulfil import fulfil
-from buildsys.cluster.orders import TOPIC
+from buildsys.cluster.orders import TOPIC, release
 from toolchains.errors import ToolFailure, brief
 
 _SECONDS_TO_JOIN = 60
+_SECONDS_TO_LEAVE = 3
 _AT_WORK = (Status.running, Status.paused)
 
 
-def perform(order: str) -> str:
-    """The Dask task. Builds call it by this name."""
+def perform(order: str) -> None:
+    """The Dask task. Builds call it by this name.
+
+    The reply is an event, which goes out over the worker's own connection. A task's result would have to be fetched,
+    and Dask tries that for ever from a worker behind a firewall.
+    """
     worker = get_worker()
     ticket = worker.get_current_task()
     name = socket.gethostname() if worker.name == worker.address else str(worker.name)
@@ -33,7 +39,22 @@ def perform(order: str) -> str:
         task = worker.state.tasks.get(ticket)
         return worker.status not in _AT_WORK or task is None or task.state == "cancelled"
 
-    return json.dumps(vars(fulfil(order, name, worker.address, announce, unwanted)))
+    reply = fulfil(order, name, worker.address, announce, unwanted)
+    worker.log_event(TOPIC, {"ticket": ticket, "reply": json.dumps(vars(reply))})
+
+
+async def _leave(worker: Worker) -> None:
+    """Unannounced, it would count as a death against each of its actions, and Dask gives up on one after a few."""
+    with suppress(OSError):
+        async with asyncio.timeout(_SECONDS_TO_LEAVE):
+            await worker.scheduler.unregister(address=worker.address, expected=True, close=False, stimulus_id="stopped")
+
+
+def _why_not_joined(error: BaseException) -> str:
+    if isinstance(error, TimeoutError):
+        return "it does not answer"
+    cause = error.__cause__ or error
+    return "another worker has that name" if "name taken" in str(cause) else brief(cause)
 
 
 def serve(
@@ -45,7 +66,9 @@ def serve(
     joined: Callable[[str], None],
 ) -> bool:
     """Until a signal, which gives True, or until the scheduler goes."""
-    logging.getLogger("distributed").setLevel(logging.WARNING)
+    release()  # now, since another may be installed while this one runs
+    log = logging.getLogger("distributed")
+    log.setLevel(logging.CRITICAL)  # a failure to join or to leave is told without its tracebacks
 
     async def work() -> bool:
         try:
@@ -62,17 +85,20 @@ def serve(
             )
             await worker
         except (OSError, RuntimeError, TypeError, ValueError) as error:
-            cause = "it does not answer" if isinstance(error, TimeoutError) else brief(error.__cause__ or error)
             raise ToolFailure(
-                f"the worker cannot join the scheduler {scheduler}: {cause}.\n"
+                f"the worker cannot join the scheduler {scheduler}: {_why_not_joined(error)}.\n"
                 "Fix: check its address, --host, --name, and Dask's TLS settings"
             ) from None
         signalled = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, signalled.set)
         joined(worker.address)
+        log.setLevel(logging.WARNING)
         ends = [asyncio.create_task(signalled.wait()), asyncio.create_task(worker.finished())]
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        log.setLevel(logging.CRITICAL)
+        if worker.status in _AT_WORK:
+            await _leave(worker)
         await worker.close()
         return signalled.is_set()
 

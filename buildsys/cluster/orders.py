@@ -16,9 +16,10 @@ from cache.entry import Blob
 from toolchains.action import Action, File, Folder, Input, Packed, Product, Program, Worker
 from toolchains.envs.pins import Environment, Pins
 
-FORMAT = 1
+FORMAT = 2
 TOPIC = "modelmake"
-"""Of the scheduler's events, by which a worker tells what it is doing."""
+"""Of the scheduler's events, by which a worker tells what it is doing, and replies."""
+_OF_AN_ENVIRONMENT = ("name", "licence", "megabytes", "memory_mb")
 
 
 class OtherVersion(Exception):
@@ -91,7 +92,7 @@ def _action_to_json(action: Action) -> dict[str, Any]:
     return {
         "name": action.name,
         "program": {"name": tool.name, "sdk": tool.sdk} if isinstance(tool, Program) else None,
-        "environment": environment and {key: getattr(environment, key) for key in ("name", "licence", "megabytes")},
+        "environment": environment and {key: getattr(environment, key) for key in _OF_AN_ENVIRONMENT},
         "worker": [action.worker.module, action.worker.function],
         "inputs": {name: [type(given).__name__, asdict(given)] for name, given in action.inputs.items()},
         "outputs": action.outputs,

@@ -28,10 +28,10 @@ def require_dask() -> None:
 
 
 def other_release(worker: str, theirs: str | None) -> Mistake:
-    has = f"modelmake {theirs}" if theirs else "no modelmake"
+    has = "another copy of modelmake" if theirs == release() else f"modelmake {theirs}" if theirs else "no modelmake"
     return Mistake(
         f"the worker {worker} has {has}, and this is {release()}.\n"
-        f"Fix: install modelmake[dask]=={release()} there, and start it again"
+        "Fix: install this machine's modelmake[dask] there, and start it again"
     )
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from buildsys.cluster import orders
 from buildsys.cluster.dispatch import Dispatcher
+from buildsys.cluster.exchange import StoreTrouble, store_of
 from buildsys.cluster.fulfil import fulfil
 from buildsys.cluster.orders import Order
 from buildsys.project import settings
@@ -27,7 +28,7 @@ INPUTS = {
     "made": Product("a" * 32, 1, "convert"),
     "folder": Packed("b" * 32, 2, "download"),
 }
-TOOL = Program("acme-cc", sdk="acme", environment=Environment("acme", Path(), "EULA", 5))
+TOOL = Program("acme-cc", sdk="acme", environment=Environment("acme", Path(), "EULA", 5, memory_mb=300))
 ACTION = Action("compile", TOOL, Worker("m", "f"), INPUTS, ("out",), {"level": 2}, constants={"MEMORY_MB": "9"})
 PINS, FILES = Pins("3.11", ("numpy==2",)), {"data/\udcff.png": Blob("c" * 32, 3)}
 ORDER = Order("run", ACTION, "d" * 32, {"m.py": "é".encode()}, FILES, PINS, None, 5, Address("s3://bucket/x"))
@@ -54,6 +55,16 @@ def test_a_worker_of_another_release_runs_nothing():
     sent = json.dumps(json.loads(ORDER.encode()) | {"modelmake": "0.0.1"})
     reply = fulfil(sent, "late", "address", pytest.fail, lambda: False)
     assert (reply.outcome, reply.message) == ("version", orders.release())
+
+
+def test_a_store_whose_mount_is_missing_is_not_made(project, tmp_path):
+    project.recipe(chain())
+    env = {"MODELMAKE_SCHEDULER": f"{HOST}:{free_ports(1)[0]}", "MODELMAKE_CLUSTER_STORE": str(tmp_path / "nfs/store")}
+    assert "It may not be mounted" in project.doit(env=env, status=2)
+    assert not (tmp_path / "nfs").exists()
+    project.write("file", "")
+    with pytest.raises(StoreTrouble, match="is not a folder"):
+        store_of(load(project, 'cluster.store = "file"')[0])
 
 
 def test_downloads_and_unshareable_actions_stay_here():

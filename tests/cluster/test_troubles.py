@@ -57,6 +57,42 @@ def test_a_lost_workers_action_runs_again_elsewhere_and_its_tool_dies(project, c
     assert clusters.entries(project) == clusters.entries(local)
 
 
+def test_stopping_workers_one_after_another_does_not_fail_their_action(project, cluster, tmp_path):
+    cluster.worker("one")
+    cluster.worker("two")
+    project.recipe(shell(held(tmp_path / "held")))
+    build = project.start(env=cluster.env())
+    for _ in range(4):  # Dask allows three deaths
+        name, _ = started(tmp_path / "held")
+        (tmp_path / "held" / name).unlink()
+        cluster.processes[name].terminate()
+        assert cluster.processes[name].wait() == 0 and "distributed" not in cluster.printed(name)
+        cluster.worker(name)
+    (tmp_path / "held/go").touch()
+    finished(build, 0)
+
+
+def test_a_worker_that_the_scheduler_cannot_reach_still_builds(project, cluster):
+    listens, advertises = (f"tcp://{HOST}:{port}" for port in free_ports(2))
+    cluster.plain_worker("walled", "--no-nanny", "--listen-address", listens, "--contact-address", advertises)
+    project.recipe(chain())
+    build = project.start(env=cluster.env())
+    wait_for(lambda: build.poll() is not None)
+    finished(build, 0)
+    assert project.result() == CHAIN_RESULT
+
+
+def test_a_broken_worker_or_a_wrong_address_is_told_without_a_traceback(project, cluster, tmp_path):
+    project.write("broken/sitecustomize.py", "import buildsys.cluster.fulfil as it\nit.Machine = None\n")
+    cluster.worker("one", PYTHONPATH=str(project / "broken"))
+    project.recipe(chain())
+    assert "a worker gave no reply: " in finished(project.start(env=cluster.env()), 2)
+    its_own = cluster.printed("one").split()[0]
+    assert "that address is a worker's" in finished(project.start(env=cluster.env(MODELMAKE_SCHEDULER=its_own)), 2)
+    for flags, told in ((["--name", "one", "--host", HOST], "has that name"), (["--host", its_own], "already in use")):
+        assert told in finished(project.start("worker", cluster.address, *flags, program="modelmake"), 2)
+
+
 def test_losing_the_only_worker_with_an_sdk_fails_the_build(project, cluster, acme, tmp_path):
     cluster.worker("plain")
     cluster.worker("licensed", **acme)
