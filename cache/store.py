@@ -8,6 +8,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
@@ -48,8 +49,10 @@ class Store:
             (root / name).mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=root / name).close()
         self._lease = Lease(root / layout.SCRATCH)
+        self._sweeper = ThreadPoolExecutor(1)
 
     def close(self) -> None:
+        self._sweeper.shutdown()
         self._lease.close()
 
     def lock(self, name: str, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
@@ -126,13 +129,16 @@ class Store:
     def workspace(self) -> Iterator[Path]:
         """A private folder, on the disk that the user chose for large files."""
         self._lease.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="", dir=self._lease.folder, ignore_cleanup_errors=True) as folder:
-            try:
-                yield Path(folder).resolve()
-            except FileNotFoundError:
-                if os.path.exists(folder):
-                    raise
-                raise Lost("a private folder") from None  # the cache was deleted meanwhile
+        folder = tempfile.TemporaryDirectory(prefix="", dir=self._lease.folder, ignore_cleanup_errors=True)
+        try:
+            yield Path(folder.name).resolve()
+        except BaseException as error:
+            deleted = isinstance(error, FileNotFoundError) and not os.path.exists(folder.name)
+            folder.cleanup()  # at once, since the disk may be full
+            if deleted:  # with the whole cache
+                raise Lost("a private folder") from None
+            raise
+        self._sweeper.submit(folder.cleanup)  # it may hold thousands of samples, and the next tool need not wait
 
     @contextmanager
     def _scratch(self) -> Iterator[Path]:

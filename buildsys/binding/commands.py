@@ -4,6 +4,7 @@ import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ _REPORT = "report"
 
 def load_tasks(command: Any, params: Any, receipts: Receipts, shortcut: Shortcut | None) -> Iterator[Task]:
     root, problems = receipts.root, Problems()
-    loaded = plan.load(root, problems, shortcut.unsettled if shortcut else None)
+    loaded = replace(plan.load(root, problems, shortcut.unsettled if shortcut else None), looks=receipts.looks)
     if problems:
         for recipe in loaded.recipes.values():
             check_files(loaded, recipe, problems)

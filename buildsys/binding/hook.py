@@ -37,6 +37,10 @@ def load_tasks() -> Iterator[Task]:
         if shortcut and not shortcut.unsettled:
             command._execute = lambda: _nothing_to_do(receipts, shortcut, started)
             return
+        if shortcut and shortcut.programs:
+            from buildsys.engine import servers
+
+            servers.start_own_early(receipts.root)
         from buildsys.binding import commands  # with pydantic and the engine, which take longer than doit itself
 
         yield from commands.load_tasks(command, params, receipts, shortcut)

@@ -5,17 +5,30 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from buildsys.engine import capacity
-from buildsys.engine.workspace import variables_for
+from buildsys.engine.variables import variables_for
 from cache.store import Lost, Store
 from toolchains.envs import warm
 from toolchains.errors import Mistake
 
 OWN_PYTHON = (sys.executable, "-S")
 """For the worker of a tool that we do not install."""
-_STANDARD = ("json", "pathlib", "shutil", "subprocess", "threading", "traceback", "typing")
+_STANDARD = ("__future__", "json", "pathlib", "shutil", "subprocess", "threading", "traceback", "typing")
 _MOST = 12
+_early: dict[Sequence[str], warm.Server] = {}
+
+
+def _start(python: Sequence[str], modules: Sequence[str], folder: Path) -> warm.Server:
+    return warm.Server([*python, "-s", "-B"], (*_STANDARD, *modules), folder, variables_for(folder, python))
+
+
+def start_own_early(folder: Path) -> None:
+    """It needs nothing from the project, so it can get ready while that is read. It writes nothing in `folder`."""
+    if warm.AVAILABLE:
+        with suppress(OSError):
+            _early[OWN_PYTHON] = _start(OWN_PYTHON, (), folder)
 
 
 class Servers:
@@ -25,6 +38,8 @@ class Servers:
         self._open = ExitStack()
         self._lock = threading.Lock()
         self._closed = False
+        while _early:
+            self._keep(*_early.popitem())
 
     def close(self) -> None:
         with self._lock, suppress(Lost):
@@ -38,12 +53,12 @@ class Servers:
                 folder = self._open.enter_context(self._store.workspace())
                 for name in ("home", "tmp"):
                     (folder / name).mkdir()
-                server = warm.Server(
-                    [*python, "-s", "-B"], (*_STANDARD, *modules), folder, variables_for(folder, python)
-                )
-                self._open.callback(server.close)
-                self._started[python] = server
+                self._keep(python, _start(python, modules, folder))
             return self._started.get(python)
+
+    def _keep(self, python: Sequence[str], server: warm.Server) -> None:
+        self._open.callback(server.close)
+        self._started[python] = server
 
     def start_ahead(self, wanted: Callable[[], Iterable[tuple[Sequence[str], Sequence[str]]]]) -> None:
         """One at a time, and only while a core is idle, since a tool may not be needed after all."""

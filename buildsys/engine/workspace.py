@@ -11,8 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from buildsys.engine import staging
 from buildsys.engine.keys import user_files
-from cache.digest import Digest, digest_file
+from buildsys.engine.variables import variables_for
+from cache.digest import Digest
 from cache.entry import Blob
 from toolchains import packing
 from toolchains.action import Action, Packed, Product
@@ -20,14 +22,6 @@ from toolchains.envs import process, warm
 from toolchains.errors import Mistake, ToolFailure
 
 _NO_ROOM = 1 << 16
-_EVERY_WORKER = {
-    "LANG": "C.UTF-8",
-    "PYTHONHASHSEED": "0",
-    "PYTHONUNBUFFERED": "1",
-    "DO_NOT_TRACK": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "ORT_DISABLE_TELEMETRY": "1",
-}
 
 
 class InputChanged(Exception):
@@ -83,12 +77,12 @@ class Workspace:
             files = user_files(name, given)
             for folder in {posixpath.dirname(staged) for staged, _ in files}:
                 (self.work / folder).mkdir(parents=True, exist_ok=True)
-            for staged, path in files:
-                process.raise_if_stopping()
-                digest, size = _copy(locate(path), f"{self.work}/{staged}")
+            copies = [(locate(path), f"{self.work}/{staged}") for staged, path in files]
+            for (_, path), digest in zip(files, staging.copy_all(copies), strict=True):
                 if digest != digests[given.label][path]:
                     raise InputChanged(path)
-                self.model_bytes += size * _is_model(name)
+            if _is_model(name):
+                self.model_bytes += sum(os.path.getsize(copy) for _, copy in copies)
 
     def execute(
         self,
@@ -127,20 +121,6 @@ class Workspace:
             with suppress(warm.Unserved):
                 return server.run(argv, cwd=self.work, env=env, log=self.log, timeout=timeout)
         return process.run([*python, "-s", "-B", *argv], cwd=self.work, env=env, log=self.log, timeout=timeout)
-
-
-def variables_for(folder: Path, python: Sequence[str]) -> dict[str, str]:
-    own = {"HOME": str(folder / "home"), "TMPDIR": str(folder / "tmp")}
-    return {"PATH": os.pathsep.join([os.path.dirname(python[0]), os.defpath]), **_EVERY_WORKER, **own}
-
-
-def _copy(source: str | Path, destination: str) -> tuple[Digest | None, int]:
-    with open(destination, "wb") as copy:
-        os.fchmod(copy.fileno(), 0o755)  # a mode is not keyed, so all get the same
-        try:
-            return digest_file(source, copy), copy.tell()
-        except FileNotFoundError:
-            return None, 0
 
 
 def _is_model(name: str) -> bool:

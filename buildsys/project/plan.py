@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 
 from buildsys.project import documents, lockfile, pins, settings
@@ -44,14 +43,11 @@ class Plan:
     own_pins: Mapping[str, Pins]
     lock: lockfile.Lock
     recipes: Mapping[str, PlannedRecipe]
+    looks: Looks
     newly_locked: dict[str, dict[str, lockfile.Pin]] = field(default_factory=dict)
     """By kind and name, what this run has pinned."""
     read: Mapping[str, Layers] = field(default_factory=dict)
     """By file: the recipes, and those that are only for `extends`."""
-
-    @cached_property
-    def looks(self) -> Looks:
-        return Looks(self.root)
 
     @property
     def sdk_names(self) -> list[str]:
@@ -75,9 +71,8 @@ class Plan:
 
 
 def load_without_recipes(root: Path, problems: Problems) -> Plan:
-    return Plan(
-        root, settings.load(root, problems), pins.load_overrides(root, problems), lockfile.load(root, problems), {}
-    )
+    stated, own_pins = settings.load(root, problems), pins.load_overrides(root, problems)
+    return Plan(root, stated, own_pins, lockfile.load(root, problems), {}, Looks(root))
 
 
 def load(root: Path, problems: Problems, only: Iterable[str] | None = None) -> Plan:

@@ -84,6 +84,7 @@ class _Issuer:
             actions=[(task.name, name) for task in tasks for name in action_names(builder.finished[task])],
             files=files,
             looks=[(look, self._answer(look)) for look in looks],
+            programs=any(isinstance(done.action.tool, Program) for outcome in outcomes for done in outcome.actions),
         )
 
     def _covered_by(self, looks: tuple[Look, ...]) -> set[str]:

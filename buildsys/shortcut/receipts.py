@@ -30,6 +30,8 @@ class Receipt(NamedTuple):
     """The digests of the inputs that no look covers, and of the files in `build/`."""
     looks: Sequence[Sequence[Any]] = ()
     """Each with its answer."""
+    programs: bool = False
+    """Whether it runs a tool that we do not install."""
 
 
 class Shortcut(NamedTuple):
@@ -39,6 +41,8 @@ class Shortcut(NamedTuple):
     """What is left of the selection for them."""
     rows: Sequence[Row]
     events: Sequence[ActionEvent]
+    programs: bool
+    """Whether a file has changed under a recipe that runs a tool that we do not install."""
 
 
 class Receipts:
@@ -52,8 +56,8 @@ class Receipts:
         self.stamp = stamp(root, dodo, self.hashed)
         self.files = looks.recipe_files(root)
         self.names = list(map(looks.recipe_name, self.files))
-        self._looks = looks.Looks(root)
-        self._answer = cache(lambda look: self._looks.answer(look, self.hashed))
+        self.looks = looks.Looks(root)
+        self._answer = cache(lambda look: self.looks.answer(look, self.hashed))
 
     @cached_property
     def _stored(self) -> dict[str, Receipt]:
@@ -73,7 +77,7 @@ class Receipts:
             return None
         if len({name.casefold() for name in known}) < sum(name in known for name in names):
             return None  # two have one name
-        unsettled, left = [], {"validate"}
+        unsettled, left, programs = [], {"validate"}, False
         rows: list[Row] = []
         events: list[ActionEvent] = []
         for file, name in zip(self.files, names, strict=True):
@@ -82,10 +86,11 @@ class Receipts:
             if not receipt or (wanted and not self._passes(receipt)):
                 unsettled.append(file)
                 left.add(name)
+                programs = programs or bool(receipt and receipt.programs)
             elif wanted:
                 rows += (Row(*row) for row in receipt.rows)
                 events += (ActionEvent.up_to_date(*action) for action in receipt.actions)
-        return Shortcut(unsettled, [word for word in words if word in left], rows, events)
+        return Shortcut(unsettled, [word for word in words if word in left], rows, events, programs)
 
     def keep(self, receipts: Mapping[str, Receipt]) -> None:
         self._ledger.put(_KIND, receipts)
