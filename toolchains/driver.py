@@ -181,6 +181,9 @@ class Job(Protocol):
     def run(self, action: Action) -> Result:
         """The action's result, from the cache or from the tool."""
 
+    def expect(self, describe: Callable[[], Action]) -> None:
+        """Names an action that this step will `run` later, so that a spare core can start on it now."""
+
     def read(self, model: Model, suffix: str | None = None) -> Model:
         """The model checked and described by its format's driver, then converted to `suffix`.
 

@@ -141,10 +141,7 @@ class Builder:
             try:
                 failure = step(self._stages.job_after(task, trail.within(timeout)), self._open().cache)
             except (ActionFailed, Mistake, ToolFailure) as error:
-                failed = error if isinstance(error, ActionFailed) else ActionFailed(error)
-                return Failure(
-                    Status.MISTAKE if isinstance(failed.cause, Mistake) else Status.TOOL_FAILED, failed.message
-                )
+                return _told(ActionFailed.of(error))
             except OSError as error:
                 return Failure(Status.TOOL_FAILED, _disk_trouble(error))
             finally:
@@ -211,8 +208,9 @@ class Builder:
                     files, described = self._stages.files(task, outcomes)
                 self._folders.publish(task, task.folder, files)
             except (ActionFailed, Mistake, ToolFailure) as error:
-                return self._failure(task, trail, error if isinstance(error, ActionFailed) else ActionFailed(error))
+                return self._failure(task, trail, ActionFailed.of(error))
             finally:
+                trail.close()
                 self._note(task.name, trail.events)
             self.records.save(task.name, trail.actions.values())
         self._finish(task, outcomes, files, described)
@@ -228,7 +226,7 @@ class Builder:
         timeout = planned.choices[task.stage].options.timeout
         while True:
             try:
-                return self._stages.step(task, planned, trail.within(timeout))
+                return self._stages.step(task, planned, trail.within(timeout), partial(trail.expect, timeout))
             except Unlocked as lack:
                 from buildsys.engine import pinning  # with the runner
 
@@ -263,9 +261,7 @@ class Builder:
         self.manifests |= self._folders.leave_failure(
             task, failed.message, {log: failed.log.encode()} if failed.log else {}
         )
-        if isinstance(failed.cause, Mistake):
-            return Failure(Status.MISTAKE, failed.message)
-        return Failure(Status.TOOL_FAILED, failed.message, f"{task.folder}/{log}" if failed.log else None)
+        return _told(failed, f"{task.folder}/{log}" if failed.log else None)
 
     def _open(self) -> "Runner":
         from buildsys.engine.runner import Runner  # with the caches and installers, which fresh tasks never need
@@ -273,6 +269,12 @@ class Builder:
         with self._activity:
             self._runner = self._runner or Runner(self.plan, self.keys, self._listener, self.force)
             return self._runner
+
+
+def _told(failed: ActionFailed, log: str | None = None) -> Failure:
+    if isinstance(failed.cause, Mistake):
+        return Failure(Status.MISTAKE, failed.message)
+    return Failure(Status.TOOL_FAILED, failed.message, log)
 
 
 def _disk_trouble(error: OSError) -> str:

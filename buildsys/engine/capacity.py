@@ -69,6 +69,10 @@ class Capacity:
         self._waiting: deque[object] = deque()
         self._change = threading.Condition()
 
+    def spare_slots(self) -> float:
+        with self._change:
+            return self.slots - len(self._running) - len(self._waiting)
+
     def has_room(self, memory: float) -> bool:
         """A tool that would run alone always has, since the figure is only an estimate."""
         with self._change:

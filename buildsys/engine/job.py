@@ -21,6 +21,7 @@ class Done:
 
 
 Perform = Callable[[Action], Done]
+Expect = Callable[[Callable[[], Action]], None]
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,19 @@ class Outcome:
 class StageJob:
     """The `Job` that drivers see. `perform` runs an action, or only looks up what it gave last time."""
 
-    def __init__(self, plan: Plan, variant: Variant, earlier: Mapping[str, Outcome], perform: Perform) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        variant: Variant,
+        earlier: Mapping[str, Outcome],
+        perform: Perform,
+        expect: Expect | None = None,
+    ) -> None:
         self.variant = variant
         self._plan = plan
         self._earlier = earlier
         self._perform = perform
+        self._expect = expect
         self._actions: list[Done] = []
         self._warnings: list[str] = []
         self._looks: list[Look] = []
@@ -60,6 +69,10 @@ class StageJob:
         self._warnings += map(str, done.entry.data.get("warnings", ()))
         outputs = done.entry.outputs.items()
         return Result({name: Product(blob.digest, blob.size, action.name) for name, blob in outputs}, done.entry.data)
+
+    def expect(self, describe: Callable[[], Action]) -> None:
+        if self._expect:
+            self._expect(describe)
 
     def read(self, model: Model, suffix: str | None = None) -> Model:
         if model.opaque and (exporter := exporter_for(model.suffix)):

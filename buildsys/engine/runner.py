@@ -61,6 +61,10 @@ class Runner:
             self._expected.update(variants)
             self._machine.expect(partial(needed_from, stage, variants))
 
+    def has_spare_core(self) -> bool:
+        """Besides one for the tool that whoever asks will run next."""
+        return not self._cluster and self._machine.capacity.spare_slots() > 1
+
     def slots(self) -> int:
         """How many tools the cluster runs at once. 0 if there is none, or if it cannot be used, as a miss will tell."""
         return self._cluster.slots() if self._cluster else 0
@@ -93,7 +97,7 @@ class Runner:
                 self._keys.forget(str(path))
                 raise
             except (ActionFailed, Mistake, ToolFailure) as error:
-                failure = self._failed[key, timeout] = error if isinstance(error, ActionFailed) else ActionFailed(error)
+                failure = self._failed[key, timeout] = ActionFailed.of(error)
                 raise failure from None
             self._settled.add(key)
             differed = entry.differences(stored) if stored and self.force else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from buildsys.engine import boards, manifest, outputs
-from buildsys.engine.job import Outcome, Perform, StageJob
+from buildsys.engine.job import Expect, Outcome, Perform, StageJob
 from buildsys.engine.outputs import Files
 from buildsys.engine.sources import source_model
 from buildsys.project.plan import Plan
@@ -58,11 +58,11 @@ class Stages:
         """What stale tasks gave last time. Going on with that finds the later tasks' own reasons."""
         self._plan = plan
 
-    def step(self, task: Task, planned: PlannedVariant, perform: Perform) -> Outcome:
+    def step(self, task: Task, planned: PlannedVariant, perform: Perform, expect: Expect | None = None) -> Outcome:
         """Calls the driver. The tasks before this one must have finished, or be assumed."""
         earlier, choice = self._earlier(task, planned), planned.choices[task.stage]
         variant = planned.exported_as(earlier["export"].model) if task.before else planned.variant
-        job, reads = StageJob(self._plan, variant, earlier, perform), bool(choice.driver.suffixes)
+        job, reads = StageJob(self._plan, variant, earlier, perform, expect), bool(choice.driver.suffixes)
         given = earlier[task.before.stage].model if task.before else source_model(self._plan, job, unpack=reads)
         model = choice.driver.steps[task.stage](job, given, choice.options)
         if task.stage == "compile" and type(model.file) is not Product:

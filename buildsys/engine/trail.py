@@ -5,11 +5,13 @@ Both go through the same driver code and the same keys, so what `doit info` says
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from buildsys.engine import reasons
+from buildsys.engine.ahead import HeadStarts
 from buildsys.engine.events import ActionEvent, Listener
 from buildsys.engine.job import Done
 from buildsys.engine.keys import Facts, Keys
@@ -18,10 +20,13 @@ from buildsys.engine.workspace import ActionFailed
 from buildsys.project.stages import STAGE_TABLES
 from cache.entry import Entry
 from toolchains.action import Action
+from toolchains.errors import Mistake
 from toolchains.options import Options
 
 if TYPE_CHECKING:
     from buildsys.engine.runner import Runner
+
+_Attempt = tuple[ActionEvent, Entry | ActionFailed]
 
 
 class Unrecorded(Exception):
@@ -86,6 +91,19 @@ class Live(Trail):
         """Called as each tool starts."""
         self._runner = runner
         self._listener = listener
+        self._head_starts = HeadStarts[_Attempt]()
+
+    def close(self) -> None:
+        self._head_starts.close()
+        self._listener.idle(self.task)
+
+    def expect(self, timeout: float, describe: Callable[[], Action]) -> None:
+        """Starts the action now, if a core is spare."""
+        if self._runner.has_spare_core():
+            with suppress(Mistake):  # it is met again, and told, in its turn
+                facts = self._keys.facts(action := describe())
+                if facts.key not in self.actions:
+                    self._head_starts.start(facts.key, partial(self._attempt, action, facts, timeout))
 
     def within(self, timeout: float) -> Callable[[Action], Done]:
         return lambda action: self.perform(action, lambda named, facts: self._run(named, facts, timeout))
@@ -97,6 +115,16 @@ class Live(Trail):
 
     def _run(self, action: Action, facts: Facts, timeout: float) -> Entry:
         self.current = action.name
+        try:
+            event, result = self._head_starts.take(facts.key) or self._attempt(action, facts, timeout)
+        finally:
+            self._listener.idle(self.task)
+        self.events.append(event._replace(name=action.name))
+        if isinstance(result, ActionFailed):
+            raise result
+        return result
+
+    def _attempt(self, action: Action, facts: Facts, timeout: float) -> _Attempt:
         reason = "; ".join(self.why(action, facts))
         needed = "forced" if self._runner.force else reason or "its result is not in the cache"
         started = time.monotonic()
@@ -108,16 +136,11 @@ class Live(Trail):
             if not delay:
                 self.on_start()
 
-        def note(outcome: str, reason: str, differed: list[str] | None = None) -> None:
-            seconds = round(time.monotonic() - started, 3)
-            self.events.append(ActionEvent(self.task, action.name, outcome, reason, seconds, differed))
+        def event(outcome: str, reason: str, differed: list[str] | None = None) -> ActionEvent:
+            return ActionEvent(self.task, action.name, outcome, reason, round(time.monotonic() - started, 3), differed)
 
         try:
             got = self._runner.result(self.task, action, facts, timeout, announce)
-        except ActionFailed:
-            note("failed", needed)
-            raise
-        finally:
-            self._listener.idle(self.task)
-        note(got.outcome, needed if got.outcome == "ran" else reason or "unchanged", got.differed)
-        return got.entry
+        except ActionFailed as failure:
+            return event("failed", needed), failure
+        return event(got.outcome, needed if got.outcome == "ran" else reason or "unchanged", got.differed), got.entry

@@ -34,6 +34,10 @@ class ActionFailed(Exception):
         self.cause = cause
         self.log = log
 
+    @staticmethod
+    def of(error: "ActionFailed | Mistake | ToolFailure") -> "ActionFailed":
+        return error if isinstance(error, ActionFailed) else ActionFailed(error)
+
     @property
     def message(self) -> str:
         """With a failed tool's last words between the cause and the fix."""

@@ -55,3 +55,13 @@ def test_no_fork_server_outlives_a_build_that_is_killed(project, tmp_path):
     build.kill()
     build.communicate()
     wait_for(lambda: not servers())
+
+
+def test_the_server_that_starts_early_after_an_edit_runs_the_tool_and_ends_with_the_build(project):
+    project.recipe(wrapped(script='ps -ww -o args= -p $PPID > "$2"'))
+    project.doit()
+    assert str(project.store) in project.result()
+    project.write("model.txt", "other weights")
+    project.doit()
+    assert f"forkserver.py {project.root} " in project.result()
+    assert f"forkserver.py {project.root} " not in subprocess.getoutput("ps -eww -o args=")

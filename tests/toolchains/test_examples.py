@@ -3,6 +3,8 @@
 import base64
 import io
 import json
+import os
+import signal
 from functools import partial
 from pathlib import Path
 
@@ -70,7 +72,7 @@ def test_masks_come_with_the_pixels_that_differ():
     assert worst["differing_share"] == 0.25
 
 
-def test_a_layers_error_is_that_of_rounding_to_its_scale_and_a_huge_model_is_left_alone(monkeypatch):
+def test_a_layers_error_is_that_of_rounding_to_its_scale_and_a_crash_or_a_huge_model_is_a_reason(monkeypatch):
     for path, quantization in (("float.tflite", {}), ("model.tflite", {"dtype": "int8", "scale": 0.05})):
         model = models.TfliteModel()
         given = model.input((1, 4096), **quantization)
@@ -78,5 +80,7 @@ def test_a_layers_error_is_that_of_rounding_to_its_scale_and_a_huge_model_is_lef
         model.save(path)
     stream.write("samples.bin", ([each] for each in models.noise(20, 1, 4096)), [{"name": "x"}])
     assert layers.measure([None]) == {"samples": 8, "sqnr_db": [pytest.approx(10 * np.log10(12 / 0.05**2), abs=0.2)]}
+    monkeypatch.setattr(layers, "Runtime", lambda *given, **options: os.kill(os.getpid(), signal.SIGKILL))
+    assert "crashed" in layers.measure([None])["reason"]
     monkeypatch.setattr(layers, "_MOST_VALUES", 4095)
     assert layers.measure([None])["reason"] == "the model is too large"

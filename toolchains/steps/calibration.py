@@ -3,6 +3,7 @@
 import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -62,6 +63,13 @@ def _no_samples(variant: Variant) -> str:
         f"{variant.precision} needs calibration samples.\n"
         "Fix: set files in [calibration] to a folder of typical inputs: images, .npy or .npz"
     )
+
+
+def expect_samples(job: Job, source: Model) -> None:
+    """For a step that first converts a float model, which needs none."""
+    selection, plain = job.variant.calibration, not job.after("export").sampler
+    if selection and plain and not selection.reader and job.variant.precision in CALIBRATED:
+        job.expect(partial(samples.action, job, source, selection))
 
 
 def prepared(job: Job, source: Model) -> Product:

@@ -50,6 +50,9 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
 
     preparing = samples.action(job, source, selection)
     prepared = samples.run(job, source, preparing)
+    layers = _layer_errors(quantized, prepared.outputs["samples.bin"]) if options.layer_errors else None
+    if layers:
+        job.expect(lambda: layers)
     given: dict[str, Input] = {
         "expected.bin": run_source(job, "run-source", prepared.outputs["samples.bin"]),
         "actual.bin": built.infer(job, "run-model", prepared.outputs["samples.bin"]),
@@ -68,8 +71,8 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
     found = compared.data
     metrics = {**found["metrics"], "samples_from": selection.label}
     observed = {**found["observed"], "samples": {key: prepared.data[key] for key in ("count", "distinct", "ranges")}}
-    if options.layer_errors and quantized.unquantized:
-        observed["layer_errors"] = _layer_errors(job, quantized.unquantized, quantized, prepared.outputs["samples.bin"])
+    if layers:
+        observed["layer_errors"] = job.run(layers).data
     if options.function:
         metrics, observed["own_metrics"] = _with_own(job, shared, options.function, options, metrics)
     if selection.label == "calibration":
@@ -122,13 +125,15 @@ def _comparing(
     return replace(shared, inputs=inputs, options=settings, outputs=(_EXAMPLES,), private=(_EXAMPLES,))
 
 
-def _layer_errors(job: Job, before: Model, after: Model, prepared: Input) -> Mapping[str, Any]:
+def _layer_errors(after: Model, prepared: Input) -> Action | None:
     """Of the model that went into the compiler, so that targets which share it share this too."""
+    if not (before := after.unquantized):
+        return None
     needs = (*litert.modules("macs", "reader", "runtime"), "toolchains.samples.stream")
     needs += ("toolchains.metrics.closeness", "toolchains.metrics.intervals")
     inputs = {"float.tflite": before.file, "model.tflite": after.file, "samples.bin": prepared}
     worker, axes = Worker(f"{__name__}.layers", "measure", needs), {"input_axes": litert.axes_of(before.inputs)}
-    return job.run(Action("layers", litert.ENVIRONMENT, worker, inputs, options=axes)).data
+    return Action("layers", litert.ENVIRONMENT, worker, inputs, options=axes)
 
 
 def _with_own(

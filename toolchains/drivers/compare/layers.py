@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import multiprocessing
 from collections import Counter
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +30,15 @@ _MOST_VALUES = 200_000_000
 
 def measure(input_axes: Axes) -> dict[str, Any]:
     """`sqnr_db` has a number for each node of the quantized model, or None where the float one has no such result."""
+    # Only LiteRT's plainest kernels keep every result, and some of them abort. This measurement must fail no build.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as apart:
+        try:
+            return apart.submit(_measure, input_axes).result()
+        except BrokenExecutor:
+            return {"samples": 0, "sqnr_db": [], "reason": "LiteRT crashed while showing its layers' results"}
+
+
+def _measure(input_axes: Axes) -> dict[str, Any]:
     before, after = reader.view("float.tflite"), reader.view("model.tflite")
     work = sum(map(macs.count, before.nodes))
     if work > _MOST_WORK or sum(abs(each.size) for node in before.nodes for each in node.outputs) > _MOST_VALUES:

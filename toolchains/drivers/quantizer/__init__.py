@@ -63,6 +63,8 @@ def check(stage: str, variant: Variant, options: QuantizerOptions) -> Iterator[t
 
 def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
     source = job.read(source)
+    if source.suffix != ".tflite" and source.precision in ("fp32", "fp16"):
+        calibration.expect_samples(job, source)
     model = job.read(source, ".tflite")
     if model.source_scales and not satisfies(source.precision, job.variant.precision):
         raise calibration.already_quantized(source, job.variant.precision)
