@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from buildsys.engine import capacity
+
 _CONSTANT = {
     "LANG": "C.UTF-8",
     "PYTHONHASHSEED": "0",
@@ -15,5 +17,5 @@ _CONSTANT = {
 
 
 def variables_for(folder: Path, python: Sequence[str]) -> dict[str, str]:
-    own = {"HOME": str(folder / "home"), "TMPDIR": str(folder / "tmp")}
+    own = {"HOME": str(folder / "home"), "TMPDIR": str(folder / "tmp"), "PYTHON_CPU_COUNT": str(capacity.cores())}
     return {"PATH": os.pathsep.join([os.path.dirname(python[0]), os.defpath]), **_CONSTANT, **own}

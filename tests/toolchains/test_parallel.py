@@ -1,8 +1,11 @@
+import os
 from functools import partial
 
 import numpy as np
 import pytest
 
+from buildsys.engine import capacity
+from buildsys.engine.variables import variables_for
 from toolchains.samples import parallel, ranges, stream
 
 
@@ -31,8 +34,10 @@ def test_results_keep_their_order_and_few_items_are_taken_ahead():
     assert list(results) == list(range(2, 100, 2))
 
 
-def test_a_model_that_fills_the_spare_memory_gets_one_thread():
-    assert parallel.threads_for(10**9) == 1
+def test_threads_keep_to_a_containers_cores_and_to_the_spare_memory(monkeypatch, tmp_path):
+    monkeypatch.setattr(capacity, "cores", lambda: 3)
+    monkeypatch.setattr(os, "environ", variables_for(tmp_path, ["python"]))
+    assert (parallel.threads_for(10**6), parallel.threads_for(10**9)) == (3, 1)
 
 
 def test_a_stream_gives_back_arrays_of_every_kind_and_refuses_to_be_cut_short(tmp_path):

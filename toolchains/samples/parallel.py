@@ -21,7 +21,7 @@ def threads_for(bytes_each: int) -> int:
     """How many to use, if each needs that much memory. No result may depend on it."""
     if bytes_each < _LEAST_BYTES:
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = int(os.environ.get("PYTHON_CPU_COUNT") or os.cpu_count() or 1)  # the build sets it, to a container's limit
     return min(cores, _MOST_THREADS, 1 + _SPARE_BYTES // bytes_each)
 
 

@@ -119,7 +119,7 @@ def _comparing(
         **options.model_dump(include={"decoder", "keypoints"}),
         "quantized": built.precision in CALIBRATED,
         "task": options.stated_task,
-        "output": options.output or options.top1_output,
+        "output": options.output,
         "pixels": {key: job.variant.preprocess[key] for key in ("mean", "std", "color")},
     }
     return replace(shared, inputs=inputs, options=settings, outputs=(_EXAMPLES,), private=(_EXAMPLES,))

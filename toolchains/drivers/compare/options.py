@@ -16,7 +16,6 @@ Decoder = Literal["yolo", "yolov5", "ssd", "postprocessed", "end-to-end"]
 class CompareOptions(Options):
     task: Annotated[Task, AnyCase] | None = Field(None, description="What the outputs mean. By default it is guessed.")
     output: str | None = Field(None, description="The output that the task reads, if several would suit.")
-    top1_output: str | None = Field(None, description='Stands for output, with task = "classification".')
     decoder: Annotated[Decoder, AnyCase] | None = Field(None, description="How a detector lays out its outputs.")
     keypoints: int | None = Field(None, gt=0, description="The keypoints of each object, in a YOLO pose head.")
     anchors: ProjectPath | None = Field(None, description="An .npy file of an SSD's anchors, if it gives offsets.")
@@ -27,11 +26,7 @@ class CompareOptions(Options):
 
     @property
     def stated_task(self) -> str | None:
-        implied = {
-            "classification": self.top1_output,
-            "pose": self.keypoints,
-            "detection": self.decoder or self.anchors,
-        }
+        implied = {"pose": self.keypoints, "detection": self.decoder or self.anchors}
         return self.task or next((task for task, option in implied.items() if option), None)
 
 
@@ -47,7 +42,7 @@ def check(stage: str, variant: Variant, options: CompareOptions) -> Iterator[tup
             yield key, f"{key} in [validate] is for a function.\nFix: name one with python or function, or use files"
     if options.anchors and not (variant.root / options.anchors).is_file():
         yield "anchors", f'anchors: "{options.anchors}" is not a file.\nFix: write the path from the project\'s folder'
-    suits = {"top1_output": ("classification",), "keypoints": ("pose", "detection")}
-    for key, tasks in (suits | dict.fromkeys(("decoder", "anchors"), ("detection", "pose"))).items():
+    suits = {"keypoints": ("pose", "detection"), **dict.fromkeys(("decoder", "anchors"), ("detection", "pose"))}
+    for key, tasks in suits.items():
         if getattr(options, key) and options.stated_task not in tasks:
             yield key, f"{key} is for the task {tasks[0]}, not {options.stated_task}.\nFix: remove one of the two"
