@@ -93,8 +93,9 @@ class _Issuer:
     def _inputs(self, outcome: Outcome, covered: set[str]) -> Mapping[str, str]:
         files: dict[str, str] = {}
         for done in outcome.actions:
-            tool = done.action.tool
-            if (isinstance(tool, Program) and tool.sdk) or not done.action.worker.module.startswith("toolchains."):
+            # An SDK with no path is known by the lock alone. One that is here must be held to the lock in every run.
+            sdk = done.action.tool.sdk if isinstance(done.action.tool, Program) else None
+            if (sdk and self._plan.settings.sdk_path(sdk)) or not done.action.worker.module.startswith("toolchains."):
                 raise _Unsure
             for group in done.facts.files.values():
                 files |= {path: group[path] for path in sorted(group.keys() - covered)}

@@ -45,6 +45,18 @@ def test_a_teammate_with_no_sdk_gets_hits_and_a_miss_stops_only_its_variant(proj
     assert clone.manifest("b/cpu-int8")["passed"]
 
 
+def test_a_machine_with_no_sdk_skips_the_recipe_until_it_has_one_or_the_lock_changes(project, sdk):
+    project.doit()
+    project.write("modelmake.toml", "")
+    project.append('import atexit, sys; atexit.register(lambda: print("pydantic" in sys.modules))', "dodo.py")
+    assert [project.doit().split()[-1] for _ in range(2)] == ["True", "False"]
+    (sdk / ".version").write_text("2")
+    assert "but modelmake.lock has" in project.doit(env={"MODELMAKE_SDK_ACME": str(sdk)}, status=3)
+    project.doit()
+    project.edit(locked(project)["sdk"]["acme"]["digest"], "0" * 32, "modelmake.lock")
+    assert "its tool has to run" in project.doit(status=3)
+
+
 def test_an_sdk_is_the_same_wherever_it_is_installed(project, sdk):
     project.doit()
     moved = sdk.rename(sdk.with_name("else where"))
