@@ -1,8 +1,6 @@
 """Fills in the templates. Whatever goes into them is text, unless it is one of our own figures."""
 
-import re
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -41,7 +39,6 @@ def _templates() -> Environment:
     )
     templates.globals |= {"show": wording, "accuracy": accuracy.cell, "share": summary.share, "counted": counted}
     templates.globals |= {"causes": placement.causes, "measurements": _measurements, "tables": STAGE_TABLES}
-    templates.globals["without_log"] = partial(re.sub, r"\n\| .*", "")
     return templates
 
 

@@ -34,8 +34,8 @@ class Variant:
     trouble: str | None = None
     """Why there is no manifest."""
     stale: Sequence[str] = ()
-    log: tuple[str, str] | None = None
-    """The path and the end of a failed tool's."""
+    log: tuple[str, str | None] | None = None
+    """The path of a failed tool's, and its end unless that is private."""
     classes: tuple[str, ...] = ()
 
     @property

@@ -1,6 +1,7 @@
 """A manifest's values as people read them."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -78,6 +79,10 @@ def setting(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return "unset" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def without_log(message: str) -> str:
+    return re.sub(r"\n\| .*", "", message)
 
 
 def short(digest: str | None) -> str:

@@ -219,3 +219,24 @@ def test_a_detectors_boxes_and_a_segmenters_masks_are_drawn_where_the_person_is(
         source, built, _ = opened(page, "deeplab:cpu:dynamic-int8").locator(".samples svg").all()
         for mask in (pixels_of(each.locator("image").last) for each in (source, built)):
             assert (mask[160, 100], mask[10, 250]) == (15, 0)
+
+
+def test_a_private_report_names_no_sample_in_a_message_a_log_an_option_or_a_reason(built):
+    calibration = built / "data/calibration"
+    built.write("scans/Ann Lee/left eye.png", "not a picture")
+    built.recipe(DIGITS.replace("data/calibration", "scans"), "unreadable")
+    built.write("notes/Bob Ray.txt", "it hurts")
+    script = "cat 'notes/Bob Ray.txt' scans/eve.png; echo bob | tr bo BO; exit 1"
+    built.recipe(wrapped(script=script, extra='[calibration]\nfiles = "notes"'))
+    built.doit("validate", "report", status=3)
+    (built / "scans/Ann Lee/left eye.png").unlink()
+    (calibration / "a.bmp").rename(calibration / "z (old) Young.bmp")
+    secrets = ["Ann Lee", "left eye", "Bob Ray", "eve.png", "\nBOB", "Young", "a.bmp"]
+    built.doit("report")
+    assert [each for each in secrets if each not in everything_in(built)] == []
+
+    built.doit("report", env={"MODELMAKE_PRIVATE_SAMPLES": "1"})
+    page = everything_in(built)
+    assert [each for each in secrets if each in page] == []
+    for kept in ("(a sample) is not a readable image", "1 file added, 1 file removed", "build/a/cpu-int8/compile.log"):
+        assert kept in page
