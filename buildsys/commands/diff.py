@@ -48,19 +48,22 @@ def _section(before: Built | None, after: Built | None) -> Section:
         only = before or after
         assert only
         manifest = only.manifest
-        facts = [summary.result(manifest)]
+        latest = only.board or manifest
+        facts = [summary.result(latest)]
         if manifest["size"] is not None:
             facts += (
                 show_size(manifest["size"]),
                 accuracy.cell(manifest, brief=True),
                 f"on NPU {summary.share(manifest)}",
             )
-        failures = [("failure", each) for each in manifest["failures"]] if after else []
+        failures = [("failure", each) for each in latest["failures"]] if after else []
         kind = "added" if after else "removed"
         return Section(kind, only.name, f"{kind} ({', '.join(facts)})", remarks=failures, newly_failing=bool(failures))
     both = before.manifest, after.manifest
     old, new = latest = [side.board or side.manifest for side in (before, after)]
     causes, remarks = list(changes.causes(both)), list(changes.remarks(latest if after.board else both))
+    if before.asked and after.asked and before.asked != after.asked:
+        causes.insert(0, Change("precision", before.asked, after.asked))
     effects = list(changes.effects(both, (before.board, after.board)))
     name, result = (
         " -> ".join(dict.fromkeys(each)) for each in ((before.name, after.name), map(summary.result, latest))

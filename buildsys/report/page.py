@@ -78,13 +78,13 @@ def _measurements(manifest: Manifest) -> Iterator[dict[str, Any]]:
     for name in dict.fromkeys([*wording.accuracies(manifest), *(limit.metric for limit in limits)]):
         value, own = known.get(name), [limit for limit in limits if limit.metric == name]
         bounds = (
-            f"{'≥' if each.name.startswith('min_') else '≤'} {wording.metric(name, each.bound)}"
+            f"{'≥' if each.name.startswith('min_') else '≤'} {wording.limit(name, each.bound)}"
             + " (default)" * (each.name in manifest["default_limits"])
             for each in own
         )
         yield {
             "name": name,
-            "value": "not measured" if value is None else wording.metric(name, value),
+            "value": "not measured" if value is None else wording.against(name, value, (each.bound for each in own)),
             "interval": wording.span(manifest, name),
             "limit": ", ".join(bounds),
             "missed": value is not None and any(each.missed_by(value) for each in own),

@@ -37,6 +37,8 @@ class Variant:
     log: tuple[str, str | None] | None = None
     """The path of a failed tool's, and its end unless that is private."""
     classes: tuple[str, ...] = ()
+    failed: Task | None = None
+    """The task whose tool failed, or that met a mistake."""
 
     @property
     def latest(self) -> Manifest | None:
@@ -75,7 +77,8 @@ def _variant(builder: Builder, task: Task) -> Variant:
     stopped = _stopped_at(task, manifest)
     log = _log(builder.plan.root, stopped) if stopped else None
     stale = _stale(builder, task, manifest, stopped)
-    return Variant(planned, folder, verdict, manifest, board, None, stale, log, _classes(builder, task, manifest))
+    classes, failed = _classes(builder, task, manifest), stopped if manifest["failures"] else None
+    return Variant(planned, folder, verdict, manifest, board, None, stale, log, classes, failed)
 
 
 def _classes(builder: Builder, task: Task, manifest: Manifest) -> tuple[str, ...]:

@@ -18,15 +18,17 @@ class Built:
     name: str
     manifest: Manifest
     board: Manifest | None
+    asked: str | None
+    """The precision that the recipe asked for, if the folder's name tells."""
 
 
 def _load(path: Path) -> Built:
     manifest, board = stored.read(path, str(path))
     # A failed build has no tensors to read a precision from, and a folder's name has the one that was asked for.
     folder, target = path.absolute().parent.name, f"{manifest['target']}-"
-    precision = folder.removeprefix(target) if folder.startswith(target) else manifest["precision"]
-    name = ":".join(filter(None, (manifest["recipe"], manifest["target"], precision)))
-    return Built(name, manifest, board)
+    asked = folder.removeprefix(target) if folder.startswith(target) else None
+    name = ":".join(filter(None, (manifest["recipe"], manifest["target"], asked or manifest["precision"])))
+    return Built(name, manifest, board, asked)
 
 
 def _found(given: str) -> tuple[int, dict[str, Built]]:

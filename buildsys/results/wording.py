@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from buildsys.console import accuracy
@@ -18,10 +18,14 @@ def _is_rate(name: str) -> bool:
     return name.removeprefix("source_").startswith(_RATES)
 
 
+def _is_size(name: str) -> bool:
+    return name == "size" or name.endswith("_bytes")
+
+
 def metric(name: str, value: float) -> str:
     if _is_rate(name) and abs(value) <= 1:
         return f"{value:z.1%}"
-    if name == "size" or name.endswith("_bytes"):
+    if _is_size(name):
         return show_size(int(value)) if abs(value) < 2**63 else str(value)
     if name.endswith("_db"):
         return f"{value:z.1f} dB"
@@ -30,6 +34,25 @@ def metric(name: str, value: float) -> str:
     if value % 1 == 0 or abs(value) >= 1e3:
         return f"{value:,.0f}"
     return f"{value:.4f}" if 0.1 <= abs(value) < 1 else f"{value:.4g}"
+
+
+def _in_full(name: str, value: float) -> str:
+    if _is_rate(name) and abs(value) <= 1:
+        return f"{100 * value:.7g}%"
+    if _is_size(name):
+        return f"{value:,.0f} B"
+    return f"{value:.7g}" + {"_db": " dB", "_ms": " ms"}.get(name[-3:], "")
+
+
+def limit(name: str, bound: float) -> str:
+    """Not rounded, since 0.99999 is not 1."""
+    return metric(name, bound) if _is_size(name) else max(metric(name, bound), _in_full(name, bound), key=len)
+
+
+def against(name: str, value: float, bounds: Iterable[float]) -> str:
+    """With more digits where it would look equal to a limit, and is not."""
+    shown = metric(name, value)
+    return _in_full(name, value) if any(each != value and metric(name, each) == shown for each in bounds) else shown
 
 
 def step(name: str, change: float) -> str:

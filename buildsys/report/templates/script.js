@@ -64,6 +64,9 @@ document.addEventListener("click", (event) => {
     if (node) [centre, explain].forEach((step) => step(node));
   } else if ((found = within(".pane g, .chart rect"))) {
     explain(found);
+  } else if ((found = within(".samples:not(.small) .picture"))) {
+    found.closest("figure").classList.toggle("enlarged");
+    found.scrollIntoView({ block: "nearest" });
   }
 });
 document.addEventListener("toggle", (event) => prepare(event.target), true);
