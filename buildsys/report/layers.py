@@ -1,14 +1,17 @@
 """The chart of the error after each layer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+
+from markupsafe import Markup
 
 from buildsys.report.graphs import Graph, Node
 
 POOR_DB = 20
 _LISTED = 5
 _EXACT_DB = 150
+_CROWDED = 120
 
 
 class Layer(NamedTuple):
@@ -36,9 +39,14 @@ def chart(graph: Graph, sqnr_db: Sequence[float | None]) -> dict[str, Any] | Non
         return None
     best = max((each.sqnr_db for each in layers if each.sqnr_db < _EXACT_DB), default=0)
     worst = sorted((each for each in layers if each.added > 0), key=lambda each: -each.added)
-    return {
-        "layers": layers,
-        "top": 20 * min(5, max(2, math.ceil(best / 20))),
-        "worst": worst[:_LISTED],
-        "poor": POOR_DB,
-    }
+    top = 20 * min(5, max(2, math.ceil(best / 20)))
+    return {"layers": layers, "bars": _bars(layers, top), "top": top, "worst": worst[:_LISTED], "poor": POOR_DB}
+
+
+def _bars(layers: Sequence[Layer], top: int) -> Iterator[tuple[Markup, str]]:
+    """Each one's attributes and title. The template would be slow to escape so many numbers one by one."""
+    width = 0.8 if len(layers) < _CROWDED else 1
+    for place, (node, sqnr_db, _) in enumerate(layers):
+        height, poor = min(max(sqnr_db, top / 50), top), ' class="poor"' * (sqnr_db < POOR_DB)
+        box = f'x="{place + (1 - width) / 2:g}" y="{top - height:.1f}" width="{width}" height="{height:.1f}"'
+        yield Markup(box + poor), f"{sqnr_db:z.1f} dB after {node.op} “{node.name[:300]}”"

@@ -1,6 +1,7 @@
 """Lays a graph out in rows from top to bottom. Wires that skip rows keep a lane of their own."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -34,7 +35,8 @@ def arrange(sources: Sequence[Sequence[int]]) -> Layout:
             reach = [above[each] for each in reads] or [max(above.values(), default=-WIDTH) + WIDTH]
             wanted[node] = max(min(reach), min(0, max(reach)))
         order = sorted(present, key=lambda node: (wanted[node], rows[node] != row, node))
-        places.append(dict(zip(order, _packed([(wanted[node], rows[node] == row) for node in order]), strict=True)))
+        packed = _packed(tuple((wanted[node], rows[node] == row) for node in order))
+        places.append(dict(zip(order, packed, strict=True)))
 
     left = min(x for row in places for x in row.values()) - WIDTH // 2 - _MARGIN
     places = [{node: x - left for node, x in row.items()} for row in places]
@@ -64,7 +66,8 @@ def _rows(sources: Sequence[Sequence[int]]) -> tuple[list[int], list[int]]:
     return rows, [max(later, default=0) for later in readers]
 
 
-def _packed(items: Sequence[tuple[float, bool]]) -> list[int]:
+@lru_cache(maxsize=1024)  # a model's blocks repeat, and so do its rows
+def _packed(items: tuple[tuple[float, bool], ...]) -> Sequence[int]:
     """Each is where it wants to be, and whether it is a node. Those that would overlap move apart, as a block."""
     halves = [WIDTH / 2 * solid for _, solid in items]
     offsets = list(accumulate((one + other + _GAP for one, other in pairwise(halves)), initial=0.0))
