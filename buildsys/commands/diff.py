@@ -48,15 +48,15 @@ def _section(before: Built | None, after: Built | None) -> Section:
         only = before or after
         assert only
         manifest = only.manifest
-        latest = only.board or manifest
-        facts = [summary.result(latest)]
+        last = only.board or manifest
+        facts = [summary.result(last)]
         if manifest["size"] is not None:
             facts += (
                 show_size(manifest["size"]),
                 accuracy.cell(manifest, brief=True),
                 f"on NPU {summary.share(manifest)}",
             )
-        failures = [("failure", each) for each in latest["failures"]] if after else []
+        failures = [("failure", each) for each in last["failures"]] if after else []
         kind = "added" if after else "removed"
         return Section(kind, only.name, f"{kind} ({', '.join(facts)})", remarks=failures, newly_failing=bool(failures))
     both = before.manifest, after.manifest

@@ -46,7 +46,9 @@ def _in_full(name: str, value: float) -> str:
 
 def limit(name: str, bound: float) -> str:
     """Not rounded, since 0.99999 is not 1."""
-    return metric(name, bound) if _is_size(name) else max(metric(name, bound), _in_full(name, bound), key=len)
+    both = metric(name, bound), _in_full(name, bound)
+    rounded, whole = (float(re.split("[ %]", each)[0].replace(",", "")) for each in both)
+    return both[0] if rounded == whole or _is_size(name) else both[1]
 
 
 def against(name: str, value: float, bounds: Iterable[float]) -> str:

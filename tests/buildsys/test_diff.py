@@ -114,6 +114,14 @@ def test_a_manifest_that_a_board_amended_is_compared_as_built_and_as_run(built, 
     ]
 
 
+def test_an_added_variant_has_its_boards_verdict_and_another_precision_is_a_cause(built, diff):
+    rewrite(built, manifest := built.manifest(), "build/digits/imx93-int16x8")
+    board = manifest | {"device": {"name": "bench"}, "passed": False, "failures": ["it hung"]}
+    built.write("build/digits/imx93-int16x8/device.json", json.dumps(board))
+    assert "int16x8 added (FAILED" in (printed := diff()) and "failure: it hung" in printed
+    assert "What changed:\nprecision int8 -> int16x8" in diff("old/digits/imx93-int8", "build/digits/imx93-int16x8")
+
+
 def test_a_build_that_stopped_early_has_lost_no_input(built, diff):
     built.write("models/digits.onnx", "not a model")
     built.doit(status=3)

@@ -85,7 +85,7 @@ def test_every_kind_of_failure_is_explained_and_users_text_stays_text(built, bro
 
     built.write("build/damaged/imx93-int8/manifest.json", '{"format": 1, "pass')
     amend("newer", format=2)
-    amend("older", built_from=..., examples=..., layer_errors=...)
+    amend("older", built_from=..., examples=..., layer_errors=..., warnings=["few samples\nFix: more", "another"])
     board = {
         "device": {"name": "bench", "contradictions": ["the board refused RESHAPE"]},
         "metrics": {"latency_ms": 1.5},
@@ -98,7 +98,14 @@ def test_every_kind_of_failure_is_explained_and_users_text_stays_text(built, bro
     assert "3 failed, 2 unreadable, 3 passed, 1 not built, 2 stale" in built.doit("report")
 
     expected = {
-        f"{RECIPE_MARKUP}:cpu:int8": [RECIPE_MARKUP, "exited with status 7", "cpu-int8/compile.log", "70\n71", MARKUP],
+        f"{RECIPE_MARKUP}:cpu:int8": [
+            RECIPE_MARKUP,
+            "exited with status 7",
+            "stopped at compile:",
+            "cpu-int8/compile.log",
+            "70\n71",
+            MARKUP,
+        ],
         "limit:imx93:int8": ["above max_size", "≤ 1.0 kB, missed"],
         "damaged:imx93:int8": ["is damaged", "Fix: doit validate:damaged:imx93:int8"],
         "newer:imx93:int8": ["from a later modelmake"],
@@ -110,6 +117,8 @@ def test_every_kind_of_failure_is_explained_and_users_text_stays_text(built, bro
     with report_of(browser, built) as page:
         assert "Manual, and not built: by-hand" in page.inner_text("main")
         assert "1.5 ms on the board" in card(page, "board:imx93:int8").inner_text()
+        assert "compile: sh exited with status 7" in card(page, f"{RECIPE_MARKUP}:cpu:int8").inner_text()
+        assert "2 warnings: few samples" in card(page, "older:imx93:int8").inner_text()
         assert "on the board" not in card(page, NAME).inner_text()
         assert page.locator("#v3[data-name^=digits]:not([open]) svg").count() == 0
         assert opened(page, NAME).locator("g.npu").count() == 7
@@ -221,6 +230,7 @@ def test_a_detectors_boxes_and_a_segmenters_masks_are_drawn_where_the_person_is(
             assert (mask[160, 100], mask[10, 250]) == (15, 0)
 
 
+@pytest.mark.heavy
 def test_a_private_report_names_no_sample_in_a_message_a_log_an_option_or_a_reason(built):
     calibration = built / "data/calibration"
     built.write("scans/Ann Lee/left eye.png", "not a picture")
@@ -240,3 +250,13 @@ def test_a_private_report_names_no_sample_in_a_message_a_log_an_option_or_a_reas
     assert [each for each in secrets if each in page] == []
     for kept in ("(a sample) is not a readable image", "1 file added, 1 file removed", "build/a/cpu-int8/compile.log"):
         assert kept in page
+
+
+def test_a_project_that_was_never_built_is_told_how_and_six_targets_leave_room_for_its_name(project, browser):
+    project.add_digits()
+    project.edit('["imx93"]', '["cpu", "imx93", "imx8mp", "ethos-u55-32", "ethos-u55-64", "ethos-u55-128"]')
+    assert project.doit("report") == "wrote build/report.html: 6 not built\n"
+    with report_of(browser, project, viewport={"width": 1000, "height": 700}) as page:
+        assert "Nothing is built yet" in page.inner_text("main")
+        assert page.locator(".matrix tbody th").bounding_box()["width"] > 100
+        assert page.evaluate("document.documentElement.scrollWidth") == 1000
