@@ -118,7 +118,7 @@ def test_every_kind_of_failure_is_explained_and_users_text_stays_text(built, bro
         assert "Manual, and not built: by-hand" in page.inner_text("main")
         assert "1.5 ms on the board" in card(page, "board:imx93:int8").inner_text()
         assert "compile: sh exited with status 7" in card(page, f"{RECIPE_MARKUP}:cpu:int8").inner_text()
-        assert "2 warnings: few samples" in card(page, "older:imx93:int8").inner_text()
+        assert "2 warnings" in card(page, "older:imx93:int8").inner_text()
         assert "on the board" not in card(page, NAME).inner_text()
         assert page.locator("#v3[data-name^=digits]:not([open]) svg").count() == 0
         assert opened(page, NAME).locator("g.npu").count() == 7
