@@ -64,6 +64,8 @@ def _refusal(root: Path, command: Any, message: str) -> Exception:
     if command and command.get_name() == "run":
         with suppress(OSError):
             reports.write(root, reports.Run(Status.MISTAKE, {"": Failure(Status.MISTAKE, message)}))
+            if _REPORT in (command.sel_tasks or ()):  # the last page would be taken for this run's
+                (root / reports.PAGE).unlink(missing_ok=True)
     # doit starts with "ERROR: ", and editors look for file:line at the start of a line.
     error: Exception = InvalidDodoFile(printable(f"nothing was done\n{message}"))
     return error

@@ -38,9 +38,11 @@ def judge(planned: PlannedVariant, outcomes: Mapping[str, Outcome], size: int | 
     headline = limits.headline(build)
     measured = headline is not None and build.value(headline) is not None
     failed = any(each.fails and each.of_accuracy for each in found)
-    failures = [_told(each) for each in found if each.fails]
+    failing = [each for each in found if each.fails]
+    failures = [_told(each) for each in failing]
     if failed and not build.passed_through:
-        failures[-1] += f"\n{advice.for_search(build)}"
+        last = max(place for place, each in enumerate(failing) if each.of_accuracy)
+        failures[last] += f"\n{advice.for_search(build)}"
     return Verdict(
         failures,
         {each.name: each.bound for each in in_force},

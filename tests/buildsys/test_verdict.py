@@ -267,3 +267,11 @@ def test_advice_names_only_what_the_driver_and_the_target_have(verdict, target, 
 def test_a_mistake_in_validate_is_refused_before_any_tool_runs(here, modelmake, line, message):
     here.append(line)
     assert message in modelmake("check", status=3)
+
+
+def test_the_advice_to_tune_follows_the_failure_of_accuracy(verdict):
+    failures = verdict(agreeing(50, 100), "validate.min_top1_agreement = 0.9", "validate.max_size = 1").failures
+    assert [(each.split()[0], "modelmake tune" in each) for each in failures] == [
+        ("top1_agreement", True),
+        ("size", False),
+    ]

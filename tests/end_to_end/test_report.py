@@ -260,3 +260,13 @@ def test_a_project_that_was_never_built_is_told_how_and_six_targets_leave_room_f
         assert "Nothing is built yet" in page.inner_text("main")
         assert page.locator(".matrix tbody th").bounding_box()["width"] > 100
         assert page.evaluate("document.documentElement.scrollWidth") == 1000
+
+
+def test_a_run_that_is_refused_leaves_no_old_page_to_be_taken_for_its_own(project):
+    project.recipe(wrapped())
+    project.doit("validate", "report")
+    project.append("oops = 1", "recipes/a.toml")
+    project.doit(status=3)
+    assert (project / "build/report.html").exists()
+    project.doit("validate", "report", status=3)
+    assert not (project / "build/report.html").exists()

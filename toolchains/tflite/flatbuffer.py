@@ -6,11 +6,17 @@ Python's generated readers check no offset, and need a package that a vendor's e
 from __future__ import annotations
 
 import struct
+from functools import lru_cache
 from typing import Any
 
 
 class Damaged(Exception):
     """The bytes are not what the format says. The message says how."""
+
+
+@lru_cache(maxsize=1024)
+def _layout(count: int, kind: str) -> struct.Struct:
+    return struct.Struct(f"<{count}{kind}")
 
 
 class _Bytes:
@@ -25,12 +31,13 @@ class _Bytes:
         return self.view[start : start + size]
 
     def numbers(self, start: int, count: int, kind: str) -> tuple[Any, ...]:
-        size = count * struct.calcsize(f"<{kind}")
-        piece = self.cut(start, size)
-        self.budget -= size
+        layout = _layout(count, kind)
+        if start < 0 or start + layout.size > len(self.view):
+            raise Damaged("a part of it lies beyond its end")
+        self.budget -= layout.size
         if self.budget < 0:
             raise Damaged("its parts overlap")
-        return struct.unpack(f"<{count}{kind}", piece)
+        return layout.unpack_from(self.view, start)
 
     def follow(self, start: int) -> int:
         return start + int(self.numbers(start, 1, "I")[0])
