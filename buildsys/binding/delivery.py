@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from doit.exceptions import BaseFail, TaskError, TaskFailed
@@ -15,6 +16,7 @@ from buildsys.engine.stages import Task
 
 if TYPE_CHECKING:
     from buildsys.delivery.packages import Packages
+    from buildsys.delivery.trials import Trials
 
 _ALWAYS = "a board is measured every time"
 _NO_BOARD = """Fix: name a board in modelmake.toml, with a target that a recipe has:
@@ -25,6 +27,7 @@ _NO_BOARD = """Fix: name a board in modelmake.toml, with a target that a recipe 
 
 def doit_tasks(builder: Builder, terminal: Terminal, tasks: Sequence[Task]) -> Iterator[OurTask]:
     plan, last = builder.plan, [task for task in tasks if task.stage == "validate"]
+    starting = Lock()
 
     @cache
     def packages() -> "Packages":
@@ -32,10 +35,16 @@ def doit_tasks(builder: Builder, terminal: Terminal, tasks: Sequence[Task]) -> I
 
         return Packages(builder, terminal)
 
-    def on_board(name: str, task: Task) -> Failure | None:
-        from buildsys.delivery import trials
+    @cache
+    def trials() -> "Trials":
+        from buildsys.delivery.trials import Trials
 
-        return trials.run(builder, terminal, name, task)
+        return Trials(builder, terminal)
+
+    def on_board(name: str, task: Task) -> Failure | None:
+        with starting:  # so that all threads get the same
+            shared = trials()
+        return shared.run(name, task)
 
     yield from _group(
         builder,

@@ -25,7 +25,7 @@ _MOST_SHOWN = 6
 
 def measurement(kit: Kit, planned: PlannedVariant, device: str, table: DeviceTable, outcome: Outcome) -> Measurement:
     """Raises ToolFailure if the board had nothing to run the model with."""
-    steps = [step for step in outcome.steps if step.status != ABSENT]
+    steps = [step for step in outcome.steps if step.status not in ABSENT]
     if not steps:
         raise ToolFailure(_nothing_there(kit, device, outcome.steps))
     whole = "".join(f"== {step.name} ==\n{step.log}" for step in outcome.steps)
@@ -46,6 +46,7 @@ def measurement(kit: Kit, planned: PlannedVariant, device: str, table: DeviceTab
     if last.status != 0 or last.timed_out or failed or (latency is None and outcome.outputs is None):
         return _failed(found, kit, table, last, every if failed else runs[-1])
     placement, contradictions, warnings = placements.read(planned, kit.manifest["placement"], every)
+    warnings = (*warnings, *_passed_over(kit, table, outcome.steps[0]))
     found = replace(found, placement=placement, contradictions=(*older, *contradictions))
     if outcome.outputs is None or not kit.sample:
         why = kit.no_sample or f"{kit.runner.program} saved none, and no Python there can stand in for it"
@@ -75,11 +76,19 @@ def _errors(kit: Kit, data: bytes) -> Iterator[tuple[str, float | None]]:
         yield tensor["name"], float(f"{error:.4g}") if math.isfinite(error) else None
 
 
+def _passed_over(kit: Kit, table: DeviceTable, step: Step) -> Iterator[str]:
+    """Many a board lacks the vendor's program. One that was named, or is there and broken, is worth a word."""
+    if step.status in ABSENT and (table.runner or f"{kit.runner.program} is not found" not in step.log):
+        yield f"{kit.runner.program} did not start, so Python ran the model\n{last_lines(step.log, 2)}"
+
+
 def _nothing_there(kit: Kit, device: str, steps: Sequence[Step]) -> str:
     ways = {
         "benchmark.sh": f"install {kit.runner.program} there, or set runner to its path",
         "benchmark.py": f"set python to one that has NumPy and {kit.runner.python_needs}",
     }
+    if steps[0].status == ABSENT[0]:
+        ways[steps[0].name] = "check that the program is built for the board's processor, and `chmod +x` it"
     printed = last_lines("".join(step.log for step in steps))
     fix = "; or ".join(ways[step.name] for step in steps)
     return f"it has nothing to run the model with\n{printed}\nFix: {fix}. The keys go in [device.{device}]"

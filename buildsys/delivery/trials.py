@@ -11,6 +11,7 @@ from buildsys.engine.events import Failure, Status
 from buildsys.engine.stages import Task
 from buildsys.engine.state import FOLDER
 from buildsys.project.devices import DeviceTable
+from buildsys.project.variants import PlannedVariant
 from cache import atomic
 from cache.digest import digest_json
 from cache.locks import locked
@@ -22,48 +23,70 @@ from toolchains.envs import process
 from toolchains.errors import Mistake, ToolFailure
 
 
-def run(builder: Builder, terminal: Terminal, name: str, task: Task) -> Failure | None:
-    """`task` is the variant's last."""
-    try:
-        return builder.follow(name, task, partial(_on_every_board, builder, terminal, name, task))
-    finally:
-        terminal.idle(name)
+class Trials:
+    def __init__(self, builder: Builder, terminal: Terminal) -> None:
+        self._builder = builder
+        self._terminal = terminal
+        self._unavailable: dict[str, str] = {}
+        """Why, by board. Every variant would wait as long to learn the same."""
 
+    def run(self, name: str, task: Task) -> Failure | None:
+        """`task` is the variant's last."""
+        try:
+            return self._builder.follow(name, task, partial(self._on_every_board, name, task))
+        finally:
+            self._terminal.idle(name)
 
-def _on_every_board(
-    builder: Builder, terminal: Terminal, name: str, task: Task, job: Job, cache: Cache
-) -> Failure | None:
-    """The verdict that is kept is that of the first board to fail, or else the last one's."""
-    plan, planned = builder.plan, task.variants[0]
-    built, log = boards.as_built(builder.manifests[planned]), f"{planned.folder}/{boards.LOG}"
-    devices = {key: each for key, each in plan.settings.devices.items() if each.target == planned.variant.target}
-    with contents.laid_out(plan, planned, built, (), job, cache) as package:
-        for device, table in devices.items():
+    def _on_every_board(self, name: str, task: Task, job: Job, cache: Cache) -> Failure | None:
+        """The verdict that is kept is that of the first board to fail it, or else the last one's."""
+        plan, planned = self._builder.plan, task.variants[0]
+        built = boards.as_built(self._builder.manifests[planned])
+        devices = [key for key, each in plan.settings.devices.items() if each.target == planned.variant.target]
+        failures: list[tuple[Status, str]] = []
+        log = None
+        with contents.laid_out(plan, planned, built, (), job, cache) as package:
+            for device in devices:
+                try:
+                    found = self._measure(name, planned, package, device)
+                except ToolFailure as failure:
+                    failures.append((Status.TOOL_FAILED, f"{device} cannot be used: {failure}"))
+                    continue
+                described = boards.amended(built, found)
+                if not log:
+                    boards.remember(plan, planned, found)
+                    self._builder.manifests[planned] = described
+                    for file, data in boards.files(described, found).items():
+                        atomic.write(plan.root / planned.folder / file, data)
+                if described["failures"]:
+                    log = f"{planned.folder}/{boards.LOG}"
+                    status = Status.TOOL_FAILED if found.fault else Status.MISSED_LIMIT
+                    failures += [(status, text) for text in described["failures"]]
+                else:
+                    self._terminal.say(f".  {name}  {device}: {readings.headline(found)}")
+        if not failures:
+            return None
+        return Failure(max(status for status, _ in failures), "\n".join(text for _, text in failures), log)
 
-            def tell(doing: str, device: str = device) -> None:
-                terminal.working(name, f"{device}: {doing}")
+    def _measure(self, name: str, planned: PlannedVariant, package: Contents, device: str) -> boards.Measurement:
+        """Raises ToolFailure if the board cannot be used."""
+        plan = self._builder.plan
+        table = plan.settings.devices[device]
+        connection, work = Connection(_link(table), plan.root, package.scratch), _job(package, table)
 
-            connection = Connection(_link(table), plan.root, package.scratch)
-            work = _job(package, table)
-            # The board has a lock of its own. This one spares it our copies while it is timing another.
-            lock = plan.root / FOLDER / "locks" / digest_json(connection.link.login())
+        def tell(doing: str) -> None:
+            self._terminal.working(name, f"{device}: {doing}")
+
+        # The board has a lock of its own. This one spares it our copies while it is timing another.
+        with locked(plan.root / FOLDER / "locks" / digest_json(connection.link.login()), process.raise_if_stopping):
+            if device in self._unavailable:
+                raise ToolFailure(self._unavailable[device])
+            tell("running")
             try:
-                with locked(lock, process.raise_if_stopping):
-                    tell("running")
-                    outcome = jobs.run(connection, work, tell)
-                found = readings.measurement(package.kit, planned, device, table, outcome)
-            except ToolFailure as failure:
-                return Failure(Status.TOOL_FAILED, f"{device} cannot be used: {failure}")
-
-            boards.remember(plan, planned, found)
-            builder.manifests[planned] = described = boards.amended(built, found)
-            for file, data in boards.files(described, found).items():
-                atomic.write(plan.root / planned.folder / file, data)
-            if described["failures"]:
-                status = Status.TOOL_FAILED if found.fault else Status.MISSED_LIMIT
-                return Failure(status, "\n".join(described["failures"]), log)
-            terminal.say(f".  {name}  {device}: {readings.headline(found)}")
-    return None
+                outcome = jobs.run(connection, work, tell)
+            except jobs.Unavailable as failure:
+                self._unavailable[device] = str(failure)
+                raise
+        return readings.measurement(package.kit, planned, device, table, outcome)
 
 
 def _link(table: DeviceTable) -> Ssh | Adb:
@@ -72,9 +95,17 @@ def _link(table: DeviceTable) -> Ssh | Adb:
     return Adb(table.adb if isinstance(table.adb, str) else None, table.arguments)
 
 
+def _program(path: str) -> str:
+    """A job has a new folder, so a relative path can only be meant from where a login starts."""
+    return f"~/{path}" if "/" in path and not path.startswith(("/", "~/")) else path
+
+
 def _job(package: Contents, table: DeviceTable) -> jobs.Job:
     kit, files = package.kit, package.files
-    commands = {"benchmark.sh": ["sh", "benchmark.sh", *table.flags], "benchmark.py": [table.python, "benchmark.py"]}
+    commands = {
+        "benchmark.sh": ["sh", "benchmark.sh", *table.flags],
+        "benchmark.py": [_program(table.python), "benchmark.py"],
+    }
     steps = {script: command for script, command in commands.items() if script in files}
     if not steps:
         raise Mistake(
@@ -83,7 +114,8 @@ def _job(package: Contents, table: DeviceTable) -> jobs.Job:
         )
     inputs = (name for name in files if name.startswith("sample/") and name.endswith(".bin"))
     needed = (kit.model, *inputs, *steps, *["run.py"] * ("benchmark.py" in steps))
-    environment = {"PYTHONUNBUFFERED": "1", **table.environment} | ({"RUNNER": table.runner} if table.runner else {})
+    environment = {"PYTHONUNBUFFERED": "1", **table.environment}
+    environment |= {"RUNNER": _program(table.runner)} if table.runner else {}
     room = sum(values.nbytes for values in kit.sample.outputs) if kit.sample else 0
     chosen = {name: files[name] for name in needed}
     return jobs.Job(chosen, steps, environment, table.folder, table.timeout, table.wait, room)

@@ -60,13 +60,12 @@ def _findings(built: Manifest, found: Measurement) -> Iterator[tuple[bool, str]]
         return
     for name, error in (found.errors or {}).items():
         if error is None or error > found.tolerances[name]:
-            how = "has another size, or NaN" if error is None else f"is off by {error:.3g} of its spread"
-            yield (
-                True,
-                f'the output "{name}" is not the host\'s: it {how}, and the tolerance is {found.tolerances[name]:g}.\n'
-                "Fix: check that the board's runtime is the release that it was built for, and try another precision. "
-                f"If the difference is harmless, set tolerance in [device.{found.device}]",
-            )
+            how = "has another size, or NaN"
+            fix = "check that the board's runtime is the release that it was built for, and try another precision"
+            if error is not None:
+                how = f"is off by {error:.3g} of its spread, and the tolerance is {found.tolerances[name]:g}"
+                fix += f". If the difference is harmless, set tolerance in [device.{found.device}]"
+            yield True, f'the output "{name}" is not the host\'s: it {how}.\nFix: {fix}'
     values = {**found.placement, "latency_ms": found.latency_ms}
     if values.get("mac_share") is None and values.get("accelerator_ops") == 0:
         values["mac_share"] = 0

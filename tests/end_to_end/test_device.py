@@ -129,6 +129,36 @@ def test_wrong_outputs_fail_and_unsaved_ones_are_not_called_measured(built, boar
 
 
 @pytest.mark.heavy
+def test_a_program_that_cannot_start_is_not_blamed_on_the_model(built, board, server):
+    built.edit('"imx93"', '"cpu"')
+    program(server.folder / "tools", "benchmark_model").chmod(0o644)
+    board(built, target="cpu", runner="tools/benchmark_model")
+    assert "it has nothing to run the model with" in built.doit("device", status=2)
+    assert "device" not in built.manifest("digits/cpu-int8")
+
+    board(built, target="cpu", runner="tools/benchmark_model", python=sys.executable)
+    assert "benchmark_model did not start, so Python ran the model" in built.doit("device")
+    (server.folder / "tools/benchmark_model").chmod(0o755)
+    assert "3.8 ms for an inference" in built.doit("device")
+
+
+@pytest.mark.heavy
+def test_every_board_is_tried_and_one_that_refuses_only_once(built, board, server, tmp_path):
+    built.edit('"imx93"', '"cpu"')
+    shutil.copy(built / "recipes/digits.toml", built / "recipes/twin.toml")
+    usual = f'target = "cpu"\narguments = {json.dumps(server.arguments)}\nfolder = "{tmp_path}/board"'
+    wrong = f'runner = "{program(tmp_path / "bin", "benchmark_model")}"\nenvironment.FAULT = "wrong"'
+    tables = f'[device.off]\nssh = "stranger"\n{usual}\n[device.bad]\nssh = "board"\n{usual}\n{wrong}'
+    built.write("modelmake.toml", tables)
+    board(built, target="cpu", python=sys.executable)
+    printed = built.doit("device", status=2)
+    assert "off cannot be used: it refused the login" in printed and "on bad, the output" in printed
+    assert (printed.count("off: running"), printed.count("the same outputs as on the host")) == (1, 2)
+    kept = built.manifest("twin/cpu-int8")
+    assert (kept["passed"], kept["device"]["name"]) == (False, "bad")
+
+
+@pytest.mark.heavy
 def test_a_hang_in_the_neutron_delegate_is_killed_and_explained(built, board, shared, tmp_path):
     built.edit('"imx93"', '"imx95"')
     sdk = point_at("neutron", neutron_converter.install(tmp_path / "sdk"))

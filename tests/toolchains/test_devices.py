@@ -53,6 +53,15 @@ def test_names_arrive_as_text_and_bytes_as_they_are(way, tmp_path, request):
     assert [path.name for path in (tmp_path / f"on {ODD}").rglob("*")] == ["modelmake-locks"]
 
 
+def test_a_greeting_is_not_taken_for_outputs_and_a_tilde_is_the_boards_home(server, ssh, tmp_path, monkeypatch):
+    client = f'printf "Welcome"; exec {system_program("ssh")} "$@"'  # as if the board's .bashrc had printed it
+    monkeypatch.setenv("PATH", f"{devices.program(tmp_path / 'bin', 'ssh', client).parent}:{os.environ['PATH']}")
+    devices.program(server.folder, "my tool", 'printf %s "$WHERE ${PWD%/*}" > output.bin')
+    job = jobs.Job({}, {"only": ["~/my tool"]}, {"WHERE": "~/a b"}, "~", 60, 60)
+    outcome = jobs.run(Connection(ssh, tmp_path, tmp_path), job, print)
+    assert outcome.outputs.decode() == f"{server.folder}/a b {server.folder}"
+
+
 @pytest.mark.parametrize("shell", ["dash", "bash", "busybox", "mksh"])
 def test_a_hang_is_killed_with_its_children_by_any_shell_and_four_programs(shell, adb, tmp_path, monkeypatch):
     found = system_program(shell)

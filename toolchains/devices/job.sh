@@ -90,7 +90,7 @@ watch_over() {
     kill -s USR1 $$
 }
 
-# Steps are tried in turn, until one has saved outputs. The status 127 means that the board lacks its program.
+# Steps are tried in turn, until one has saved outputs. The statuses 126 and 127 mean that a program did not start.
 step() {
     say step "$1"
     shift
@@ -105,7 +105,7 @@ step() {
     alive "$child" || rm -f "$locks/$boot.$child"
     child=
     say status $ended
-    [ $ended = 0 ] || [ $ended = 127 ] || finish
+    case $ended in 0 | 126 | 127) ;; *) finish ;; esac
     if cat output*.bin > outputs 2> /dev/null && [ -s outputs ]; then
         say outputs
         finish

@@ -20,7 +20,12 @@ _MARK = "@modelmake"
 _SCRIPT = "modelmake-job.sh"
 _SLACK = 30
 """Seconds, on top of the board's own time limits."""
-ABSENT = 127
+ABSENT = (126, 127)
+"""A shell's statuses for a program that it cannot start, and for one that it cannot find."""
+
+
+class Unavailable(ToolFailure):
+    """The board would take no other job either."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Job:
     steps: Mapping[str, Sequence[str]]
     """Commands, by name. They are tried in turn, until one has written output*.bin."""
     environment: Mapping[str, str]
+    """Here, in a command's words and in `folder`, a leading ~/ is the home folder on the board."""
     folder: str | None
     timeout: int
     """Of each step."""
@@ -77,16 +83,18 @@ def run(connection: Connection, job: Job, tell: Callable[[str], None]) -> Outcom
             raise connection.trouble(printed, "the job did not start")
         if f"{_MARK} outputs\n" not in printed:
             return outcome
-        fetched = connection.scratch / "outputs"
-        connection.copy(connection.link.get(f"{folder}/outputs", fetched), job.room)
-        return replace(outcome, outputs=fetched.read_bytes())
+        return replace(outcome, outputs=connection.fetch(f"{folder}/outputs", job.room))
     finally:
         connection.last_words(f"rm -rf {shlex.quote(folder)}")
 
 
+def _word(text: str) -> str:
+    return f'"$HOME"{shlex.quote(text[1:] or "/")}' if text.partition("/")[0] == "~" else shlex.quote(text)
+
+
 def _script(job: Job) -> str:
-    exports = (f"export {name}={shlex.quote(value)}" for name, value in job.environment.items())
-    steps = (shlex.join(["step", name, *command]) for name, command in job.steps.items())
+    exports = (f"export {name}={_word(value)}" for name, value in job.environment.items())
+    steps = (" ".join(map(_word, ["step", name, *command])) for name, command in job.steps.items())
     return "\n".join([Path(__file__).with_name("job.sh").read_text(), *exports, *steps, "finish\n"])
 
 
@@ -95,14 +103,15 @@ def _make_folder(connection: Connection, job: Job, files: Mapping[str, Path]) ->
     name = f"modelmake-job-{os.urandom(6).hex()}"
     inner = sorted({posixpath.join(name, posixpath.dirname(each)) for each in files})
     usual = '"$([ -d /data/local/tmp ] && echo /data/local/tmp || echo /tmp)"'
-    top = shlex.quote(posixpath.join(".", job.folder.removeprefix("~/"))) if job.folder else usual
+    top = _word(f"./{job.folder}" if job.folder.startswith("-") else job.folder) if job.folder else usual
     script = (
         f'top={top}; mkdir -p "$top" && cd "$top" && umask 077 && mkdir {shlex.join(inner)} '
-        f'&& echo "{_MARK} in $PWD" && df -Pk . 2> /dev/null'
+        f'&& echo && echo "{_MARK} in $PWD" && df -Pk . 2> /dev/null'
     )
     status, printed = connection.call(connection.link.shell(script), 60)
     if not (made := re.search(f"^{_MARK} in (.*)", printed, re.MULTILINE)):
-        raise connection.trouble(printed, "it did not answer in time" if status is None else "it gave no shell")
+        otherwise = "it did not answer in time" if status is None else "it gave no shell"
+        raise Unavailable(str(connection.trouble(printed, otherwise)))
     free = re.search(r" \d+ +\d+ +(\d+) +\d+% ", printed[made.end() :])
     return posixpath.join(made[1], name), int(free[1]) * 1024 if free else None
 
@@ -112,10 +121,10 @@ def _when_free(connection: Connection, job: Job, folder: str, tell: Callable[[st
     deadline, told = time.monotonic() + job.wait, False
     while True:
         printed = connection.call(command, job.timeout * len(job.steps) * 1.5 + _SLACK)[1]
-        if not (busy := re.search(rf"^{_MARK} busy (\d+)", printed, re.MULTILINE)):
+        if not (busy := re.search(rf"{_MARK} busy (\d+)", printed)):
             return printed
         if time.monotonic() >= deadline:
-            raise ToolFailure(
+            raise Unavailable(
                 f"another job has had it for over {job.wait:g} s: the board's process {busy[1]}.\n"
                 "Fix: try again later, or raise wait. If that process is stuck in a driver, reboot the board"
             )

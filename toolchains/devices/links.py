@@ -18,6 +18,8 @@ from toolchains.errors import Mistake, ToolFailure
 
 _SLOWEST = 50_000
 """Bytes a second, for the time limit on a copy."""
+_FILE_FOLLOWS = "@modelmake file"
+"""A board's .bashrc may print a greeting first."""
 _TROUBLES = (
     (
         "REMOTE HOST IDENTIFICATION HAS CHANGED",
@@ -84,7 +86,8 @@ class Ssh:
         return ["sh", "-c", 'exec "$@" < "$0"', str(local), *self.shell(f"cat > {shlex.quote(remote)}")]
 
     def get(self, remote: str, local: Path) -> list[str]:
-        return ["sh", "-c", 'exec "$@" > "$0"', str(local), *self.shell(f"cat {shlex.quote(remote)}")]
+        script = f"echo {_FILE_FOLLOWS}; cat {shlex.quote(remote)}"
+        return ["sh", "-c", 'exec "$@" > "$0"', str(local), *self.shell(script)]
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,11 @@ class Connection:
         status, printed = self.call(argv, 60 + size / _SLOWEST)
         if status != 0:
             raise self.trouble(printed, "a file could not be copied" if status else "a copy did not end in time")
+
+    def fetch(self, remote: str, size: int) -> bytes:
+        local = self.scratch / "fetched"
+        self.copy(self.link.get(remote, local), size)
+        return local.read_bytes().split(f"{_FILE_FOLLOWS}\n".encode(), 1)[-1]
 
     def last_words(self, script: str) -> None:
         """Also while the run is being stopped."""
