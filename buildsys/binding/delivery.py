@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from buildsys.delivery.trials import Trials
 
 _ALWAYS = "a board is measured every time"
+_TIDY = "_tidy-packages"
+"""A task of its own, since a group's action would wait for every variant to pass. `doit list` hides such a name."""
 _NO_BOARD = """Fix: name a board in modelmake.toml, with a target that a recipe has:
   [device.NAME]
   target = "{target}"
@@ -46,7 +48,12 @@ def doit_tasks(builder: Builder, terminal: Terminal, tasks: Sequence[Task]) -> I
             shared = trials()
         return shared.run(name, task)
 
-    yield from _group(
+    def tidy() -> BaseFail | None:
+        failure = packages().remove_leftovers()
+        return failure and _refuse(builder, terminal, "package", failure)
+
+    yield _task(_TIDY, [], False, actions=[tidy], uptodate=[lambda: not packages().leftovers()])
+    group, *members = _group(
         builder,
         "package",
         "Make an archive of each variant that passes, with the programs that run it",
@@ -54,6 +61,8 @@ def doit_tasks(builder: Builder, terminal: Terminal, tasks: Sequence[Task]) -> I
         lambda task: packages().stale(task),
         lambda name, task: packages().make(name, task),
     )
+    group.task_dep.insert(0, _TIDY)
+    yield from (group, *members)
     targets = {device.target for device in plan.settings.devices.values()}
     runnable = [task for task in last if task.variants[0].variant.target in targets]
     doc = "Run each variant on the boards in modelmake.toml"
@@ -62,7 +71,7 @@ def doit_tasks(builder: Builder, terminal: Terminal, tasks: Sequence[Task]) -> I
     else:
         cause = f"no recipe has the target {' or '.join(sorted(targets))}" if targets else "there is no board"
         failure = Failure(Status.MISTAKE, f"{cause}.\n{_NO_BOARD.format(target=last[0].variants[0].variant.target)}")
-        yield _task("device", [], False, actions=[partial(_refuse, builder, terminal, failure)], doc=doc)
+        yield _task("device", [], False, actions=[partial(_refuse, builder, terminal, "device", failure)], doc=doc)
 
 
 def _task(name: str, covers: Sequence[Task], manual: bool, **settings: Any) -> OurTask:
@@ -103,7 +112,7 @@ def _work(work: Callable[[str, Task], Failure | None], name: str, last: Task, /)
     return failure and (TaskFailed if failure.status == Status.MISSED_LIMIT else TaskError)(failure.message)
 
 
-def _refuse(builder: Builder, terminal: Terminal, failure: Failure, /) -> BaseFail:
-    builder.failures["device"] = failure
-    terminal.failed("device", failure)
+def _refuse(builder: Builder, terminal: Terminal, name: str, failure: Failure, /) -> BaseFail:
+    builder.failures[name] = failure
+    terminal.failed(name, failure)
     return TaskError(failure.message)

@@ -2,9 +2,10 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from buildsys.console.text import counted
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
 from toolchains import text
@@ -53,6 +54,22 @@ def _from_samples(plan: Plan, selection: Selection, manifest: Mapping[str, Any])
     tops = (plan.root / each for each in selection.patterns if (plan.root / each).is_dir())
     folders = {unicodedata.normalize("NFC", each.name) for top in tops for each in os.scandir(top) if each.is_dir()}
     names = sorted(name for name in folders if not is_litter(name, hidden=False))
-    vectors = [shape for shape in (each["shape"] for each in manifest["outputs"]) if sum(n > 1 for n in shape) == 1]
-    if manifest["task"] == "classification" and len(names) in map(max, vectors) and not all(map(str.isdigit, names)):
+    if len(names) in _class_counts(manifest) and not all(map(str.isdigit, names)):
         yield names
+
+
+def _class_counts(manifest: Mapping[str, Any]) -> list[int]:
+    shapes = (each["shape"] for each in manifest["outputs"]) if manifest["task"] == "classification" else ()
+    return [max(shape) for shape in shapes if sum(size > 1 for size in shape) == 1]
+
+
+def misfit(labels: Sequence[str], manifest: Mapping[str, Any]) -> str | None:
+    """Why those cannot be a classifier's."""
+    counts = _class_counts(manifest)
+    if not labels or not counts or len(labels) in counts:
+        return None
+    hint = '; such a model often has "background" first' * (counts[0] == len(labels) + 1)
+    return (
+        f"its {FILE} has {counted(len(labels), 'name')}, and the model has {counts[0]} classes.\n"
+        f"Fix: set labels in the recipe, with one name for each class{hint}"
+    )

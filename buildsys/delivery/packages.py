@@ -5,10 +5,10 @@ from pathlib import Path
 
 import toolchains
 from buildsys.console.terminal import Terminal
-from buildsys.delivery.labels import labels_of
+from buildsys.delivery.labels import labels_of, misfit
 from buildsys.engine.boards import as_built
 from buildsys.engine.builder import Builder
-from buildsys.engine.events import Failure
+from buildsys.engine.events import Failure, Status
 from buildsys.engine.stages import Task
 from buildsys.engine.state import open_ledger
 from buildsys.project.units import show_size
@@ -19,10 +19,11 @@ from toolchains.errors import Mistake
 from toolchains.launch.excerpts import MODULES
 
 _KIND = "package"
+_PRIVACY = "private_samples changed"
 
 
 class Packages:
-    """Each method takes a variant's last task."""
+    """A `task` is a variant's last."""
 
     def __init__(self, builder: Builder, terminal: Terminal) -> None:
         self._builder = builder
@@ -59,7 +60,7 @@ class Packages:
         facts = {
             "the build changed": [built, [done.entry.key for done in actions]],
             "the labels changed": self._labels(task),
-            "private_samples changed": self._plan.settings.private_samples,
+            _PRIVACY: self._plan.settings.private_samples,
             "the target's [launch] changed": planned.target.profile.launch.model_dump(),
             "modelmake changed": self._code,
         }
@@ -79,6 +80,33 @@ class Packages:
         except Mistake as mistake:
             return [str(mistake).partition("\n")[0]]
 
+    def leftovers(self) -> dict[str, str]:
+        """By path, why an archive of ours must go that `doit package` would not write again."""
+        manual = {each.name: recipe.recipe.manual for recipe in self._plan.recipes.values() for each in recipe.variants}
+        private, found = self._plan.settings.private_samples, {}
+        for name, made in self._ledger.items(_KIND).items():
+            path = made.get("path", "")
+            if name not in manual and path.casefold() not in self._owners:
+                why = "no recipe has that variant now"
+            elif manual.get(name) and private and made["facts"][_PRIVACY] != digest_json(private):
+                why = "its sample is now private"
+            else:
+                continue
+            if path and self._builder.keys.current(path) == made["archive"]:
+                found[path] = why
+        return found
+
+    def remove_leftovers(self) -> Failure | None:
+        for path, why in self.leftovers().items():
+            try:
+                (self._plan.root / path).unlink(missing_ok=True)
+            except OSError as error:
+                return Failure(
+                    Status.TOOL_FAILED, f"{path} cannot be removed: {error.strerror}.\nFix: remove it, as {why}"
+                )
+            self._terminal.say(f".  package  removed {path}: {why}")
+        return None
+
     def make(self, name: str, task: Task) -> Failure | None:
         from buildsys.delivery import archives, contents  # with NumPy and the templates
 
@@ -89,11 +117,16 @@ class Packages:
             if self._owners[planned.archive.casefold()] == planned.name:
                 path.unlink(missing_ok=True)  # it may hold a sample that has become private
             facts, built = self._facts(task), as_built(self._builder.manifests[planned])
-            with contents.laid_out(self._plan, planned, built, self._labels(task), job, cache) as package:
+            labels = self._labels(task)
+            with contents.laid_out(self._plan, planned, built, labels, job, cache) as package:
                 archives.write(path, package.files)
-            self._ledger.put(_KIND, {planned.name: {"facts": facts, "archive": digest_file(path)}})
+            self._ledger.put(
+                _KIND, {planned.name: {"facts": facts, "path": planned.archive, "archive": digest_file(path)}}
+            )
             self._terminal.say(f".  {name}  wrote {planned.archive} ({show_size(path.stat().st_size)})")
             if package.kit.no_sample:
                 self._terminal.warn(f"{planned.archive} has no sample to check the model with: {package.kit.no_sample}")
+            if fault := misfit(labels, built):
+                self._terminal.warn(f"{planned.archive}: {fault}")
 
         return self._builder.follow(name, task, step)

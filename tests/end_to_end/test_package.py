@@ -154,6 +154,68 @@ def test_an_archive_follows_its_variant(project):
 
 
 @pytest.mark.heavy
+def test_an_archive_goes_with_its_recipe_and_a_manual_one_when_samples_become_private(project):
+    for name in "ab":
+        project.recipe(wrapped(), name)
+    project.recipe("manual = true\n" + wrapped(), "c")
+    project.doit("package", "package:c:cpu:int8")
+    shutil.copy(project / "build/packages/a-cpu-int8.tar.gz", project / "build/packages/mine.tar.gz")
+    (project / "recipes/a.toml").unlink()
+    assert "removed build/packages/a-cpu-int8.tar.gz: no recipe has" in project.doit("package")
+    assert sorted(archives(project)) == ["b-cpu-int8.tar.gz", "c-cpu-int8.tar.gz", "mine.tar.gz"]
+    project.recipe(wrapped(script="exit 1"), "b")
+    project.doit("package", status=2, env={"MODELMAKE_PRIVATE_SAMPLES": "1"})
+    assert list(archives(project)) == ["mine.tar.gz"]
+
+
+@pytest.mark.heavy
+def test_labels_that_do_not_fit_are_told_and_any_locale_prints_those_that_do(cpu):
+    cpu.write("names.txt", "\n".join(NAMES[1:]))
+    assert "labels.txt has 9 names, and the model has 10 classes" in cpu.doit("package")
+    cpu.write("names.txt", "\n".join(f"{name} é" for name in NAMES))
+    assert "and the model has" not in cpu.doit("package")
+    ascii_only = {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run([sys.executable, unpacked(cpu, CPU) / "check.py"], env=ascii_only, capture_output=True)
+    assert (done.returncode, done.stdout.count(rb" \xe9): ")) == (0, 5)
+
+
+@pytest.mark.heavy
+def test_a_picture_may_be_one_of_several_inputs(project):
+    onnx_model(project / "m.onnx", [("Mul", ["x", "gain"], "y")], {"x": (1, 3, 4, 6), "gain": (1, 6)}, ["y"])
+    np.savez(project / "s.npz", x=np.full((2, 3, 4, 6), 9, np.uint8), gain=noise(2, 6))
+    project.recipe("""
+        targets = "cpu"
+        precision = "fp32"
+        source.path = "m.onnx"
+        preprocess = { mean = 100, std = 50, color = "bgr" }
+        validate.files = "s.npz"
+    """)
+    project.doit("package")
+    folder = unpacked(project, "a-cpu-fp32")
+    Image.new("RGB", (40, 30), (200, 100, 50)).save(picture := project / "a.png")
+    np.save(gain := project / "gain.npy", np.full(6, 3, np.float32))
+    assert "y: [1, 3, 4, 6], from -3 to 6" in run_in(folder, "run.py", picture, gain)
+    assert "is no .npy file, which the input gain needs" in run_in(folder, "run.py", picture, picture, status=1)
+    assert "for `x` is resized (stretch), put in BGR order" in (folder / "README.md").read_text()
+    assert "passed" in run_in(folder, "check.py")
+
+
+@pytest.mark.heavy
+def test_what_was_not_run_neither_passes_nor_fails(built, tmp_path):
+    built.doit("package")
+    folder = unpacked(built, "digits-imx93-int8")
+    assert "NOT RUN: libethosu_delegate.so" in run_in(folder, "check.py", status=2)
+    bare = subprocess.run([sys.executable, "-E", "-S", folder / "check.py"], capture_output=True, text=True)
+    assert bare.returncode == 2 and "NOT RUN: No module named 'numpy'" in bare.stdout
+
+    env = {"RUNNER": program(tmp_path, "benchmark_model"), "RUN": built / "build/digits/imx93-int8/quantized.tflite"}
+    run_in(folder, "benchmark.sh", env=env)
+    assert "passed" in run_in(folder, "check.py", folder / "output.bin")
+    run_in(folder, "benchmark.sh", env=env | {"FAULT": "old"})
+    assert "NOT RUN: there is no" in run_in(folder, "check.py", folder / "output.bin", status=2)
+
+
+@pytest.mark.heavy
 def test_private_samples_leave_no_trace(cpu):
     cpu.edit("data/holdout.npz", "data/secret")
     for index, pixels in enumerate(real := np.load(EXAMPLE / "holdout.npz")["image"][:20]):

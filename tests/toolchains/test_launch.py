@@ -11,6 +11,7 @@ import pytest
 from buildsys.project.problems import Problems
 from buildsys.project.targets import Targets
 from tests.boards import NOWHERE, target
+from tests.devices import run_in
 from toolchains.launch import buffers, pipeline
 from toolchains.launch.kit import Kit, Sample, input_for, output_for
 from toolchains.launch.programs import programs
@@ -63,6 +64,13 @@ def test_the_genio_online_route_is_the_stable_delegate():
 def test_a_file_that_was_not_compiled_is_not_run_as_if_it_were():
     texts = programs(kit_for("genio-700", suffix=".tflite"), {})
     assert "benchmark_model" in texts["benchmark.sh"] and "pipeline.sh" not in texts
+
+
+@pytest.mark.parametrize(("name", "first"), [("rk3588", "./m.rknn"), ("qcs6490", "mine"), ("cpu", "mine")])
+def test_a_users_arguments_go_where_the_vendors_program_reads_them(name, first, tmp_path):
+    (tmp_path / "benchmark.sh").write_text(programs(kit_for(name), {})["benchmark.sh"])
+    words = run_in(tmp_path, "benchmark.sh", "mine", env={"RUNNER": "echo"}).split()
+    assert (words[0], words.count("mine")) == (first, 1)
 
 
 def transformed(elements, pixels):

@@ -50,9 +50,13 @@ class Kit:
     labels: bool = False
 
     @property
+    def pictures(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor["layout"]]
+
+    @property
     def picture(self) -> Tensor | None:
         """The input, if the model takes one picture."""
-        return self.inputs[0] if len(self.inputs) == 1 and self.inputs[0]["layout"] else None
+        return self.inputs[0] if len(self.inputs) == 1 and self.pictures else None
 
     @property
     def repeatable(self) -> bool:

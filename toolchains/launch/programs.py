@@ -77,7 +77,7 @@ def programs(kit: Kit, checksums: Mapping[str, int]) -> dict[str, str]:
     names = _wanted(kit, has_nnstreamer)
     values: dict[str, Any] = {
         **vars(kit),
-        **{name: getattr(kit, name) for name in ("picture", "repeatable")},
+        **{name: getattr(kit, name) for name in ("pictures", "repeatable")},
         "delegate": kit.manifest["delegate"],
         "flags": launch.flags,
         "accelerated": launch.python,

@@ -26,6 +26,8 @@ class Runner:
     """Where that may be, besides PATH. They are shell patterns."""
     arguments: str = ""
     """Its arguments as shell text, one on each line. It may leave the outputs in output*.bin."""
+    model_first: bool = False
+    """The user's own arguments go after those, and not before."""
     needs_inputs: bool = False
     """It cannot make up inputs of its own."""
     keeps_state: str = ""
