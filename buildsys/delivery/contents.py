@@ -102,7 +102,12 @@ def _with_sample(kit: Kit, plan: Plan, planned: PlannedVariant, job: Job, cache:
     ]
     allowed = tolerances(results, shaken, outputs)
     sample = Sample([values for _, values in inputs], results, paths["picture"].read_bytes(), made.real, allowed)
-    return replace(kit, inputs=[tensor for tensor, _ in inputs], outputs=outputs, sample=sample)
+    # Of several inputs, a mask or a state may have a picture's shape, and [preprocess] does not say which it is for.
+    taken = [
+        tensor if source["pixels"] or len(inputs) == 1 else {**tensor, "layout": None}
+        for (tensor, _), source in zip(inputs, made.inputs, strict=True)
+    ]
+    return replace(kit, inputs=taken, outputs=outputs, sample=sample)
 
 
 def _write_sample(kit: Kit, folder: Path) -> None:

@@ -181,8 +181,8 @@ def test_labels_that_do_not_fit_are_told_and_any_locale_prints_those_that_do(cpu
 
 @pytest.mark.heavy
 def test_a_picture_may_be_one_of_several_inputs(project):
-    onnx_model(project / "m.onnx", [("Mul", ["x", "gain"], "y")], {"x": (1, 3, 4, 6), "gain": (1, 6)}, ["y"])
-    np.savez(project / "s.npz", x=np.full((2, 3, 4, 6), 9, np.uint8), gain=noise(2, 6))
+    onnx_model(project / "m.onnx", [("Mul", ["x", "gain"], "y")], {"x": (1, 3, 4, 6), "gain": (1, 1, 6)}, ["y"])
+    np.savez(project / "s.npz", x=np.full((2, 3, 4, 6), 9, np.uint8), gain=noise(2, 1, 6))
     project.recipe("""
         targets = "cpu"
         precision = "fp32"
