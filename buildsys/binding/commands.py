@@ -4,6 +4,7 @@ import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ _REPORT = "report"
 
 def load_tasks(command: Any, params: Any, receipts: Receipts, shortcut: Shortcut | None) -> Iterator[Task]:
     root, problems = receipts.root, Problems()
-    loaded = plan.load(root, problems, shortcut.unsettled if shortcut else None)
+    loaded = replace(plan.load(root, problems, shortcut.unsettled if shortcut else None), looks=receipts.looks)
     if problems:
         for recipe in loaded.recipes.values():
             check_files(loaded, recipe, problems)
@@ -63,6 +64,8 @@ def _refusal(root: Path, command: Any, message: str) -> Exception:
     if command and command.get_name() == "run":
         with suppress(OSError):
             reports.write(root, reports.Run(Status.MISTAKE, {"": Failure(Status.MISTAKE, message)}))
+            if _REPORT in (command.sel_tasks or ()):  # the last page would be taken for this run's
+                (root / reports.PAGE).unlink(missing_ok=True)
     # doit starts with "ERROR: ", and editors look for file:line at the start of a line.
     error: Exception = InvalidDodoFile(printable(f"nothing was done\n{message}"))
     return error

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from doit.exceptions import BaseFail, TaskError, TaskFailed
@@ -15,8 +16,11 @@ from buildsys.engine.stages import Task
 
 if TYPE_CHECKING:
     from buildsys.delivery.packages import Packages
+    from buildsys.delivery.trials import Trials
 
 _ALWAYS = "a board is measured every time"
+_TIDY = "_tidy-packages"
+"""A task of its own, since a group's action would wait for every variant to pass. `doit list` hides such a name."""
 _NO_BOARD = """Fix: name a board in modelmake.toml, with a target that a recipe has:
   [device.NAME]
   target = "{target}"
@@ -25,6 +29,7 @@ _NO_BOARD = """Fix: name a board in modelmake.toml, with a target that a recipe 
 
 def doit_tasks(builder: Builder, terminal: Terminal, tasks: Sequence[Task]) -> Iterator[OurTask]:
     plan, last = builder.plan, [task for task in tasks if task.stage == "validate"]
+    starting = Lock()
 
     @cache
     def packages() -> "Packages":
@@ -32,12 +37,23 @@ def doit_tasks(builder: Builder, terminal: Terminal, tasks: Sequence[Task]) -> I
 
         return Packages(builder, terminal)
 
+    @cache
+    def trials() -> "Trials":
+        from buildsys.delivery.trials import Trials
+
+        return Trials(builder, terminal)
+
     def on_board(name: str, task: Task) -> Failure | None:
-        from buildsys.delivery import trials
+        with starting:  # so that all threads get the same
+            shared = trials()
+        return shared.run(name, task)
 
-        return trials.run(builder, terminal, name, task)
+    def tidy() -> BaseFail | None:
+        failure = packages().remove_leftovers()
+        return failure and _refuse(builder, terminal, "package", failure)
 
-    yield from _group(
+    yield _task(_TIDY, [], False, actions=[tidy], uptodate=[lambda: not packages().leftovers()])
+    group, *members = _group(
         builder,
         "package",
         "Make an archive of each variant that passes, with the programs that run it",
@@ -45,6 +61,8 @@ def doit_tasks(builder: Builder, terminal: Terminal, tasks: Sequence[Task]) -> I
         lambda task: packages().stale(task),
         lambda name, task: packages().make(name, task),
     )
+    group.task_dep.insert(0, _TIDY)
+    yield from (group, *members)
     targets = {device.target for device in plan.settings.devices.values()}
     runnable = [task for task in last if task.variants[0].variant.target in targets]
     doc = "Run each variant on the boards in modelmake.toml"
@@ -53,7 +71,7 @@ def doit_tasks(builder: Builder, terminal: Terminal, tasks: Sequence[Task]) -> I
     else:
         cause = f"no recipe has the target {' or '.join(sorted(targets))}" if targets else "there is no board"
         failure = Failure(Status.MISTAKE, f"{cause}.\n{_NO_BOARD.format(target=last[0].variants[0].variant.target)}")
-        yield _task("device", [], False, actions=[partial(_refuse, builder, terminal, failure)], doc=doc)
+        yield _task("device", [], False, actions=[partial(_refuse, builder, terminal, "device", failure)], doc=doc)
 
 
 def _task(name: str, covers: Sequence[Task], manual: bool, **settings: Any) -> OurTask:
@@ -94,7 +112,7 @@ def _work(work: Callable[[str, Task], Failure | None], name: str, last: Task, /)
     return failure and (TaskFailed if failure.status == Status.MISSED_LIMIT else TaskError)(failure.message)
 
 
-def _refuse(builder: Builder, terminal: Terminal, failure: Failure, /) -> BaseFail:
-    builder.failures["device"] = failure
-    terminal.failed("device", failure)
+def _refuse(builder: Builder, terminal: Terminal, name: str, failure: Failure, /) -> BaseFail:
+    builder.failures[name] = failure
+    terminal.failed(name, failure)
     return TaskError(failure.message)
