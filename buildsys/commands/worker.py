@@ -1,12 +1,10 @@
 """`modelmake worker`"""
 
-import os
-
 from buildsys.cluster.fulfil import own_plan
 from buildsys.cluster.orders import resource
 from buildsys.cluster.roster import require_dask
 from buildsys.console.text import counted, printable
-from buildsys.engine import installs
+from buildsys.engine import capacity, installs
 from buildsys.engine.sdks import Sdks, how_to_get
 from buildsys.project.cluster import SCHEDULER, scheduler_address
 from cache.ledger import Ledger
@@ -27,7 +25,7 @@ def run(scheduler: str | None, slots: int | None, name: str | None, host: str | 
     require_dask()
     from buildsys.cluster import node
 
-    count, offered = slots or os.cpu_count() or 1, []
+    count, offered = slots or capacity.cores(), []
     for sdk in here.settings.sdks_given:
         if installs.locate(here, sdk):
             offered.append(sdk)

@@ -32,6 +32,8 @@ class Folders:
         self._stages = stages
         self._listener = listener
         self._cache = cache
+        self._cleared: set[str] = set()
+        """The folders from which this run has removed a finished build."""
 
     def lock(self, task: Task) -> AbstractContextManager[None]:
         name = digest_bytes(task.folder.encode(errors="surrogateescape"))
@@ -43,12 +45,15 @@ class Folders:
             if (name, how) == (manifest.FILE, "differs"):
                 return "the limits or the manifest changed"
             if how == "differs" or not name.endswith(".log"):
-                return f"{task.folder}/{name} {how}"
+                ours = how != "differs" and task.folder in self._cleared
+                return f"after {task.before.stage}" if task.before and ours else f"{task.folder}/{name} {how}"
         return None
 
     def clear_for(self, task: Task) -> None:
         """Removes what this stage and the later ones made last time, so that a kill leaves no old verdict."""
         if task.before:
+            if (self._plan.root / task.folder / manifest.FILE).exists():
+                self._cleared.add(task.folder)
             outputs.remove(self._plan.root / task.variants[0].archive)
             outputs.keep_only(self._plan.root / task.folder, self._stages.files(task, {})[0], with_folders=True)
 

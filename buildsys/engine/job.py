@@ -62,8 +62,9 @@ class StageJob:
 
     def run(self, action: Action) -> Result:
         if isinstance(action.tool, Program) and not action.shareable:  # it is known by where PATH leads
-            self._looks.append(action.tool.name)
-            self._plan.looks.which(action.tool.name)
+            for name in (action.tool.name, *([action.tool.file.path] if action.tool.file else ())):
+                self._looks.append(name)
+                self._plan.looks.which(name)
         done = self._perform(action)
         self._actions.append(done)
         self._warnings += map(str, done.entry.data.get("warnings", ()))

@@ -37,11 +37,11 @@ class Files(NamedTuple):
 class Found(NamedTuple):
     paths: tuple[str, ...]
     beside: dict[str, list[str]]
-    """The names in each folder that could hold their labels."""
+    """What is in each folder that could hold their labels."""
 
 
 Look = Files | str
-"""A text asks where on PATH the program of that name is."""
+"""A text asks which program that name or path runs."""
 
 
 def listing(folder: Path) -> list[str]:
@@ -49,6 +49,15 @@ def listing(folder: Path) -> list[str]:
         return sorted(os.listdir(folder))
     except OSError:
         return []
+
+
+def _with_kinds(folder: Path) -> list[str]:
+    """A link to nothing is left out, so that it counts as new when its target comes."""
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(each.name + "/" * each.is_dir() for each in entries if each.is_dir() or each.is_file())
+    except OSError:
+        return listing(folder)
 
 
 def recipe_files(root: Path) -> list[str]:
@@ -85,4 +94,4 @@ class Looks:
             return Found(select(self._root, selection), {})
         paths = sample_files(self._root, selection, look.suffixes)
         folders: Iterable[str] = {*look.patterns, *label_folders(set(map(posixpath.dirname, paths)))}
-        return Found(paths, {folder: listing(self._root / folder) for folder in folders})
+        return Found(paths, {folder: _with_kinds(self._root / folder) for folder in folders})

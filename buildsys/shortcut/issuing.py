@@ -12,12 +12,14 @@ from buildsys.engine.stages import Task, action_names
 from buildsys.project.documents import Document, read_text
 from buildsys.project.looks import Files, Look
 from buildsys.project.plan import PlannedRecipe
+from buildsys.project.preflight import named_samples
 from buildsys.project.problems import Problems
 from buildsys.project.variants import PlannedVariant
 from buildsys.shortcut.receipts import Receipt, Receipts
 from cache.digest import digest_bytes
 from toolchains.action import Program
 from toolchains.driver import is_built_in, target_folders
+from toolchains.errors import Mistake
 from toolchains.targets import profile_files
 
 
@@ -44,7 +46,7 @@ class _Issuer:
     def every(self) -> Iterator[tuple[str, Receipt]]:
         for file, layers in self._plan.read.items():
             recipe = self._plan.recipes.get(Path(file).stem)
-            with suppress(_Unsure):
+            with suppress(_Unsure, Mistake):
                 if recipe and not all(map(self._is_built_in, recipe.variants)):
                     continue
                 documents = {layer.document.name: self._digest_of(layer.document) for layer in layers.layers}
@@ -74,7 +76,8 @@ class _Issuer:
         files: dict[str, str] = {}
         tasks = dict.fromkeys(task for planned in recipe.variants for task in self._last[planned].chain)
         outcomes = [outcome for task in tasks for outcome in builder.finished[task].values()]
-        looks = tuple(dict.fromkeys(look for outcome in outcomes for look in outcome.looks))
+        named = (look for _, look, _ in named_samples(recipe))  # they must be there, even if no action reads them
+        looks = tuple(dict.fromkeys([*(look for outcome in outcomes for look in outcome.looks), *named]))
         for outcome in outcomes:
             files |= self._inputs(outcome, self._covered(looks))
         for task in tasks:

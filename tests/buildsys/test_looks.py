@@ -15,3 +15,14 @@ def test_a_label_that_appears_changes_the_answer(project, new):
     assert Looks(project.root).answer(look, lambda path: None) == before
     project.write(new, "")
     assert Looks(project.root).answer(look, lambda path: None) != before
+
+
+@pytest.mark.parametrize(("link", "new"), [("set/labels/a.txt", "far"), ("set/images/class", "far/.keep")])
+def test_a_link_that_gets_its_target_changes_the_answer(project, link, new):
+    project.write("set/images/a.jpg", "")
+    (project / "set/labels").mkdir()
+    (project / link).symlink_to(project / "far")
+    look = Files.of(Selection("validation", ("set/images",)), SAMPLE_SUFFIXES)
+    before = Looks(project.root).answer(look, lambda path: None)
+    project.write(new, "")
+    assert Looks(project.root).answer(look, lambda path: None) != before

@@ -162,7 +162,8 @@ def test_a_compiler_option_set_changed_or_removed_reruns_compile_alone(built):
     assert built.ran() == ["compile/compile"]
     assert built.reason("compile") == "compiler: cpu_tensor_alignment 32 -> 64"
     built.edit("cpu_tensor_alignment = 64", "")
-    assert built.ran() == ["compile/compile"]
+    assert "validate:digits:imx93:int8  no tool needed <- after compile\n" in built.doit()
+    assert [each["name"] for each in built.actions() if each["outcome"] == "ran"] == ["compile"]
     assert built.reason("compile") == "compiler: cpu_tensor_alignment 64 -> 16"
 
 

@@ -32,7 +32,9 @@ def two(project):
     (project / "bin/stamp").chmod(0o755)
     project.write("shared/base.toml", 'calibration.files = "data"')
     project.recipe(f'extends = "shared/base.toml"\n{chain("cat $1 {calibration}/*")}')
-    project.recipe(re.sub("run = .*", 'run = ["stamp", "{output}"]', wrapped()), "b")
+    project.write("unread/1.bin", "1")
+    stamping = re.sub("run = .*", 'run = ["stamp", "{output}"]', wrapped())
+    project.recipe(f'calibration.files = "unread"\n{stamping}', "b")
     project.recipe(f"manual = true\n{wrapped()}", "later")
     project.path = {"PATH": f"{project / 'first'}:{project / 'bin'}:{os.environ['PATH']}"}
     project.doit(env=project.path)
@@ -64,6 +66,7 @@ CHANGES = {
     "sample": same_size_and_time,
     "new sample": lambda project: project.write("data/deeper/2.bin", "2"),
     "no samples": lambda project: shutil.rmtree(project / "data"),
+    "samples that no action reads": lambda project: shutil.rmtree(project / "unread"),
     "base": lambda project: project.write("shared/base.toml", 'calibration.files = "bin"'),
     "limit": lambda project: project.append("[validate]\nmax_cpu_ops = 0", "recipes/b.toml"),
     "no longer manual": lambda project: project.edit("manual = true", "", "recipes/later.toml"),
@@ -115,6 +118,13 @@ def test_only_what_has_changed_is_read(two):
     *printed, read = two.doit(env=two.path).splitlines()
     assert "b.toml" in read and "a.toml" not in read.split()
     assert [line.split()[0] for line in printed if " built " in line] == ["a:cpu:int8", "b:cpu:int8"]
+
+
+def test_a_program_named_by_its_path_is_missed_when_it_can_no_longer_run(two):
+    two.edit('"stamp"', json.dumps(str(two / "bin/stamp")), "recipes/b.toml")
+    two.doit("b")
+    (two / "bin/stamp").chmod(0o644)
+    assert "cannot be run" in two.doit("b", status=3)
 
 
 def test_a_failure_leaves_no_receipt_and_forget_removes_them(two):
