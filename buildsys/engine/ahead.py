@@ -15,6 +15,7 @@ class HeadStarts(Generic[T]):
     def __init__(self) -> None:
         self._threads: dict[str, threading.Thread] = {}
         self._ends: dict[str, T | BaseException] = {}
+        self._taken: set[str] = set()
         self._closed = False
 
     def start(self, key: str, work: Callable[[], T]) -> None:
@@ -34,12 +35,15 @@ class HeadStarts(Generic[T]):
         if key not in self._threads:
             return None
         self._threads[key].join()
+        self._taken.add(key)
         if isinstance(end := self._ends[key], BaseException):
             raise end
         return end
 
-    def close(self) -> None:
-        """Stops the tools whose results nobody took."""
+    def close(self) -> list[T]:
+        """Stops the work that nobody took, and gives the results of what had already ended."""
         self._closed = True
         for thread in self._threads.values():
             thread.join()
+        left = (end for key, end in self._ends.items() if key not in self._taken)
+        return [end for end in left if not isinstance(end, BaseException)]

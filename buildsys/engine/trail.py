@@ -94,7 +94,8 @@ class Live(Trail):
         self._head_starts = HeadStarts[_Attempt]()
 
     def close(self) -> None:
-        self._head_starts.close()
+        """A tool that ran ahead in vain is recorded too, or a later pass would call its result cached."""
+        self.events += (event for event, _ in self._head_starts.close() if event.outcome in ("ran", "fetched"))
         self._listener.idle(self.task)
 
     def expect(self, timeout: float, describe: Callable[[], Action]) -> None:

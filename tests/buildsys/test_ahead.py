@@ -13,6 +13,9 @@ def test_work_is_done_once_and_its_fault_waits_until_it_is_taken():
     assert (starts.take("a"), starts.take("never started"), calls) == ("result", None, [1])
     with pytest.raises(ZeroDivisionError):
         starts.take("b")
+    starts.start("c", lambda: "not taken")
+    starts.start("d", lambda: 1 / 0)
+    assert starts.close() == ["not taken"]
 
 
 def test_a_tool_that_nobody_waits_for_is_stopped(tmp_path):
