@@ -116,6 +116,10 @@ class Action:
     """Variables that are the same on every machine, and no secret, such as a limit from the recipe. Not keyed."""
 
 
+def sdk_of(action: Action) -> str | None:
+    return action.tool.sdk if isinstance(action.tool, Program) else None
+
+
 @dataclass(frozen=True)
 class Result:
     outputs: Mapping[str, Product]

@@ -10,7 +10,7 @@ from buildsys.cluster.orders import Order, Reply, environment_of
 from buildsys.cluster.orders import resource as resource_of
 from buildsys.cluster.roster import Roster, other_release
 from buildsys.engine.keys import Facts, worker_code
-from buildsys.engine.machine import Announce, sdk_of
+from buildsys.engine.machine import Announce
 from buildsys.engine.sdks import Sdks
 from buildsys.engine.workspace import ActionFailed, InputChanged
 from buildsys.project.cluster import STORE
@@ -20,7 +20,7 @@ from cache.digest import ActionKey
 from cache.entry import Blob, Entry, from_json
 from cache.store import Lost
 from cache.tiers import Cache, Meter
-from toolchains.action import Action
+from toolchains.action import Action, sdk_of
 from toolchains.envs.process import raise_if_stopping
 from toolchains.errors import Mistake, ToolFailure
 from toolchains.steps import fetch

@@ -12,7 +12,7 @@ from buildsys.cluster.exchange import Exchange, StoreTrouble
 from buildsys.cluster.orders import Order, OtherVersion, Reply, environment_of, release
 from buildsys.engine.caching import close_store
 from buildsys.engine.keys import user_files
-from buildsys.engine.machine import Announce, Machine, sdk_of
+from buildsys.engine.machine import Announce, Machine
 from buildsys.engine.sdks import Sdks, show
 from buildsys.engine.workspace import ActionFailed, Workspace
 from buildsys.project import lockfile, plan
@@ -23,7 +23,7 @@ from cache.entry import Blob
 from cache.ledger import Ledger
 from cache.memo import DigestMemo
 from cache.store import Lost, Store
-from toolchains.action import Product
+from toolchains.action import Product, sdk_of
 from toolchains.envs import process
 from toolchains.errors import Interrupted, Mistake, ToolFailure
 

@@ -11,6 +11,7 @@ from buildsys.project.variants import PlannedVariant
 from toolchains import text
 from toolchains.driver import Model
 from toolchains.errors import Mistake
+from toolchains.samples.classes import class_counts
 from toolchains.samples.lists import class_names
 from toolchains.samples.select import Selection, is_litter, suffix_of
 
@@ -59,8 +60,7 @@ def _from_samples(plan: Plan, selection: Selection, manifest: Mapping[str, Any])
 
 
 def _class_counts(manifest: Mapping[str, Any]) -> list[int]:
-    shapes = (each["shape"] for each in manifest["outputs"]) if manifest["task"] == "classification" else ()
-    return [max(shape) for shape in shapes if sum(size > 1 for size in shape) == 1]
+    return class_counts(each["shape"] for each in manifest["outputs"]) if manifest["task"] == "classification" else []
 
 
 def misfit(labels: Sequence[str], manifest: Mapping[str, Any]) -> str | None:

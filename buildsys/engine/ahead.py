@@ -1,7 +1,7 @@
 """Work that a task has begun before it needs the result."""
 
-import threading
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 from toolchains.envs import process
@@ -13,37 +13,24 @@ class HeadStarts(Generic[T]):
     """A result, or an exception, waits until it is taken. So a task ends as it would have without a head start."""
 
     def __init__(self) -> None:
-        self._threads: dict[str, threading.Thread] = {}
-        self._ends: dict[str, T | BaseException] = {}
-        self._taken: set[str] = set()
+        self._pool = ThreadPoolExecutor()
+        self._waiting: dict[str, Future[T]] = {}
         self._closed = False
 
     def start(self, key: str, work: Callable[[], T]) -> None:
-        def run() -> None:
-            try:
-                with process.stopping_when(lambda: self._closed):
-                    self._ends[key] = work()
-            except BaseException as error:
-                self._ends[key] = error
+        def run() -> T:
+            with process.stopping_when(lambda: self._closed):
+                return work()
 
-        if key not in self._threads:
-            self._threads[key] = threading.Thread(target=run)
-            self._threads[key].start()
+        if key not in self._waiting:
+            self._waiting[key] = self._pool.submit(run)
 
     def take(self, key: str) -> T | None:
         """None if it was not started."""
-        if key not in self._threads:
-            return None
-        self._threads[key].join()
-        self._taken.add(key)
-        if isinstance(end := self._ends[key], BaseException):
-            raise end
-        return end
+        return self._waiting.pop(key).result() if key in self._waiting else None
 
     def close(self) -> list[T]:
         """Stops the work that nobody took, and gives the results of what had already ended."""
         self._closed = True
-        for thread in self._threads.values():
-            thread.join()
-        left = (end for key, end in self._ends.items() if key not in self._taken)
-        return [end for end in left if not isinstance(end, BaseException)]
+        self._pool.shutdown()
+        return [each.result() for each in self._waiting.values() if each.exception() is None]

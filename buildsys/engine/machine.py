@@ -19,7 +19,7 @@ from buildsys.project.plan import Plan
 from cache.digest import ActionKey
 from cache.entry import Entry
 from cache.store import Store
-from toolchains.action import Action, Program
+from toolchains.action import Action, Program, sdk_of
 from toolchains.envs import install, sdk
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
@@ -34,10 +34,6 @@ _FOR_PREFIXES = ("PATH", "HOME", "XDG_RUNTIME_DIR", "DOCKER_HOST", "DOCKER_CONTE
 
 def _from_environment(names: Iterable[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
-
-
-def sdk_of(action: Action) -> str | None:
-    return action.tool.sdk if isinstance(action.tool, Program) else None
 
 
 def _memory_for(tool: Environment | Program, model_bytes: int) -> float:

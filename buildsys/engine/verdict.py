@@ -37,12 +37,11 @@ def judge(planned: PlannedVariant, outcomes: Mapping[str, Outcome], size: int | 
     found += [each for each in limits.findings(build) if not (explained and each.check == "default-accuracy")]
     headline = limits.headline(build)
     measured = headline is not None and build.value(headline) is not None
-    failed = any(each.fails and each.of_accuracy for each in found)
     failing = [each for each in found if each.fails]
     failures = [_told(each) for each in failing]
+    failed = [place for place, each in enumerate(failing) if each.of_accuracy]
     if failed and not build.passed_through:
-        last = max(place for place, each in enumerate(failing) if each.of_accuracy)
-        failures[last] += f"\n{advice.for_search(build)}"
+        failures[failed[-1]] += f"\n{advice.for_search(build)}"
     return Verdict(
         failures,
         {each.name: each.bound for each in in_force},

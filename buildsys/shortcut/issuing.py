@@ -17,7 +17,7 @@ from buildsys.project.problems import Problems
 from buildsys.project.variants import PlannedVariant
 from buildsys.shortcut.receipts import Receipt, Receipts
 from cache.digest import digest_bytes
-from toolchains.action import Program
+from toolchains.action import Program, sdk_of
 from toolchains.driver import is_built_in, target_folders
 from toolchains.errors import Mistake
 from toolchains.targets import profile_files
@@ -97,7 +97,7 @@ class _Issuer:
         files: dict[str, str] = {}
         for done in outcome.actions:
             # An SDK with no path is known by the lock alone. One that is here must be held to the lock in every run.
-            sdk = done.action.tool.sdk if isinstance(done.action.tool, Program) else None
+            sdk = sdk_of(done.action)
             if (sdk and self._plan.settings.sdk_path(sdk)) or not done.action.worker.module.startswith("toolchains."):
                 raise _Unsure
             for group in done.facts.files.values():

@@ -16,8 +16,13 @@ def _plain(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def class_counts(shapes: Iterable[Sequence[int]]) -> list[int]:
+    """The lengths of those outputs that are vectors."""
+    return [max(shape) for shape in shapes if sum(size > 1 for size in shape) == 1]
+
+
 def labels_of(root: Path, selection: Selection, paths: Sequence[str], counts: Sequence[int]) -> list[int] | None:
-    """None unless the folders are surely classes. `counts` are the lengths of the model's outputs that are vectors."""
+    """None unless the folders are surely classes. `counts` are the model's `class_counts`."""
     tops = [each for each in selection.patterns if (root / each).is_dir()]
     inner = (next((path[len(top) + 1 :] for top in tops if path.startswith(f"{top}/")), "") for path in paths)
     folders = [_plain(each.partition("/")[0]) if "/" in each else None for each in inner]

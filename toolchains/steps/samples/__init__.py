@@ -8,7 +8,7 @@ from pathlib import Path
 from toolchains.action import Action, Folder, Input, Packed, Result, Worker
 from toolchains.driver import Job, Model, Tensor
 from toolchains.envs.pins import Environment
-from toolchains.samples.classes import labels_of
+from toolchains.samples.classes import class_counts, labels_of
 from toolchains.samples.layout import image_layout
 from toolchains.samples.select import SAMPLE_SUFFIXES, VIDEO_SUFFIXES, Reader, Selection, suffix_of
 from toolchains.steps import code
@@ -87,9 +87,7 @@ def _gathered(job: Job, source: Model, selection: Selection) -> tuple[Input, Env
             job.warn(f"{selection.label}: {left} of the files are not {suffix_of(own[0])} files, and were left out")
         named = tuple((f"{index:08}{suffix_of(path)}", path) for index, path in enumerate(own))
         return sampler.make(job, Folder(named, selection.label)), ENVIRONMENT
-    shapes = (each["shape"] for each in source.outputs)
-    counts = [max(shape) for shape in shapes if sum(size > 1 for size in shape) == 1]
-    labels = labels_of(job.variant.root, selection, paths, counts)
+    labels = labels_of(job.variant.root, selection, paths, class_counts(each["shape"] for each in source.outputs))
     # A label is part of the name, and not an option, since options are written to the log that is shared.
     marks = [f"-{label}" for label in labels] if labels else [""] * len(paths)
     files = tuple((f"{index:08}{marks[index]}{suffix_of(path)}", path) for index, path in enumerate(paths))
