@@ -24,6 +24,8 @@ def make_parser() -> argparse.ArgumentParser:
     init.add_argument("model", nargs="?", help=".onnx, .tflite, .pt, .h5, .keras, or a model's folder")
     init.add_argument("--target", action="append", help="may be given several times (default: cpu and imx93)")
     init.add_argument("--samples", help="typical inputs: a folder of images, or .npy or .npz files")
+    for key in ("mean", "std"):
+        init.add_argument(f"--{key}", help="pictures become (pixel - mean) / std: one number, or R,G,B")
     add("check", "report every mistake in every recipe, without running a tool")
     add("targets", "list the targets")
     add("doctor", "say which tools, SDKs and targets are ready, and check the cache and the remote")
@@ -58,8 +60,12 @@ def make_parser() -> argparse.ArgumentParser:
     install.add_argument("--all", dest="every", action="store_true", help="every driver's, needed or not")
     lock = add("lock", "accept the SDKs installed here, and the sources as they are now, in modelmake.lock")
     lock.add_argument("names", nargs="*", metavar="NAME", help="only these")
+    certificates = add("certificates", "make the certificates with which a cluster's machines know each other")
+    certificates.add_argument("folder", nargs="?", help="where to put them (default: the one in the settings)")
+    scheduler = add("scheduler", "run a cluster's Dask scheduler, with TLS unless it is on loopback")
+    scheduler.add_argument("address", nargs="?", help="HOST or HOST:PORT (default: the one in the settings)")
     worker = add("worker", "run tools for the builds of a Dask cluster, offering the SDKs that are installed here")
-    worker.add_argument("scheduler", nargs="?", help="such as tcp://HOST:8786 (default: the one in the settings)")
+    worker.add_argument("scheduler", nargs="?", help="HOST or HOST:PORT (default: the one in the settings)")
     worker.add_argument("--slots", type=int, help="how many tools run at once (default: one for each core)")
     worker.add_argument("--name", help="what builds call it (default: the host's name)")
     worker.add_argument("--host", help="HOST or HOST:PORT to listen on (default: the one that faces the scheduler)")
@@ -68,6 +74,7 @@ def make_parser() -> argparse.ArgumentParser:
     verbs.add_parser("push", help="upload this project's results to the remote").add_argument(
         "--all", dest="every", action="store_true", help="all of the local cache, whichever project built it"
     )
+    verbs.add_parser("pull", help="give up the results of this project for which the remote has others")
     verbs.add_parser("explain", help="print the parts of a task's keys, to compare two machines").add_argument(
         "task", help="such as compile:faces:imx93:int8"
     )

@@ -1,6 +1,7 @@
 """Files that appear whole or not at all."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,10 @@ from typing import BinaryIO
 
 def scratch_name(folder: Path) -> Path:
     return folder / f".tmp-{os.urandom(8).hex()}"
+
+
+def is_scratch(name: str) -> bool:
+    return bool(re.fullmatch(r"\.tmp-[0-9a-f]{16}", name))
 
 
 @contextmanager

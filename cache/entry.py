@@ -52,6 +52,8 @@ class Entry:
     """The outputs that hold users' data. Only their digests leave this machine."""
     shareable: bool = True
     """False if not even the entry may."""
+    log_is_shared: bool | None = None
+    """Unless it is true, a remote gets a notice in the log's place. An entry that does not say has None."""
 
     @property
     def blobs(self) -> list[Blob]:
@@ -86,7 +88,7 @@ class Entry:
             "platform": self.platform,
             "private": list(self.private),
             "shareable": self.shareable,
-        }
+        } | ({} if self.log_is_shared is None else {"log_is_shared": self.log_is_shared})
         return {"format": FORMAT, "checksum": digest_json(body), "entry": body}
 
 
@@ -108,7 +110,10 @@ def from_json(stored: Any) -> Entry:
             raise ValueError("wrong contents")
         outputs = {name: _blob(blob) for name, blob in body["outputs"].items()}
         sharing = tuple(map(str, body["private"])), body["shareable"] is True
-        return Entry(body["key"], outputs, body["data"], _blob(body["log"]), str(body["platform"]), *sharing)
+        log_is_shared = body["log_is_shared"] is True if "log_is_shared" in body else None
+        return Entry(
+            body["key"], outputs, body["data"], _blob(body["log"]), str(body["platform"]), *sharing, log_is_shared
+        )
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise DamagedEntry(str(error)) from error
 

@@ -5,6 +5,7 @@ its scratch files.
 """
 
 import os
+import re
 import shutil
 import threading
 from collections.abc import Iterable, Iterator
@@ -40,12 +41,18 @@ class Lease:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
+def _is_lease(folder: Path) -> bool:
+    """The cache may have been put in a folder that was already in use."""
+    named = re.fullmatch(r"[0-9a-f]{16}", folder.name) and not folder.is_symlink()
+    return bool(named) and any(os.path.isfile(folder / name) for name in ("alive.lock", "names"))
+
+
 @contextmanager
 def leased(leases: Path) -> Iterator[set[str]]:
     """The names that live runs hold. No run can add one until the block ends, so keep it short."""
     names: set[str] = set()
     with locked(leases / _GUARD):
-        for folder in filter(Path.is_dir, leases.iterdir()):
+        for folder in filter(_is_lease, leases.iterdir()):
             with suppress(OSError):
                 if is_held(folder / "alive.lock"):
                     names.update((folder / "names").read_text().split())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from cache import layout
+from cache import layout, withdrawals
 from cache.backends import Backend, BackendError, Refused
 from cache.backends.address import Address
 from cache.digest import ActionKey, digest_file, read_chunks
@@ -20,6 +20,7 @@ Tick = Callable[[int], None]
 """Told of each chunk's size."""
 
 _REFRESH_SECONDS = 24 * 3600
+_ATTEMPTS = 5
 
 
 class Unavailable(Exception):
@@ -48,6 +49,7 @@ class Remote:
         self._patience = Patience(address.timeout, on_wait)
         self._backend: Backend | None = None
         self._lock = threading.Lock()
+        self._withdrawing = threading.Lock()
 
     def get(self, key: ActionKey) -> Entry | Miss:
         try:
@@ -93,7 +95,24 @@ class Remote:
 
     def put(self, entry: Entry, overwrite: bool) -> bool:
         """Send the blobs first. False if another has put this key meanwhile."""
-        path, raw = layout.path_of(layout.ENTRIES, entry.key), entry.encode()
+        return self._write(layout.path_of(layout.ENTRIES, entry.key), entry.encode(), overwrite)
+
+    def withdrawn(self) -> list[str]:
+        """The fingerprints of the results that have been replaced."""
+        try:
+            return withdrawals.parse(self._call(lambda backend: read_entry(backend, withdrawals.FILE)))
+        except FileNotFoundError:
+            return []
+
+    def withdraw(self, old: Entry | None, new: Entry) -> None:
+        """Reads the list back, since another machine may be writing it too."""
+        with self._withdrawing:
+            for _ in range(_ATTEMPTS):
+                if (wanted := withdrawals.amended(listed := self.withdrawn(), old, new)) == listed:
+                    return
+                self._write(withdrawals.FILE, withdrawals.encode(wanted), overwrite=True)
+
+    def _write(self, path: str, raw: bytes, overwrite: bool) -> bool:
         return self._call(lambda backend: backend.write(path, [raw], len(raw), overwrite), writing=True)
 
     def mark_used(self, entry: Entry) -> None:

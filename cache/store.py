@@ -84,6 +84,10 @@ class Store:
             self._keep(scratch, self._path(layout.ENTRIES, entry.key))
         return True
 
+    def drop(self, key: ActionKey) -> None:
+        """Hold the key's lock."""
+        _evict(self._path(layout.ENTRIES, key))
+
     def add(self, source: Path) -> Blob:
         """Stores a copy, since `source` might be a link to a file that will change."""
         with self._scratch() as scratch:

@@ -1,5 +1,6 @@
 """The local store with the remotes behind it, as one cache."""
 
+import dataclasses
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +8,8 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from cache.digest import ActionKey, Digest
+from cache import withdrawals
+from cache.digest import ActionKey, Digest, digest_bytes
 from cache.entry import Blob, Entry, Miss
 from cache.remote import Remote, Tick, Unavailable
 from cache.store import Lost, Store, WrongBytes
@@ -17,6 +19,7 @@ Meter = Callable[[str, int], AbstractContextManager[Tick]]
 """Shows a transfer, given "fetching" or "pushing" and its bytes."""
 
 _TRANSFERS_AT_ONCE = 4
+_NO_LOG = b'# {"module": null}\nThis log may hold private data, so it stays on the machine that ran the tool.\n'
 
 
 def no_meter(verb: str, size: int) -> AbstractContextManager[Tick]:
@@ -39,6 +42,8 @@ class Cache:
         self.store = store
         self.offered: set[ActionKey] = set()
         """Keys for which a remote that we push to has all that we can give it."""
+        self.withdrawn: set[str] = set()
+        """The fingerprints of results that have been replaced in a remote. A local copy of one is a miss."""
         self._remotes = remotes
         self._warn = warn
         self._on_wait = on_wait
@@ -52,7 +57,8 @@ class Cache:
 
     def get(self, key: ActionKey, shareable: bool) -> tuple[Entry, bool] | None:
         """An entry, and whether it came from a remote. Its blobs stay where they are. Hold the key's lock."""
-        if entry := self._usable(self._unstored.get(key) or self.store.get(key), "the local cache"):
+        entry = self._usable(self._unstored.get(key) or self.store.get(key), "the local cache")
+        if entry and not (self.withdrawn and withdrawals.fingerprint(entry) in self.withdrawn):
             return entry, False
         for remote in self._remotes if shareable else ():
             with suppress(Unavailable):
@@ -68,6 +74,7 @@ class Cache:
     def put(self, entry: Entry, meter: Meter = no_meter, replace: bool = False) -> Entry:
         """For a tool's fresh result. Returns the one to use: the remote's, if another got there first."""
         self._lost -= {blob.digest for blob in entry.blobs}
+        self.withdrawn.discard(withdrawals.fingerprint(entry))  # its tool has just given it again
         self._keep(entry)
         return self.share(entry, meter, fresh=True, replace=replace)
 
@@ -88,17 +95,30 @@ class Cache:
         theirs = remote.get(entry.key)
         if theirs is Miss.NEWER:
             return None
+        ours = entry if entry.log_is_shared else self._without_log(entry)
         # A tool that had to run again suggests damage, which a blob's size would not show.
-        again = {blob.digest for blob in entry.shared_blobs} if fresh else set()
+        again = {blob.digest for blob in ours.shared_blobs} if fresh else set()
         if isinstance(theirs, Entry) and not replace and self._send(remote, theirs.shared_blobs, again, meter):
             remote.mark_used(theirs)
             return theirs
-        if not self._send(remote, entry.shared_blobs, again, meter):
+        if not self._send(remote, ours.shared_blobs, again, meter):
             return None
-        if remote.put(entry, overwrite=theirs is not Miss.ABSENT):
+        if replace:  # first, since a kill in between must not leave the team on two results
+            remote.withdraw(theirs if isinstance(theirs, Entry) else None, entry)
+        if remote.put(ours, overwrite=theirs is not Miss.ABSENT):
             return entry
         winner = remote.get(entry.key)
         return winner if isinstance(winner, Entry) else None
+
+    def _without_log(self, entry: Entry) -> Entry:
+        notice = Blob(digest_bytes(_NO_LOG), len(_NO_LOG))
+        self.store.receive(notice, [_NO_LOG])
+        return dataclasses.replace(entry, log=notice, log_is_shared=True)
+
+    def learn_withdrawn(self) -> None:
+        for remote in self._remotes:
+            with suppress(Unavailable):
+                self.withdrawn.update(remote.withdrawn())
 
     def copy_out(self, wanted: Iterable[tuple[Blob, Path]], meter: Meter = no_meter) -> None:
         """Each path gets exactly its blob's bytes. Raises Lost, after which the entry that named it is a miss."""

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from cache import layout
+from cache import atomic, layout
 from cache.backends import Backend, Stored
 from cache.backends.folder import FolderBackend
 from cache.digest import ActionKey, digest_chunks
@@ -39,6 +39,11 @@ class Shelf:
         """Only what we could have put there."""
         found = self.backend.list(kind)
         return [each for each in found if _DIGEST.fullmatch(each.name) and each.path == layout.path_of(kind, each.name)]
+
+    def unfinished(self) -> list[Stored]:
+        """The files that are being written to a remote, or that a killed writer left there."""
+        found = self.backend.list(layout.SCRATCH)
+        return [each for each in found if atomic.is_scratch(each.path.removeprefix(f"{layout.SCRATCH}/"))]
 
     def entries(self, listed: Iterable[Stored]) -> Iterator[tuple[Stored, bytes]]:
         def read(stored: Stored) -> tuple[Stored, bytes] | None:
@@ -152,8 +157,10 @@ def _sweep(shelf: Shelf, now: float) -> None:
     """What finished or killed runs left behind."""
     if shelf.local:
         for path in filter(Path.is_file, (shelf.local / LOCKS).glob("*")):
-            remove_if_idle(path)
+            with suppress(FileNotFoundError):
+                if _DIGEST.fullmatch(path.name.removesuffix(".held")) and not path.stat().st_size:
+                    remove_if_idle(path)
         return
-    for stored in shelf.backend.list(layout.SCRATCH):
-        if stored.name.startswith(".tmp-") and now - stored.modified > _PUSH_SECONDS:
+    for stored in shelf.unfinished():
+        if now - stored.modified > _PUSH_SECONDS:
             shelf.backend.delete(stored.path)

@@ -114,6 +114,8 @@ class Action:
     """The names of variables to pass on from whichever machine runs the tool, where they are set. Not keyed."""
     constants: Mapping[str, str] = field(default_factory=dict)
     """Variables that are the same on every machine, and no secret, such as a limit from the recipe. Not keyed."""
+    may_quote_samples: bool = False
+    """It hands samples to a program or a function that may print them, so its log is never pushed."""
 
 
 def sdk_of(action: Action) -> str | None:

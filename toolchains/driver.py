@@ -153,6 +153,8 @@ class Variant:
     bsp: str | None = None
     exporter: str = ""
     """The driver of its export stage."""
+    scaling_from: str | None = None
+    """Who has stated `mean` and `std`: "recipe" or "model". With None they are 0 and 1, which nobody has chosen."""
 
     @property
     def source(self) -> str:
@@ -232,11 +234,30 @@ class Driver:
 
 
 @cache
-def _entry_points() -> dict[str, EntryPoint]:
+def _every_entry_point() -> list[EntryPoint]:
     # Ours first, so that finding one of ours never depends on a plug-in's health.
     found = entry_points(group="modelmake.drivers")
-    ours_first = sorted(found, key=lambda point: (not point.value.startswith("toolchains."), point.name))
-    return {point.name: point for point in ours_first}
+    return sorted(found, key=lambda point: (not point.value.startswith("toolchains."), point.name, point.value))
+
+
+@cache
+def _entry_points() -> dict[str, EntryPoint]:
+    first: dict[str, EntryPoint] = {}
+    for point in _every_entry_point():
+        first.setdefault(point.name, point)
+    return first
+
+
+def name_clashes() -> Iterator[str]:
+    """A message for each plug-in's driver whose name another driver has."""
+    for point in _every_entry_point():
+        if (first := _entry_points()[point.name]).value != point.value:
+            owner = "a built-in one" if is_built_in(point.name) else first.value
+            package = point.dist.name if point.dist else point.module
+            yield (
+                f'the driver "{point.name}" of the plug-in {package} ({point.value}) has the name of {owner}.\n'
+                "Fix: give its entry point another name, or uninstall it"
+            )
 
 
 def is_built_in(name: str) -> bool:

@@ -1,9 +1,13 @@
-"""Reads a text file that a person wrote, whichever system saved it."""
+"""Bytes as text: UTF-8, or UTF-16 with its mark, as PowerShell writes it. The encoding is never guessed."""
 
 from __future__ import annotations
 
-import codecs
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+import webencodings
+
+_UNMARKED = "utf-8"
 
 
 class NotText(Exception):
@@ -12,8 +16,19 @@ class NotText(Exception):
         self.line = line
 
 
+def decode(raw: bytes) -> tuple[str, str]:
+    """The text without its mark, and the name of its encoding. Raises UnicodeDecodeError."""
+    text, encoding = webencodings.decode(raw, _UNMARKED, "strict")
+    return text, encoding.codec_info.name
+
+
+def stream(chunks: Iterable[bytes]) -> Iterator[str]:
+    """For a log, in which a wrong byte must not hide the rest."""
+    yield from webencodings.iter_decode(chunks, _UNMARKED, "replace")[0]
+
+
 def read(path: Path, most_mb: int) -> str:
-    """UTF-8, or UTF-16 with its mark as PowerShell writes it, with any line ends. Raises NotText."""
+    """A file that a person wrote, with any line ends. Raises NotText."""
     try:
         with path.open("rb") as file:
             raw = file.read(most_mb * 1_000_000 + 1)
@@ -21,7 +36,7 @@ def read(path: Path, most_mb: int) -> str:
             raise NotText(
                 f"this is over {most_mb} MB, the most for its kind.\nFix: check that it is the file you meant"
             )
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text, _ = decode(raw)
     except OSError as error:
         raise NotText(f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:

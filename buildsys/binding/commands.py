@@ -2,10 +2,9 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from doit import doit_cmd
@@ -16,12 +15,14 @@ from buildsys.binding import delivery, selection
 from buildsys.binding.session import Session
 from buildsys.binding.tasks import OurTask, doit_tasks, explain
 from buildsys.console import reports
-from buildsys.console.terminal import Terminal
+from buildsys.console.terminal import Terminal, discard
 from buildsys.console.text import printable
+from buildsys.engine import leftovers, stages
 from buildsys.engine.builder import Builder
 from buildsys.engine.events import Failure, Status
 from buildsys.engine.stages import tasks_of
 from buildsys.project import plan
+from buildsys.project.layout import BUILD, PAGE
 from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems
 from buildsys.shortcut.receipts import Receipts, Shortcut
@@ -31,22 +32,36 @@ _REPORT = "report"
 
 
 def load_tasks(command: Any, params: Any, receipts: Receipts, shortcut: Shortcut | None) -> Iterator[Task]:
-    root, problems = receipts.root, Problems()
+    root, problems, terminal = receipts.root, Problems(), Terminal(sys.stdout, sys.stderr)
     loaded = replace(plan.load(root, problems, shortcut.unsettled if shortcut else None), looks=receipts.looks)
+    builder = Builder(loaded, terminal, receipts.memo)
+    session = Session(builder, terminal, receipts, shortcut)
     if problems:
         for recipe in loaded.recipes.values():
             check_files(loaded, recipe, problems)
-        raise _refusal(root, command, "\n".join(problems))
-    terminal = Terminal(sys.stdout, sys.stderr)
-    builder = Builder(loaded, terminal, receipts.memo)
-    if command:
-        _wrap(command, params, Session(builder, terminal, receipts, shortcut))
+        if not receipts.names and command and command.get_name() == "run":  # the last recipe may have been deleted
+            session.remove_leftovers()
+        raise _refusal(builder, command, "\n".join(problems))
     tasks = list(tasks_of(loaded).values())
+    if shortcut and session.drop_replaced_results(_wanted(loaded, tasks, shortcut.words)):
+        builder.close()  # the recipes that receipts settled may have had those results
+        yield from load_tasks(command, params, receipts, None)
+        return
+    if command:
+        _wrap(command, params, session)
     yield from doit_tasks(builder, tasks)
     if shortcut:  # no other task is selected
         return
     yield from delivery.doit_tasks(builder, terminal, tasks)
     yield Task(_REPORT, [functools.partial(_report, builder, terminal)], doc="Write build/report.html")
+
+
+def _wanted(loaded: plan.Plan, tasks: Sequence[stages.Task], words: Sequence[str]) -> Iterator[stages.Task]:
+    """For a shortcut's words, which are "validate" or the names of recipes."""
+    for task in tasks:
+        recipe = loaded.recipes[task.variants[0].recipe]
+        if recipe.name in words or ("validate" in words and not recipe.recipe.manual):
+            yield task
 
 
 def _report(builder: Builder, terminal: Terminal, /) -> bool:
@@ -60,12 +75,14 @@ def _report(builder: Builder, terminal: Terminal, /) -> bool:
     return True
 
 
-def _refusal(root: Path, command: Any, message: str) -> Exception:
+def _refusal(builder: Builder, command: Any, message: str) -> Exception:
     if command and command.get_name() == "run":
-        with suppress(OSError):
-            reports.write(root, reports.Run(Status.MISTAKE, {"": Failure(Status.MISTAKE, message)}))
+        with suppress(OSError, Mistake):
+            reports.write(
+                builder.own_files, reports.Run(Status.MISTAKE, {"": Failure(Status.MISTAKE, message)}), builder.outgoing
+            )
             if _REPORT in (command.sel_tasks or ()):  # the last page would be taken for this run's
-                (root / reports.PAGE).unlink(missing_ok=True)
+                builder.own_files.remove(BUILD, [PAGE])
     # doit starts with "ERROR: ", and editors look for file:line at the start of a line.
     error: Exception = InvalidDodoFile(printable(f"nothing was done\n{message}"))
     return error
@@ -83,9 +100,17 @@ def _wrap(command: Any, params: Any, session: Session) -> None:
                 return _run(command, params, tasks, session, execute, options)
             _before_other_command(command, tasks, session, options)
         except Mistake as mistake:
-            raise _refusal(builder.plan.root, command, str(mistake)) from None
+            raise _refusal(builder, command, str(mistake)) from None
         try:
-            return execute(**options)
+            status = execute(**options)
+            if command.get_name() == "clean" and not options["dryrun"]:
+                session.remove_leftovers()
+                leftovers.remove_reports_if_alone(builder.own_files)
+            sys.stdout.flush()
+            return status
+        except BrokenPipeError:  # as after `| head`
+            discard(sys.stdout)
+            return 0
         finally:
             builder.close()
 
@@ -114,6 +139,8 @@ def _run(
     reporting = _REPORT in command.sel_tasks
     command.sel_tasks = [name for name in command.sel_tasks if name != _REPORT]
     needed = selection.needed(command.sel_tasks, tasks)
+    delivery.boards_first(builder, needed)
+    session.remove_leftovers()
     if not options["num_process"] and "num_process" not in params._non_default_keys:
         options["num_process"] = None
     if session.shortcut or any(isinstance(task, OurTask) for task in needed):

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from doit.exceptions import BaseFail, TaskError, TaskFailed
+from doit.task import Task as DoitTask
 
-from buildsys.binding.tasks import Fresh, OurTask
+from buildsys.binding.tasks import Fresh, OurTask, clean
 from buildsys.console.terminal import Terminal
 from buildsys.engine.builder import Builder
 from buildsys.engine.events import Failure, Status
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from buildsys.delivery.trials import Trials
 
 _ALWAYS = "a board is measured every time"
-_TIDY = "_tidy-packages"
-"""A task of its own, since a group's action would wait for every variant to pass. `doit list` hides such a name."""
 _NO_BOARD = """Fix: name a board in modelmake.toml, with a target that a recipe has:
   [device.NAME]
   target = "{target}"
@@ -48,12 +46,7 @@ def doit_tasks(builder: Builder, terminal: Terminal, tasks: Sequence[Task]) -> I
             shared = trials()
         return shared.run(name, task)
 
-    def tidy() -> BaseFail | None:
-        failure = packages().remove_leftovers()
-        return failure and _refuse(builder, terminal, "package", failure)
-
-    yield _task(_TIDY, [], False, actions=[tidy], uptodate=[lambda: not packages().leftovers()])
-    group, *members = _group(
+    yield from _group(
         builder,
         "package",
         "Make an archive of each variant that passes, with the programs that run it",
@@ -61,8 +54,6 @@ def doit_tasks(builder: Builder, terminal: Terminal, tasks: Sequence[Task]) -> I
         lambda task: packages().stale(task),
         lambda name, task: packages().make(name, task),
     )
-    group.task_dep.insert(0, _TIDY)
-    yield from (group, *members)
     targets = {device.target for device in plan.settings.devices.values()}
     runnable = [task for task in last if task.variants[0].variant.target in targets]
     doc = "Run each variant on the boards in modelmake.toml"
@@ -72,6 +63,16 @@ def doit_tasks(builder: Builder, terminal: Terminal, tasks: Sequence[Task]) -> I
         cause = f"no recipe has the target {' or '.join(sorted(targets))}" if targets else "there is no board"
         failure = Failure(Status.MISTAKE, f"{cause}.\n{_NO_BOARD.format(target=last[0].variants[0].variant.target)}")
         yield _task("device", [], False, actions=[partial(_refuse, builder, terminal, "device", failure)], doc=doc)
+
+
+def boards_first(builder: Builder, needed: Sequence[DoitTask]) -> None:
+    """A variant that this run tries on a board is packaged only once it has passed there."""
+    by_name = {task.name: task for task in needed}
+    for task in (each for each in needed if isinstance(each, OurTask) and each.subtask_of == "device"):
+        planned = task.covers[0].variants[0]
+        builder.bound_for_board.add(planned)
+        if package := by_name.get(planned.task("package")):
+            package.task_dep.append(task.name)
 
 
 def _task(name: str, covers: Sequence[Task], manual: bool, **settings: Any) -> OurTask:
@@ -103,7 +104,7 @@ def _group(
             uptodate=[Fresh(stale, [task])],
             subtask_of=group,
         )
-        member.folder = Path(task.variants[0].archive) if group == "package" else None
+        member.cleaner = partial(clean, builder, [task], None) if group == "package" else None
         yield member
 
 

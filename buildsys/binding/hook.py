@@ -87,7 +87,7 @@ def _nothing_to_do(receipts: Receipts, shortcut: Shortcut, started: float) -> in
     run = reports.Run(Status.PASSED, {}, shortcut.rows, shortcut.events, time.monotonic() - started)
     terminal = Terminal(sys.stdout, sys.stderr)
     try:
-        reports.write(receipts.root, run)
+        reports.write(receipts.own_files, run)
     except OSError as error:
         terminal.cannot_write(error)
     terminal.say_last(run.summary)

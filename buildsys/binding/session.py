@@ -3,7 +3,7 @@
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -14,15 +14,17 @@ from buildsys.binding.tasks import OurTask
 from buildsys.console import reports
 from buildsys.console.summary import row_of
 from buildsys.console.terminal import Terminal
-from buildsys.engine import capacity
+from buildsys.engine import capacity, stages
 from buildsys.engine.builder import Builder
+from buildsys.engine.leftovers import remove_leftovers
 from buildsys.engine.locking import lock_what_is_new
+from buildsys.project.layout import BUILD, OF_A_RUN
 from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems
 from buildsys.shortcut.issuing import issue
 from buildsys.shortcut.receipts import Receipts, Shortcut
 from toolchains.envs import process
-from toolchains.errors import Interrupted
+from toolchains.errors import Interrupted, Mistake
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -34,6 +36,20 @@ class Session:
         self.receipts = receipts
         self.shortcut = shortcut
 
+    def remove_leftovers(self) -> None:
+        """Raises Mistake, since whatever stays would pass for this run's."""
+        try:
+            for path, why in remove_leftovers(self.builder.plan, self.builder.own_files, self.receipts.names):
+                self.terminal.say(f"removed {path}: {why}", sys.stderr)
+        except OSError as error:
+            fix = "Fix: remove it, since it is out of date"
+            raise Mistake(f"{error.filename} cannot be removed: {error.strerror}.\n{fix}") from None
+
+    def drop_replaced_results(self, tasks: Iterable[stages.Task] | None) -> bool:
+        if dropped := self.builder.drop_replaced_results(tasks):
+            self.receipts.forget()
+        return dropped
+
     def run(self, needed: Sequence[Task], execute: Callable[..., int], options: dict[str, Any]) -> int:
         """`execute` is doit's own run, and `options` are its arguments."""
         builder, terminal, started = self.builder, self.terminal, time.monotonic()
@@ -41,10 +57,11 @@ class Session:
         builder.force = options["always"]
         if options["reporter"] is not Reporter:
             terminal.leave_output_alone()
-        choose_threads = False
+        builder.own_files.require(BUILD, OF_A_RUN)
+        choose_threads, only_ours = False, len(ours) == len(needed)
         if options["num_process"]:
             options["par_type"] = "thread"  # tools are processes already, and our tasks share one builder
-        if len(ours) == len(needed):  # else a user's task may make the files, and may not suit threads
+        if only_ours:  # else a user's task may make the files, and may not suit threads
             _preflight(builder, ours)
             stale = (builder.stale(each) for task in ours for each in task.covers)
             choose_threads = options["num_process"] is None and any(stale)
@@ -52,6 +69,7 @@ class Session:
 
         with _stopping_on_signals() as received:
             try:
+                self.drop_replaced_results([each for task in ours for each in task.covers] if only_ours else None)
                 options |= _threads(builder, options["num_process"], choose_threads)  # Ctrl-C may come meanwhile
                 status = execute(**options) if needed else 0
                 with suppress(OSError):  # the build has already told of a cache that cannot be opened
@@ -70,7 +88,7 @@ class Session:
         report = self._account(ours, status, time.monotonic() - started)
         try:
             lock_what_is_new(builder.plan, terminal.say, terminal.warn)
-            reports.write(builder.plan.root, report)
+            reports.write(builder.own_files, report, builder.outgoing)
         except OSError as error:
             terminal.cannot_write(error)
         if received:
@@ -83,7 +101,7 @@ class Session:
         builder = self.builder
         covered = {planned for task in tasks if task.actions for each in task.covers for planned in each.variants}
         variants = (planned for recipe in builder.plan.recipes.values() for planned in recipe.variants)
-        rows = [row_of(each, builder.manifests.get(each)) for each in variants if each in covered]
+        rows = [row_of(each, builder.manifests.get(each), builder.outgoing) for each in variants if each in covered]
         events = [event for task in builder.events.values() for event in task]
         if self.shortcut:
             order = {name: place for place, name in enumerate(self.receipts.names)}

@@ -1,22 +1,19 @@
 """The doit tasks of a plan: one per stage of each variant, a group per stage, and one per recipe."""
 
+import posixpath
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, TextIO
 
 from doit.exceptions import BaseFail, TaskError, TaskFailed
 
 from buildsys.binding.reporter import QuietTask
-from buildsys.console import reports
 from buildsys.console.text import printable
-from buildsys.engine import boards, outputs
+from buildsys.engine import boards
 from buildsys.engine.builder import Builder
 from buildsys.engine.events import Status
 from buildsys.engine.stages import Task
 from buildsys.project.stages import STAGES
-from buildsys.project.variants import PACKAGES
 
 _DOCS = {
     "export": "Read and check each source model",
@@ -30,24 +27,32 @@ class OurTask(QuietTask):
     manual = False
     covers: Sequence[Task] = ()
     """The tasks that it stands for."""
-    folder: Path | None = None
     on_request = False
     """A pattern selects it only if it starts with the name of its group."""
+    cleaner: Callable[[TextIO, bool], None] | None = None
 
     def clean(self, outstream: TextIO, dryrun: bool) -> None:
-        if not self.folder:
-            return
-        variants = [planned for task in self.covers for planned in task.variants]
-        if not dryrun and not self.on_request:
-            boards.forget(Path.cwd(), variants)
-        for path in filter(Path.exists, dict.fromkeys((self.folder, *(Path(each.archive) for each in variants)))):
-            outstream.write(f"{'would remove' if dryrun else 'removing'} {printable(str(path))}\n")
-            if not dryrun:
-                outputs.remove(path)
-                with suppress(OSError):  # unless it is empty
-                    Path(PACKAGES).rmdir()
-                if all(path.as_posix() in reports.FILES for path in Path("build").iterdir()):
-                    outputs.remove(Path("build"))
+        if self.cleaner:
+            self.cleaner(outstream, dryrun)
+
+
+def clean(builder: Builder, covers: Sequence[Task], top: str | None, outstream: TextIO, dryrun: bool) -> None:
+    """Removes the archives of those tasks' variants, and our files in the folder `top` and below it."""
+    own, variants = builder.own_files, [planned for task in covers for planned in task.variants]
+    folders = own.folders(top) if top else []
+    archives = list(filter(own.has, dict.fromkeys(planned.archive for planned in variants)))
+    for path in [str(top)] * bool(folders) + archives:
+        outstream.write(f"{'would remove' if dryrun else 'removing'} {printable(path)}\n")
+    if dryrun:
+        return
+    boards.forget(builder.plan.root, variants if top else ())
+    for path in archives:
+        own.remove_file(path)
+    for folder in folders:
+        own.remove(folder)
+        own.remove_if_empty(folder)
+        if folder.count("/") > 1:
+            own.remove_if_empty(posixpath.dirname(folder))
 
 
 class Fresh:
@@ -85,7 +90,8 @@ def _task(
     builder: Builder, name: str, covers: Sequence[Task], manual: bool, folder: str | None = None, **settings: Any
 ) -> OurTask:
     task = OurTask(name, settings.pop("actions", None), uptodate=[Fresh(builder.stale, covers)], **settings)
-    task.covers, task.manual, task.folder = covers, manual, Path(folder) if folder else None
+    task.covers, task.manual = covers, manual
+    task.cleaner = partial(clean, builder, covers, folder) if folder else None
     return task
 
 

@@ -47,11 +47,9 @@ class Member:
     resources: Collection[str]
 
 
-async def _knock(scheduler: str) -> None:
+async def _knock(scheduler: str, security: Security) -> None:
     """A Client that fails to start, say over its TLS settings, holds up Python's exit, and prints a traceback."""
-    arguments = Security().get_connection_args("client")
-    if scheduler.startswith("tls://") and not arguments["ssl_context"]:
-        raise ValueError("Dask's settings have no certificate for a client")
+    arguments = security.get_connection_args("client")
     async with asyncio.timeout(_SECONDS_TO_GREET):  # the dashboard's port lets us in, and says nothing
         comm = await connect(scheduler, timeout=_SECONDS_TO_CONNECT, **arguments)
         try:
@@ -65,7 +63,7 @@ async def _knock(scheduler: str) -> None:
 class Connection:
     """Methods raise ToolFailure, and may be called from any thread."""
 
-    def __init__(self, scheduler: str) -> None:
+    def __init__(self, scheduler: str, security: Security) -> None:
         for name in ("distributed", "distributed.client"):  # we tell what matters, without its tracebacks
             logging.getLogger(name).setLevel(logging.CRITICAL)
         # Both are about pickled data, and only text passes here.
@@ -77,8 +75,10 @@ class Connection:
         self._surveyed = -math.inf
         self._members: list[Member] = []
         self._lost: ToolFailure | None = None
-        self._call(lambda: asyncio.run(_knock(scheduler)))
-        self._client: Any = self._call(lambda: Client(scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False))
+        self._call(lambda: asyncio.run(_knock(scheduler, security)))
+        self._client: Any = self._call(
+            lambda: Client(scheduler, security=security, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        )
         self._call(lambda: self._client.subscribe_topic(TOPIC, self._hear))
 
     def close(self) -> None:
@@ -179,6 +179,6 @@ class Connection:
     def _unreachable(self, why: str) -> ToolFailure:
         self._lost = self._lost or ToolFailure(
             f"the scheduler {self._scheduler} cannot be reached: {why}.\n"
-            f"Fix: start it, or check its address and Dask's TLS settings. {SCHEDULER}=off builds on this machine"
+            f"Fix: start it, or check its address and the certificates. {SCHEDULER}=off builds on this machine"
         )
         return self._lost

@@ -40,7 +40,7 @@ class Dispatcher:
         self._plan = plan
         self._sdks = sdks
         self._cache = cache
-        self._roster = Roster(plan.settings.cluster.scheduler, warn)
+        self._roster = Roster(plan.settings.cluster, warn)
         self._build = os.urandom(8).hex()
 
     def close(self) -> None:

@@ -110,8 +110,7 @@ def remove_older(address: Address, before: float) -> tuple[list[int], list[int]]
         shelf = Shelf(address.open())
         if shelf.listing(layout.ENTRIES):
             raise Mistake(f"{address} is a cache, with results in it.\nFix: give the cluster a store of its own")
-        unfinished = [each for each in shelf.backend.list(layout.SCRATCH) if each.name.startswith(".tmp-")]
-        files = shelf.listing(layout.BLOBS) + unfinished
+        files = shelf.listing(layout.BLOBS) + shelf.unfinished()
         old = [each for each in files if each.modified <= before]
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             list(pool.map(shelf.backend.delete, [each.path for each in old]))

@@ -1,4 +1,4 @@
-"""A worker's side of Dask: the task that it runs, and the process that `modelmake worker` starts."""
+"""The cluster's side of Dask: the task that a worker runs, and the processes of a worker and of the scheduler."""
 
 import asyncio
 import json
@@ -8,7 +8,7 @@ import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from distributed import Status, Worker, get_worker
+from distributed import Scheduler, Security, Status, Worker, get_worker
 from distributed.comm.addressing import get_address_host, unparse_host_port
 from distributed.utils import get_ip
 
@@ -18,6 +18,8 @@ from toolchains.errors import ToolFailure, brief
 
 _SECONDS_TO_JOIN = 60
 _SECONDS_TO_LEAVE = 3
+_NO_ONE_ELSE = "127.0.0.1:0"
+"""For Dask's plain HTTP, which it serves even with no dashboard, and by default to everyone."""
 _AT_WORK = (Status.running, Status.paused)
 
 
@@ -57,8 +59,37 @@ def _why_not_joined(error: BaseException) -> str:
     return "another worker has that name" if "name taken" in str(cause) else brief(cause)
 
 
+def _signalled() -> asyncio.Event:
+    event = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, event.set)
+    return event
+
+
+def schedule(address: str, security: Security, started: Callable[[str], None]) -> None:
+    """Until a signal."""
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # a failure to start is told without its tracebacks
+
+    async def work() -> None:
+        try:
+            scheduler = Scheduler(host=address, security=security, dashboard=False, dashboard_address=_NO_ONE_ELSE)
+            await scheduler
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
+            raise ToolFailure(
+                f"the scheduler cannot listen on {address}: {brief(error.__cause__ or error)}.\n"
+                "Fix: give an address of this machine, with a free port"
+            ) from None
+        signalled = _signalled()
+        started(scheduler.address)
+        await signalled.wait()
+        await scheduler.close()
+
+    asyncio.run(work())
+
+
 def serve(
     scheduler: str,
+    security: Security,
     host: str | None,
     name: str | None,
     slots: int,
@@ -76,22 +107,21 @@ def serve(
                 scheduler,
                 host=host or unparse_host_port(get_ip(get_address_host(scheduler))),
                 name=name,
+                security=security,
                 nthreads=slots,
                 resources=dict(resources),
                 memory_limit=0,  # tools are processes of their own, which Dask does not see
                 dashboard=False,
-                dashboard_address="127.0.0.1:0",  # it serves HTTP even so, by default to everyone
+                dashboard_address=_NO_ONE_ELSE,
                 death_timeout=_SECONDS_TO_JOIN,
             )
             await worker
         except (OSError, RuntimeError, TypeError, ValueError) as error:
             raise ToolFailure(
                 f"the worker cannot join the scheduler {scheduler}: {_why_not_joined(error)}.\n"
-                "Fix: check its address, --host, --name, and Dask's TLS settings"
+                "Fix: check its address, --host, --name, and the certificates"
             ) from None
-        signalled = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+        signalled = _signalled()
         joined(worker.address)
         log.setLevel(logging.WARNING)
         ends = [asyncio.create_task(signalled.wait()), asyncio.create_task(worker.finished())]

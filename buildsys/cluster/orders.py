@@ -16,7 +16,7 @@ from cache.entry import Blob
 from toolchains.action import Action, File, Folder, Input, Packed, Product, Program, Worker
 from toolchains.envs.pins import Environment, Pins
 
-FORMAT = 2
+FORMAT = 3
 TOPIC = "modelmake"
 """Of the scheduler's events, by which a worker tells what it is doing, and replies."""
 _OF_AN_ENVIRONMENT = ("name", "licence", "megabytes", "memory_mb")
@@ -100,6 +100,7 @@ def _action_to_json(action: Action) -> dict[str, Any]:
         "private": action.private,
         "inherits": [*action.inherits, *action.variables],
         "constants": action.constants,
+        "may_quote_samples": action.may_quote_samples,
     }
 
 
@@ -115,6 +116,7 @@ def _action_from_json(sent: Mapping[str, Any]) -> Action:
         private=tuple(sent["private"]),
         inherits=tuple(sent["inherits"]),
         constants=sent["constants"],
+        may_quote_samples=sent["may_quote_samples"],
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from buildsys.cluster.orders import Reply, release, resource
-from buildsys.project.cluster import SCHEDULER
+from buildsys.project.cluster import SCHEDULER, ClusterSettings, scheduler_address
 from buildsys.project.settings import sdk_variable
 from toolchains.envs.process import raise_if_stopping
 from toolchains.errors import Mistake, ToolFailure
@@ -20,11 +20,25 @@ _SECONDS_TO_RETURN = 5
 
 
 def require_dask() -> None:
-    if not importlib.util.find_spec("distributed"):
+    if not all(map(importlib.util.find_spec, ("distributed", "cryptography"))):
         raise Mistake(
-            "a cluster needs Dask, which is not installed.\n"
+            "a cluster needs Dask and cryptography, which are not both installed.\n"
             f"Fix: pip install 'modelmake[dask]'. {SCHEDULER}=off builds on this machine"
         )
+
+
+def chosen_scheduler(cluster: ClusterSettings, given: str | None, *listening: str) -> str:
+    """The address that a command was given, or else that of the settings, once it is safe to use."""
+    try:
+        address = cluster.scheduler if given is None else scheduler_address(given)
+    except ValueError as error:
+        raise Mistake(f'"{given}" {error}') from None
+    if not address:
+        raise Mistake(f"there is no scheduler.\nFix: give its address, as HOST or HOST:PORT, or set {SCHEDULER}")
+    if fault := cluster.exposure(address, *listening):
+        raise Mistake(fault)
+    require_dask()
+    return address
 
 
 def other_release(worker: str, theirs: str | None) -> Mistake:
@@ -38,8 +52,9 @@ def other_release(worker: str, theirs: str | None) -> Mistake:
 class Roster:
     """For one run. It connects when it is first asked, and tries only once."""
 
-    def __init__(self, scheduler: str, warn: Callable[[str], None]) -> None:
-        self._scheduler = scheduler
+    def __init__(self, cluster: ClusterSettings, warn: Callable[[str], None]) -> None:
+        self._scheduler = cluster.scheduler
+        self._certificates = cluster.certificates
         self._warn = warn
         self._lock = threading.Lock()
         self._connection: Connection | None = None
@@ -69,8 +84,9 @@ class Roster:
     def _connect(self) -> None:
         require_dask()
         from buildsys.cluster.connection import Connection
+        from buildsys.cluster.tls import security
 
-        self._connection = Connection(self._scheduler)
+        self._connection = Connection(self._scheduler, security(self._scheduler, self._certificates, "client"))
         names = {each.address: each.name for each in self._connection.members()}
         for address, theirs in self._connection.releases().items():
             if theirs != release():

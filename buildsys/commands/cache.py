@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from buildsys.cluster import exchange
-from buildsys.commands import explain, push
+from buildsys.commands import explain, pull, push
 from buildsys.console.text import counted
 from buildsys.engine import environments
 from buildsys.project import plan
@@ -21,8 +21,9 @@ T = TypeVar("T")
 
 
 def run(verb: str, remote: bool = False, envs: bool = False, cluster: bool = False, **arguments: Any) -> str:
-    if verb in ("explain", "push"):
-        return explain.run(**arguments) if verb == "explain" else push.run(**arguments)
+    own_modules: dict[str, Callable[..., str]] = {"explain": explain.run, "pull": pull.run, "push": push.run}
+    if verb in own_modules:
+        return own_modules[verb](**arguments)
     settings = plan.open_here(recipes=False).settings
     if envs:
         return _remove_environments(settings, **arguments)

@@ -2,8 +2,9 @@
 
 import io
 import json
+import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import cast
 
@@ -12,9 +13,11 @@ from toolchains.errors import Mistake
 from toolchains.placement.logs import Run, diagnose
 from toolchains.placement.logs.explain import ANY_TARGET
 from toolchains.placement.logs.rules import knowledge
-from toolchains.placement.logs.text import lines_of
+from toolchains.placement.logs.text import blocks_of
 
 _MOST_RUNS = 50
+_MOST_MB = 200
+_CHUNK = 1 << 17
 _HOW = "Fix: give a file, as in `modelmake diagnose run.log`, or pipe one in: `COMMAND 2>&1 | modelmake diagnose`"
 _MODEL_ENDINGS = (".tflite", ".onnx", ".dla", ".h5", ".keras", ".pb", ".pt")
 _UNPROVED = {"yes": "probably", "partly": "probably, in part", "no": "probably not", "unknown": "unknown"}
@@ -29,7 +32,19 @@ def _read(stream: io.BufferedReader, name: str) -> tuple[Run, ...]:
         raise Mistake(f"{name} is a model, not a log\n  Fix: modelmake inspect {file}")
     if head.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ")):
         raise Mistake(f"{name} is compressed\n  Fix: unpack it first, as in `zcat run.log.gz | modelmake diagnose`")
-    return diagnose(lines_of(stream))
+    return diagnose(blocks_of(_chunks(stream, name)))
+
+
+def _chunks(stream: io.BufferedReader, name: str) -> Iterator[bytes]:
+    """A file that is too large is refused at once, and a pipe when it has become so."""
+    size, read = os.fstat(stream.fileno()).st_size, 0
+    while chunk := stream.read(_CHUNK):
+        if max(size, read := read + len(chunk)) > _MOST_MB * 1_000_000:
+            raise Mistake(
+                f"{name} is over {_MOST_MB} MB, the most for a log\n"
+                "  Fix: give the part that has the run, as in `tail -c 50M run.log | modelmake diagnose`"
+            )
+        yield chunk
 
 
 def _runs(log: str) -> tuple[Run, ...]:

@@ -2,15 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from buildsys.console import accuracy, summary
 from buildsys.console.markdown import inert, markdown_table
 from buildsys.console.text import counted, printable, table
+from buildsys.privacy.outgoing import Outgoing
+from buildsys.project import plan
+from buildsys.project.problems import Problems
+from buildsys.project.root import find_root
 from buildsys.project.units import show_size
 from buildsys.results import changes
 from buildsys.results.changes import Change
-from buildsys.results.pairs import Built, pairs
+from buildsys.results.pairs import Built, Found, Unreadable, pairs
 
 _WIDEST_COLUMN = 40
 _LONGEST_COMMENT = 60_000
@@ -19,7 +24,7 @@ _LONGEST_COMMENT = 60_000
 
 class Section(NamedTuple):
     kind: str
-    """changed, added, removed or unchanged."""
+    """changed, added, removed, unreadable or unchanged."""
     name: str
     result: str
     causes: Sequence[Change] = ()
@@ -33,17 +38,31 @@ class Section(NamedTuple):
 
 
 def run(before: str, after: str, markdown: bool) -> str:
-    sections = [_section(*pair) for pair in pairs(before, after)]
+    # The manifests may be older than today's settings, and Markdown is for others to read.
+    outgoing = Outgoing(plan.load(find_root(), Problems()))
+
+    def filtered(found: Found | None) -> Found | None:
+        if isinstance(found, Built):
+            board = found.board and outgoing.manifest(found.board, markdown)
+            return replace(found, manifest=outgoing.manifest(found.manifest, markdown), board=board)
+        return found and found._replace(why=outgoing.text("", found.why, public=False))
+
+    sections = [_section(*map(filtered, pair)) for pair in pairs(before, after)]
     kinds = Counter(section.kind for section in sections)
     shown = sorted((each for each in sections if each.kind != "unchanged"), key=lambda each: not each.newly_failing)
-    totals = ", ".join(f"{kinds[kind]} {kind}" for kind in ("changed", "added", "removed", "unchanged") if kinds[kind])
+    totals = ", ".join(
+        f"{kinds[kind]} {kind}" for kind in ("changed", "added", "removed", "unreadable", "unchanged") if kinds[kind]
+    )
     totals = f"{counted(len(sections), 'variant')}: {totals if shown else 'no difference'}"
     if failing := sum(each.newly_failing for each in shown):
         totals += f"; {failing} newly failing"
     return _markdown(shown, totals) if markdown else "\n\n".join([*("\n".join(_text(each)) for each in shown), totals])
 
 
-def _section(before: Built | None, after: Built | None) -> Section:
+def _section(before: Found | None, after: Found | None) -> Section:
+    if isinstance(before, Unreadable) or isinstance(after, Unreadable):
+        damaged = [side for side in (before, after) if isinstance(side, Unreadable)]
+        return Section("unreadable", damaged[0].name, "unreadable", remarks=[("cause", side.why) for side in damaged])
     if not (before and after):
         only = before or after
         assert only

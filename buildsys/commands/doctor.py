@@ -144,7 +144,7 @@ def _cache(project: Plan) -> str:
 def _cluster(project: Plan) -> str:
     scheduler = project.settings.cluster.scheduler
     try:
-        with closing(Roster(scheduler, lambda warning: None)) as roster:
+        with closing(Roster(project.settings.cluster, lambda warning: None)) as roster:
             store, workers = store_of(project.settings), roster.having(None)
     except (Mistake, ToolFailure) as error:
         return str(error).replace("\n", " ")

@@ -1,5 +1,6 @@
 """`modelmake init`"""
 
+import codecs
 import json
 import os
 import re
@@ -9,12 +10,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from buildsys.commands.starter import recipe_text
+from buildsys.commands.starter import UNSTATED, recipe_text
 from buildsys.console.terminal import Terminal
 from buildsys.engine.describe import describe_source
+from buildsys.engine.state import FOLDER
 from buildsys.project import plan
+from buildsys.project.layout import BUILD
 from buildsys.project.preflight import source_fault
 from buildsys.project.problems import Problems
+from buildsys.project.recipe import Preprocess
 from buildsys.project.sources import unknown_kind
 from buildsys.project.targets import Targets
 from toolchains.driver import exporter_for
@@ -25,7 +29,8 @@ _DODO = "from buildsys.dodo import *  # noqa: F403\n"
 _CALIBRATION = "data/calibration"
 
 
-def run(model: str | None, target: Sequence[str] | None, samples: str | None) -> str:
+def run(model: str | None, target: Sequence[str] | None, samples: str | None, mean: str | None, std: str | None) -> str:
+    scaling = {key: _numbers(key, text) for key, text in {"mean": mean, "std": std}.items() if text is not None}
     root, problems = Path.cwd(), Problems()
     project = plan.load_without_recipes(root, problems)
     targets = Targets(root, problems)
@@ -45,17 +50,30 @@ def run(model: str | None, target: Sequence[str] | None, samples: str | None) ->
     precision = "int8" if precision in ("fp32", "fp16") else precision
     names = [each.name for each in chosen if target or precision in each.profile.precisions]
     files = _from_root(root, samples) if samples else _CALIBRATION
-    text = recipe_text(names, precision, source, files, described)
+    text = recipe_text(names, precision, source, files, described, scaling)
 
-    lines = _write(root, {file: text, "dodo.py": _DODO, ".gitignore": "/build/\n/.venv/\n__pycache__/\n"})
+    lines = _write(root, {file: text, "dodo.py": _DODO})
+    lines.append(_ignore_outputs(root / ".gitignore"))
     if "buildsys" not in (root / "dodo.py").read_text(errors="replace"):
         lines.append(f"add this line to your dodo.py: {_DODO.partition('  #')[0]}")
     steps = [] if model else [f"set path in [source] of {file}"]
     if not samples:
         (root / _CALIBRATION).mkdir(parents=True, exist_ok=True)
         steps.append(f"put typical inputs (images, .npy or .npz) in {_CALIBRATION}, or set files in [calibration]")
-    steps += [f"check [preprocess] and the other tables of {file}", "run doit"]
+    if UNSTATED in text:
+        steps.append(f"for pictures, set mean and std in [preprocess] of {file} to what the model was trained with")
+    steps += [f"check the tables of {file}", "run doit"]
     return "\n".join([*lines, "", "Next:", *(f"  {number}. {step}" for number, step in enumerate(steps, 1))])
+
+
+def _numbers(key: str, text: str) -> list[float]:
+    try:
+        values = [float(each) for each in text.strip("[] ").split(",")]
+        if len(values) in (1, 3):
+            return list(dict(Preprocess.model_validate({key: values}))[key])
+    except ValueError:
+        pass
+    raise Mistake(f'--{key} cannot be "{text}".\nFix: give one number, or three as in 58.4,57.1,57.4. std cannot be 0')
 
 
 def _from_root(root: Path, path: str) -> str:
@@ -81,6 +99,22 @@ def _describe(project: plan.Plan, source: str) -> Mapping[str, Any]:
         raise Mistake(f"{source} {unknown_kind(project.root, source)}")
     with closing(Terminal(sys.stderr, sys.stderr)) as terminal:
         return describe_source(project, source, exporter, terminal)
+
+
+def _ignore_outputs(file: Path) -> str:
+    """Both folders may hold samples and models, which must not be committed by accident."""
+    wanted = {BUILD: f"/{BUILD}/", FOLDER: f"{FOLDER}/"}
+    if not file.exists():
+        file.write_text("\n".join([*wanted.values(), "/.venv/", "__pycache__/", ""]), encoding="utf-8")
+        return f"wrote {file.name}"
+    before = file.read_bytes()  # Git reads bytes too, and skips this mark
+    present = {line.rstrip().strip(b"/") for line in before.removeprefix(codecs.BOM_UTF8).splitlines()}
+    if not (lacking := [line for name, line in wanted.items() if name.encode() not in present]):
+        return f"kept {file.name}"
+    ending = "\r\n" if b"\r\n" in before else "\n"
+    with file.open("ab") as appending:
+        appending.write(ending.join([*[""] * (before[-1:] not in (b"", b"\n")), *lacking, ""]).encode())
+    return f"added {' and '.join(lacking)} to {file.name}"
 
 
 def _write(root: Path, files: Mapping[str, str]) -> list[str]:

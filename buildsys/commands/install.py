@@ -13,9 +13,11 @@ from buildsys.project import pins, plan
 def run(every: bool) -> str:
     project = plan.open_here(recipes=not every)
     variants = [planned for recipe in project.recipes.values() for planned in recipe.variants]
-    needed = pins.environments() if every else {each.name: each for planned in variants for each in needed_by(planned)}
+    needed = {each.list_name: each for planned in variants for each in needed_by(planned)}
+    needed = pins.environments() if every else needed
     with closing(Terminal(sys.stdout, sys.stderr)) as terminal, closing(Environments(project)) as environments:
         for name, environment in needed.items():
             environments.python(environment, partial(terminal.working, name))
             terminal.idle(name)
-    return f"{counted(len(needed), 'environment')} ready in {project.settings.envs_dir}: {', '.join(needed) or 'none'}"
+    tools = ", ".join(dict.fromkeys(each.name for each in needed.values())) or "none"
+    return f"{counted(len(needed), 'environment')} ready in {project.settings.envs_dir}: {tools}"

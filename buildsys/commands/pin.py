@@ -21,7 +21,8 @@ def run(name: str | None, requirements: Sequence[str], python: str | None, shipp
         for each, environment in known.items():
             listed = project.pins(environment)
             tools = ", ".join(map(" ".join, listed.tool_versions.items()))
-            rows.append((each, listed.python, f"pins/{each}.txt" if each in project.own_pins else "driver", tools))
+            own = (f"pins/{name}.txt" for name in (each, environment.name) if name in project.own_pins)
+            rows.append((each, listed.python, next(own, "driver"), tools))
         return table(rows)
     if name not in known and name != "all":
         raise Mistake(f'unknown environment "{name}". {suggest(name, known)}')
@@ -36,7 +37,7 @@ def run(name: str | None, requirements: Sequence[str], python: str | None, shipp
         replaced = set(map(package_name, requirements))
         wants = (*(line for line in old.wants if package_name(line) not in replaced), *requirements)
         new = resolve(python or old.python, wants, project.settings.envs_dir, locked)
-        path = environment.shipped if shipped else pins.own_file(project.root, environment.name)
+        path = environment.shipped if shipped else pins.own_file(project.root, environment.list_name)
         atomic.write(path, new.text().encode())
         changes = sorted(version_changes(old.versions, new.versions))
         lines.append(f"{path if shipped else path.relative_to(project.root)}: {', '.join(changes) or 'no change'}")

@@ -10,6 +10,7 @@ from buildsys.console.terminal import Terminal
 from buildsys.console.text import counted
 from buildsys.engine.lookup import Lookup
 from buildsys.engine.stages import tasks_of
+from buildsys.privacy.results import is_unsealed_report
 from buildsys.project import plan
 from buildsys.project.settings import Settings
 from cache import layout
@@ -39,7 +40,7 @@ def run(every: bool) -> str:
         cache = Cache(store, [], terminal.warn, process.raise_if_stopping)
         found = _stored(store) if every else _built(project, cache, terminal.warn)
         entries = {entry.key: (label, entry) for label, entry in found}
-        shareable = [entry for _, entry in entries.values() if entry.shareable]
+        shareable = [entry for _, entry in entries.values() if entry.shareable and not is_unsealed_report(entry)]
 
         def push(entry: Entry) -> Entry | None:
             return cache.push(remote, entry, partial(terminal.transfer, entries[entry.key][0]), fresh=False)
@@ -63,8 +64,10 @@ def run(every: bool) -> str:
     ]
     if newer := len(left_out) - len(lacking):
         lines.append(f"left out {newer} whose keys belong to a later modelmake")
-    if local := len(entries) - len(shareable):
+    if local := sum(not entry.shareable for _, entry in entries.values()):
         lines.append(f"left out {local} of commands with neither tool nor sdk")
+    if unsealed := len(entries) - len(shareable) - local:
+        lines.append(f"left out {unsealed} of wrapped validators, in which an earlier modelmake may have left secrets")
     if lacking:
         lines += [
             f"left out {len(lacking)} whose files are not in the local cache:",

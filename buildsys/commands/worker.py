@@ -2,11 +2,10 @@
 
 from buildsys.cluster.fulfil import own_plan
 from buildsys.cluster.orders import resource
-from buildsys.cluster.roster import require_dask
+from buildsys.cluster.roster import chosen_scheduler
 from buildsys.console.text import counted, printable
 from buildsys.engine import capacity, installs
 from buildsys.engine.sdks import Sdks, how_to_get
-from buildsys.project.cluster import SCHEDULER, scheduler_address
 from cache.ledger import Ledger
 from cache.memo import DigestMemo
 from toolchains.errors import Mistake, ToolFailure
@@ -14,16 +13,12 @@ from toolchains.errors import Mistake, ToolFailure
 
 def run(scheduler: str | None, slots: int | None, name: str | None, host: str | None) -> str:
     here = own_plan()
-    try:
-        address = here.settings.cluster.scheduler if scheduler is None else scheduler_address(scheduler)
-    except ValueError as error:
-        raise Mistake(f'"{scheduler}" {error}') from None
-    if not address:
-        raise Mistake(f"there is no scheduler.\nFix: give its address, such as tcp://HOST:8786, or set {SCHEDULER}")
     if slots is not None and slots < 1:
         raise Mistake("--slots must be at least 1")
-    require_dask()
-    from buildsys.cluster import node
+    address = chosen_scheduler(here.settings.cluster, scheduler, *filter(None, [host]))
+    from buildsys.cluster import node, tls
+
+    security = tls.security(address, here.settings.cluster.certificates, "worker")
 
     count, offered = slots or capacity.cores(), []
     for sdk in here.settings.sdks_given:
@@ -36,7 +31,7 @@ def run(scheduler: str | None, slots: int | None, name: str | None, host: str | 
     def joined(own_address: str) -> None:
         _say(f"{own_address} works for {address}: {counted(count, 'slot')}; SDKs: {', '.join(offered) or 'none'}")
 
-    if not node.serve(address, host, name, count, {resource(sdk): count for sdk in offered}, joined):
+    if not node.serve(address, security, host, name, count, {resource(sdk): count for sdk in offered}, joined):
         raise ToolFailure(f"the scheduler {address} has gone, or has closed this worker")
     return "Stopped. Its unfinished actions go to the other workers."
 

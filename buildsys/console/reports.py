@@ -2,21 +2,21 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from xml.etree import ElementTree
 
 from buildsys.console import rows
 from buildsys.console.markdown import inert, markdown_table
 from buildsys.console.rows import HEADINGS, Row
 from buildsys.console.text import printable
-from buildsys.engine.events import ActionEvent, Failure, Status
-from buildsys.project.stages import STAGES, task_name
-from cache import atomic
+from buildsys.engine.events import UP_TO_DATE, ActionEvent, Failure, Status
+from buildsys.engine.ownership import OwnFiles
+from buildsys.project.layout import BUILD, JUNIT, LAST_RUN, SUMMARY
+from buildsys.project.stages import STAGES, recipe_of, task_name
 
-_OF_A_RUN = ("build/last-run.json", "build/junit.xml", "build/summary.md")
-PAGE = "build/report.html"
-FILES = (*_OF_A_RUN, PAGE)
+if TYPE_CHECKING:
+    from buildsys.privacy.outgoing import Outgoing
+
 _FORMAT = 1
 _KINDS: dict[int, str] = {status: status.name.lower() for status in Status}
 
@@ -47,9 +47,28 @@ class Run(NamedTuple):
         return _KINDS[self.status] if self.failures or not self.status else "task_failed"
 
 
-def write(root: Path, run: Run) -> None:
-    for name, text in zip(_OF_A_RUN, (_last_run(run), _junit(run), _markdown(run)), strict=True):
-        atomic.write(root / name, f"{text}\n".encode())
+def write(own: OwnFiles, run: Run, outgoing: "Outgoing | None" = None) -> None:
+    """Only a run with no failure, reason or warning of its own may lack `outgoing`. Raises OSError or Mistake."""
+    local, public = (_filtered(run, outgoing, public) if outgoing else run for public in (False, True))
+    public = public._replace(variants=[row.public for row in run.variants])
+    texts = {LAST_RUN: _last_run(local), JUNIT: _junit(public), SUMMARY: _markdown(public)}
+    own.write(BUILD, {name: f"{text}\n".encode() for name, text in texts.items()})
+
+
+def _filtered(run: Run, outgoing: "Outgoing", public: bool) -> Run:
+    failures = {
+        task: failure._replace(message=outgoing.text(recipe_of(task), failure.message, public))
+        for task, failure in run.failures.items()
+    }
+    warnings = outgoing.value("", run.warnings, public)
+    # Of the three files, only last-run.json gives reasons.
+    events = [
+        each
+        if public or each.reason == UP_TO_DATE
+        else each._replace(reason=outgoing.reason(recipe_of(each.task), each.reason, public))
+        for each in run.events
+    ]
+    return run._replace(failures=failures, events=events, warnings=warnings)
 
 
 def _last_run(run: Run) -> str:

@@ -19,6 +19,12 @@ class Row(NamedTuple):
     warnings: Sequence[str] = ()
     on_quantized: bool = False
     """Its accuracy is that of the model that went into the compiler."""
+    public_texts: Sequence[Sequence[str]] = ()
+    """Its cells and its warnings as others may see them."""
+
+    @property
+    def public(self) -> "Row":
+        return self._replace(cells=self.public_texts[0], warnings=self.public_texts[1]) if self.public_texts else self
 
 
 def footnotes(rows: Sequence[Row]) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 from buildsys.console import accuracy
 from buildsys.console.rows import Row
 from buildsys.engine.verdict import NOT_MEASURED
+from buildsys.privacy.outgoing import Outgoing
 from buildsys.project.units import show_size
 from buildsys.project.variants import PlannedVariant
 
@@ -24,11 +25,13 @@ def row(planned: PlannedVariant, manifest: Manifest) -> tuple[str, ...]:
     return planned.name, result(manifest), size, accuracy.cell(manifest), share(manifest), file
 
 
-def row_of(planned: PlannedVariant, manifest: Manifest | None) -> Row:
+def row_of(planned: PlannedVariant, manifest: Manifest | None, outgoing: Outgoing) -> Row:
     if not manifest:
         return Row(planned.recipe, planned.name)
     cells, on_quantized = row(planned, manifest), manifest["measured_on"] == "quantized"
-    return Row(planned.recipe, planned.name, cells, manifest["passed"], manifest["warnings"], on_quantized)
+    public = outgoing.manifest({**manifest, "built_from": None}, public=True)
+    texts = row(planned, public), public["warnings"]
+    return Row(planned.recipe, planned.name, cells, manifest["passed"], manifest["warnings"], on_quantized, texts)
 
 
 def share(manifest: Manifest) -> str:

@@ -15,6 +15,11 @@ _WORTH_A_LINE = 5_000_000
 """Bytes. A smaller transfer is over before it could be read about."""
 
 
+def discard(stream: TextIO) -> None:
+    """For a pipe that its reader has closed, or Python would complain of it again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 class Terminal:
     def __init__(self, out: TextIO, errors: TextIO) -> None:
         self._out = out
@@ -39,7 +44,7 @@ class Terminal:
                 stream.write(f"{text}\n")
                 stream.flush()
             except BrokenPipeError:  # `doit | head` should still build
-                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+                discard(stream)
 
     def say_last(self, text: str) -> None:
         self.say(f"\n{text}" if self._spoke else text)

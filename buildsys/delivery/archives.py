@@ -5,11 +5,8 @@ import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from buildsys.project.layout import ARCHIVE_SUFFIX, ARCHIVE_TIME
 from cache import atomic
-
-SUFFIX = ".tar.gz"
-_TIME = 315_532_800
-"""1980, since tar warns of a time of 0."""
 
 
 def write(path: Path, files: Mapping[str, Path]) -> None:
@@ -20,8 +17,8 @@ def write(path: Path, files: Mapping[str, Path]) -> None:
         tarfile.open(fileobj=packed, mode="w|", format=tarfile.GNU_FORMAT, encoding="utf-8") as tar,
     ):
         for name, source in sorted(files.items()):
-            header = tarfile.TarInfo(f"{path.name.removesuffix(SUFFIX)}/{name}")
-            header.size, header.mtime = source.stat().st_size, _TIME
+            header = tarfile.TarInfo(f"{path.name.removesuffix(ARCHIVE_SUFFIX)}/{name}")
+            header.size, header.mtime = source.stat().st_size, ARCHIVE_TIME
             header.mode = 0o755 if name.endswith((".py", ".sh")) else 0o644
             with source.open("rb") as content:
                 tar.addfile(header, content)

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from buildsys.delivery import labels as naming
-from buildsys.delivery.privacy import without_samples
 from buildsys.engine import manifest
 from buildsys.engine.state import FOLDER
 from buildsys.engine.workspace import ActionFailed, blob_of
+from buildsys.project.layout import MANIFEST
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
 from cache.digest import read_chunks
@@ -30,7 +30,7 @@ from toolchains.launch.runners import route
 from toolchains.samples import stream
 from toolchains.steps import example
 
-_OURS = (*programs.NAMES, naming.FILE, manifest.FILE, "sample")
+_OURS = (*programs.NAMES, naming.FILE, MANIFEST, "sample")
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,19 @@ class Contents:
 
 @contextmanager
 def laid_out(
-    plan: Plan, planned: PlannedVariant, built: Mapping[str, Any], labels: Sequence[str], job: Job, cache: Cache
+    plan: Plan,
+    planned: PlannedVariant,
+    built: Mapping[str, Any],
+    labels: Sequence[str],
+    job: Job,
+    cache: Cache,
+    real: bool,
 ) -> Iterator[Contents]:
-    """`built` is the host's manifest."""
+    """`built` is the host's manifest, as it may be shown. Unless `real`, the sample is a synthetic one."""
     (plan.root / FOLDER).mkdir(exist_ok=True)
     with TemporaryDirectory(prefix="tmp-", dir=plan.root / FOLDER) as name:
         scratch, deliverable = Path(name), job.after("compile")
         assert isinstance(deliverable.file, Product)
-        built = without_samples(plan, planned, built) if plan.settings.private_samples else built
         # run.py's own folder comes first on its path.
         clashes = built["artifact"] in _OURS or built["artifact"].endswith(".py")
         model = posixpath.join("model" * clashes, built["artifact"])
@@ -63,22 +68,22 @@ def laid_out(
         options = planned.choices["compile"].options.model_dump()
         kit = Kit(built, model, *route(planned.target.profile, deliverable.suffix), options, deliverable.ops)
         kit = replace(kit, labels=bool(labels) or naming.FILE in products)
-        contents = Contents(_with_sample(kit, plan, planned, job, cache, scratch), scratch / "package", scratch)
+        contents = Contents(_with_sample(kit, planned, job, cache, scratch, real), scratch / "package", scratch)
 
         (contents.folder / model).parent.mkdir(parents=True)
         cache.copy_out((blob_of(product), contents.folder / path) for path, product in products.items())
         _write_sample(contents.kit, contents.folder / "sample")
         texts = programs.programs(contents.kit, {name: _crc32(path) for name, path in contents.files.items()})
-        texts[manifest.FILE] = manifest.encode(built).decode()
+        texts[MANIFEST] = manifest.encode(built).decode()
         texts |= {naming.FILE: "".join(f"{label}\n" for label in labels)} if labels else {}
         for path, text in texts.items():
             (contents.folder / path).write_bytes(text.encode(errors="surrogateescape"))
         yield contents
 
 
-def _with_sample(kit: Kit, plan: Plan, planned: PlannedVariant, job: Job, cache: Cache, scratch: Path) -> Kit:
+def _with_sample(kit: Kit, planned: PlannedVariant, job: Job, cache: Cache, scratch: Path, real: bool) -> Kit:
     try:
-        made = example.make(job, synthetic=plan.settings.private_samples)
+        made = example.make(job, synthetic=not real)
     except example.NoExample as reason:
         return replace(kit, no_sample=str(reason))
     except (ActionFailed, Mistake):
@@ -102,11 +107,18 @@ def _with_sample(kit: Kit, plan: Plan, planned: PlannedVariant, job: Job, cache:
     ]
     allowed = tolerances(results, shaken, outputs)
     sample = Sample([values for _, values in inputs], results, paths["picture"].read_bytes(), made.real, allowed)
+
     # Of several inputs, a mask or a state may have a picture's shape, and [preprocess] does not say which it is for.
+    # Nor may run.py guess how to scale a picture for a float input.
+    def takes_pictures(source: Mapping[str, Any]) -> bool:
+        scalable = kit.manifest["scaling_from"] or "float" not in source["dtype"] or source["scale"]
+        return bool(scalable and (source["pixels"] or len(inputs) == 1))
+
     taken = [
-        tensor if source["pixels"] or len(inputs) == 1 else {**tensor, "layout": None}
+        tensor if takes_pictures(source) else {**tensor, "layout": None}
         for (tensor, _), source in zip(inputs, made.inputs, strict=True)
     ]
+    sample = sample if any(each["layout"] for each in taken) else replace(sample, picture=b"")
     return replace(kit, inputs=taken, outputs=outputs, sample=sample)
 
 

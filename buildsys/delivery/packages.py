@@ -8,9 +8,11 @@ from buildsys.console.terminal import Terminal
 from buildsys.delivery.labels import labels_of, misfit
 from buildsys.engine.boards import as_built
 from buildsys.engine.builder import Builder
-from buildsys.engine.events import Failure, Status
+from buildsys.engine.events import Failure
+from buildsys.engine.leftovers import note_private
 from buildsys.engine.stages import Task
 from buildsys.engine.state import open_ledger
+from buildsys.project.layout import PACKAGES
 from buildsys.project.units import show_size
 from cache.digest import digest_file, digest_json
 from cache.tiers import Cache
@@ -19,7 +21,6 @@ from toolchains.errors import Mistake
 from toolchains.launch.excerpts import MODULES
 
 _KIND = "package"
-_PRIVACY = "private_samples changed"
 
 
 class Packages:
@@ -29,13 +30,15 @@ class Packages:
         self._builder = builder
         self._terminal = terminal
         self._plan = builder.plan
+        self._real_sample = self._plan.settings.package_real_sample and not self._plan.settings.private_samples
         self._ledger = open_ledger(builder.plan.root)
 
     @cached_property
     def _code(self) -> str:
         """Whatever shapes a package."""
         top = Path(toolchains.__file__).parent
-        folders = (Path(__file__).parent, top / "launch", top / "targets/runners", top / "steps/example")
+        ours = Path(__file__).parent
+        folders = (ours, ours.with_name("privacy"), top / "launch", top / "targets/runners", top / "steps/example")
         files = (path for folder in folders for path in sorted(folder.rglob("*.*")) if path.suffix != ".pyc")
         return digest_json([digest_file(path) for path in (*files, *(top / f"{name}.py" for name in MODULES))])
 
@@ -60,7 +63,8 @@ class Packages:
         facts = {
             "the build changed": [built, [done.entry.key for done in actions]],
             "the labels changed": self._labels(task),
-            _PRIVACY: self._plan.settings.private_samples,
+            "private_samples changed": self._plan.settings.private_samples,
+            "package_real_sample changed": self._real_sample,
             "the target's [launch] changed": planned.target.profile.launch.model_dump(),
             "modelmake changed": self._code,
         }
@@ -80,53 +84,36 @@ class Packages:
         except Mistake as mistake:
             return [str(mistake).partition("\n")[0]]
 
-    def leftovers(self) -> dict[str, str]:
-        """By path, why an archive of ours must go that `doit package` would not write again."""
-        manual = {each.name: recipe.recipe.manual for recipe in self._plan.recipes.values() for each in recipe.variants}
-        private, found = self._plan.settings.private_samples, {}
-        for name, made in self._ledger.items(_KIND).items():
-            path = made.get("path", "")
-            if name not in manual and path.casefold() not in self._owners:
-                why = "no recipe has that variant now"
-            elif manual.get(name) and private and made["facts"][_PRIVACY] != digest_json(private):
-                why = "its sample is now private"
-            else:
-                continue
-            if path and self._builder.keys.current(path) == made["archive"]:
-                found[path] = why
-        return found
-
-    def remove_leftovers(self) -> Failure | None:
-        for path, why in self.leftovers().items():
-            try:
-                (self._plan.root / path).unlink(missing_ok=True)
-            except OSError as error:
-                return Failure(
-                    Status.TOOL_FAILED, f"{path} cannot be removed: {error.strerror}.\nFix: remove it, as {why}"
-                )
-            self._terminal.say(f".  package  removed {path}: {why}")
-        return None
-
     def make(self, name: str, task: Task) -> Failure | None:
         from buildsys.delivery import archives, contents  # with NumPy and the templates
 
         planned = task.variants[0]
-        path = self._plan.root / planned.archive
+        own, path = self._builder.own_files, self._plan.root / planned.archive
 
         def step(job: Job, cache: Cache) -> None:
             if self._owners[planned.archive.casefold()] == planned.name:
-                path.unlink(missing_ok=True)  # it may hold a sample that has become private
+                own.remove_file(planned.archive)  # a failure from here on must leave no old one
             facts, built = self._facts(task), as_built(self._builder.manifests[planned])
-            labels = self._labels(task)
-            with contents.laid_out(self._plan, planned, built, labels, job, cache) as package:
+            fault = misfit(labels := self._labels(task), built)
+            with (
+                contents.laid_out(
+                    self._plan,
+                    planned,
+                    self._builder.outgoing.manifest(built, public=True),
+                    () if fault else labels,
+                    job,
+                    cache,
+                    self._real_sample,
+                ) as package,
+                own.writing(PACKAGES, {path.name: None}),
+            ):
                 archives.write(path, package.files)
-            self._ledger.put(
-                _KIND, {planned.name: {"facts": facts, "path": planned.archive, "archive": digest_file(path)}}
-            )
+            note_private(self._plan, own, planned.archive)
+            self._ledger.put(_KIND, {planned.name: {"facts": facts, "archive": digest_file(path)}})
             self._terminal.say(f".  {name}  wrote {planned.archive} ({show_size(path.stat().st_size)})")
             if package.kit.no_sample:
                 self._terminal.warn(f"{planned.archive} has no sample to check the model with: {package.kit.no_sample}")
-            if fault := misfit(labels, built):
+            if fault:
                 self._terminal.warn(f"{planned.archive}: {fault}")
 
         return self._builder.follow(name, task, step)

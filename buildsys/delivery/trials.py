@@ -1,5 +1,6 @@
 """Runs a variant on each board that has its target."""
 
+from collections.abc import Collection, Mapping
 from functools import partial
 
 from buildsys.console.terminal import Terminal
@@ -11,8 +12,8 @@ from buildsys.engine.events import Failure, Status
 from buildsys.engine.stages import Task
 from buildsys.engine.state import FOLDER
 from buildsys.project.devices import DeviceTable
+from buildsys.project.layout import BOARD_LOG
 from buildsys.project.variants import PlannedVariant
-from cache import atomic
 from cache.digest import digest_json
 from cache.locks import locked
 from cache.tiers import Cache
@@ -39,30 +40,37 @@ class Trials:
 
     def _on_every_board(self, name: str, task: Task, job: Job, cache: Cache) -> Failure | None:
         """The verdict that is kept is that of the first board to fail it, or else the last one's."""
-        plan, planned = self._builder.plan, task.variants[0]
-        built = boards.as_built(self._builder.manifests[planned])
+        builder, plan, planned = self._builder, self._builder.plan, task.variants[0]
+        built = boards.as_built(builder.manifests[planned])
         devices = [key for key, each in plan.settings.devices.items() if each.target == planned.variant.target]
         failures: list[tuple[Status, str]] = []
-        log = None
-        with contents.laid_out(plan, planned, built, (), job, cache) as package:
+        measured: dict[str, boards.Measurement] = {}
+        with contents.laid_out(plan, planned, built, (), job, cache, real=not plan.settings.private_samples) as package:
             for device in devices:
                 try:
-                    found = self._measure(name, planned, package, device)
+                    measured[device] = self._measure(name, planned, package, device)
                 except ToolFailure as failure:
                     failures.append((Status.TOOL_FAILED, f"{device} cannot be used: {failure}"))
-                    continue
-                described = boards.amended(built, found)
-                if not log:
-                    boards.remember(plan, planned, found)
-                    self._builder.manifests[planned] = described
-                    for file, data in boards.files(described, found).items():
-                        atomic.write(plan.root / planned.folder / file, data)
-                if described["failures"]:
-                    log = f"{planned.folder}/{boards.LOG}"
-                    status = Status.TOOL_FAILED if found.fault else Status.MISSED_LIMIT
-                    failures += [(status, text) for text in described["failures"]]
-                else:
-                    self._terminal.say(f".  {name}  {device}: {readings.headline(found)}")
+
+        earlier = boards.recall(plan, planned, built)
+        if earlier and not boards.amended(built, earlier)["passed"] and _still_holds(earlier, devices, measured):
+            measured[earlier.device] = earlier
+        verdicts = [(found, boards.amended(built, found)) for found in measured.values()]
+        for found, described in verdicts:
+            status = Status.TOOL_FAILED if found.fault else Status.MISSED_LIMIT
+            failures += [(status, text) for text in described["failures"]]
+            if described["passed"]:
+                self._terminal.say(f".  {name}  {found.device}: {readings.headline(found)}")
+
+        log = None
+        if verdicts:
+            found, described = next((each for each in verdicts if not each[1]["passed"]), verdicts[-1])
+            boards.remember(plan, planned, found, failed=not described["passed"])
+            builder.manifests[planned] = described
+            if not described["passed"]:
+                builder.own_files.remove_file(planned.archive)
+                log = f"{planned.folder}/{BOARD_LOG}"
+            builder.own_files.write(planned.folder, boards.files(described, found))
         if not failures:
             return None
         return Failure(max(status for status, _ in failures), "\n".join(text for _, text in failures), log)
@@ -87,6 +95,18 @@ class Trials:
                 self._unavailable[device] = str(failure)
                 raise
         return readings.measurement(package.kit, planned, device, table, outcome)
+
+
+def _still_holds(
+    failure: boards.Measurement, devices: Collection[str], measured: Mapping[str, boards.Measurement]
+) -> bool:
+    """It does unless its board has judged the model again, or has been replaced by another that has."""
+    again = [found for name, found in measured.items() if name == failure.device or failure.device not in devices]
+    # A run that compares no outputs says nothing about outputs that were wrong.
+    wrong_outputs = any(
+        error is None or error > failure.tolerances[name] for name, error in (failure.errors or {}).items()
+    )
+    return not any(found.fault or found.errors is not None or not wrong_outputs for found in again)
 
 
 def _link(table: DeviceTable) -> Ssh | Adb:

@@ -1,18 +1,22 @@
 """What a board made of a deliverable, and the manifest as that amends it. Limits are applied afresh, as on the host."""
 
+import json
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from buildsys.engine import advice, manifest
-from buildsys.engine.limits import Limit
-from buildsys.engine.state import open_ledger
+from buildsys.engine.findings import PLACEMENT, value_of
+from buildsys.engine.limits import limits_in
+from buildsys.engine.state import BOARD_FAILURES, open_ledger
+from buildsys.project.layout import BOARD_LOG, BOARD_MANIFEST, MANIFEST
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
 
 FORMAT = 1
-FILE, LOG = "device.json", "device.log"
 _KIND = f"measured on a board, format {FORMAT}"
 _AMENDED = ("passed", "failures", "warnings", "placement", "measured_on", "measured_in")
 
@@ -40,17 +44,45 @@ class Measurement:
     warnings: tuple[str, ...] = ()
 
 
-def remember(plan: Plan, planned: PlannedVariant, measurement: Measurement) -> None:
-    open_ledger(plan.root).put(_KIND, {planned.name: asdict(measurement)})
+def _bytes_on(planned: PlannedVariant, digest: str) -> str:
+    return f"{planned.variant.target} {digest}"
+
+
+def remember(plan: Plan, planned: PlannedVariant, measurement: Measurement, failed: bool) -> None:
+    """A failure is also kept under the deliverable's digest, so that neither a clean nor a new name loses it."""
+    ledger, key = open_ledger(plan.root), _bytes_on(planned, measurement.digest)
+    ledger.put(_KIND, {planned.name: asdict(measurement)})
+    if failed:
+        ledger.put(BOARD_FAILURES, {key: asdict(measurement)})
+    else:
+        ledger.remove(BOARD_FAILURES, [key])
 
 
 def forget(root: Path, variants: Iterable[PlannedVariant]) -> None:
+    """Failures stay."""
     open_ledger(root).remove(_KIND, [planned.name for planned in variants])
 
 
 def recall(plan: Plan, planned: PlannedVariant, built: Manifest) -> Measurement | None:
-    stored = open_ledger(plan.root).get(_KIND, planned.name) if built["passed"] else None
+    if not built["passed"]:
+        return None
+    ledger = open_ledger(plan.root)
+    stored = ledger.get(BOARD_FAILURES, _bytes_on(planned, built["digest"])) or ledger.get(_KIND, planned.name)
     return Measurement(**stored) if stored and stored["digest"] == built["digest"] else None
+
+
+def adopt_failure(plan: Plan, planned: PlannedVariant) -> None:
+    """Takes a failure that the ledger lacks from the variant's folder, before a build replaces the files there."""
+    folder, ledger = plan.root / planned.folder, open_ledger(plan.root)
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        described = json.loads((folder / BOARD_MANIFEST).read_bytes())
+        digest, device = described["digest"], described["device"]["name"]
+        if not described["failures"] or ledger.get(BOARD_FAILURES, _bytes_on(planned, digest)):
+            return
+        if not (found := recall(plan, planned, as_built(described))):
+            fault = "\n".join(described["failures"]).removeprefix(f"on {device}, ")
+            found = Measurement(digest, device, f"{fault}\n", fault, described["placement"])
+        remember(plan, planned, found, failed=True)
 
 
 def _findings(built: Manifest, found: Measurement) -> Iterator[tuple[bool, str]]:
@@ -66,17 +98,17 @@ def _findings(built: Manifest, found: Measurement) -> Iterator[tuple[bool, str]]
                 how = f"is off by {error:.3g} of its spread, and the tolerance is {found.tolerances[name]:g}"
                 fix += f". If the difference is harmless, set tolerance in [device.{found.device}]"
             yield True, f'the output "{name}" is not the host\'s: it {how}.\nFix: {fix}'
-    values = {**found.placement, "latency_ms": found.latency_ms}
-    if values.get("mac_share") is None and values.get("accelerator_ops") == 0:
-        values["mac_share"] = 0
-    for limit in (Limit(name, bound) for name, bound in built["limits"].items() if name[4:] in values):
-        if (value := values[limit.metric]) is None:
+    for limit in (each for each in limits_in(built) if each.metric in (*PLACEMENT, "latency_ms")):
+        if (value := value_of(limit.metric, {"latency_ms": found.latency_ms}, found.placement, None)) is None:
             if limit.name not in built["default_limits"]:
                 yield False, f"{limit.name} was not checked, since the log does not give {limit.metric}"
         elif limit.missed_by(value):
             side = "below" if limit.name.startswith("min_") else "above"
             causes = advice.causes(found.placement["refusals"]) if limit.metric != "latency_ms" else ""
-            fix = causes or f"Fix: see {LOG}, where `modelmake diagnose` tells what took the time; or change the limit"
+            fix = (
+                causes
+                or f"Fix: see {BOARD_LOG}, where `modelmake diagnose` tells what took the time; or change the limit"
+            )
             yield True, f"{limit.metric} is {value:g}, {side} {limit.name} = {limit.bound:g}\n{fix}"
 
 
@@ -106,7 +138,7 @@ def amended(built: Manifest, found: Measurement) -> dict[str, Any]:
             "output_errors": found.errors,
             "tolerances": found.tolerances,
             "contradictions": list(found.contradictions),
-            "log": LOG,
+            "log": BOARD_LOG,
             "host": {key: built[key] for key in _AMENDED} | {"latency_ms": built["metrics"].get("latency_ms")},
         },
     }
@@ -125,10 +157,15 @@ def as_built(described: Manifest) -> Manifest:
 
 def files(described: Manifest, found: Measurement) -> dict[str, bytes]:
     """For an amended manifest."""
-    return {LOG: found.log.encode(), FILE: manifest.encode(described), manifest.FILE: manifest.encode(described)}
+    return {
+        BOARD_LOG: found.log.encode(),
+        BOARD_MANIFEST: manifest.encode(described),
+        MANIFEST: manifest.encode(described),
+    }
 
 
-def for_a_build(described: Manifest) -> dict[str, Any]:
-    """A board's failure does not fail a build, after which nothing could try the board again."""
-    reminders = [f"`doit device` failed: {each.partition(chr(10))[0]}" for each in described["failures"]]
-    return {**described, "passed": True, "failures": [], "warnings": [*described["warnings"], *reminders]}
+def for_a_build(planned: PlannedVariant, described: Manifest) -> dict[str, Any]:
+    """With the way out of a board's failure, which no tool on the host can undo."""
+    hint = f"This holds until the model changes, or passes `{shlex.join(['doit', planned.task('device')])}`."
+    failures = described["failures"]
+    return {**described, "failures": [*failures[:-1], *(f"{last}\n{hint}" for last in failures[-1:])]}

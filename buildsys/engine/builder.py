@@ -3,26 +3,31 @@
 import errno
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from buildsys.engine import outputs
+from buildsys.engine import boards, outputs
 from buildsys.engine.events import ActionEvent, Failure, Listener, Status
 from buildsys.engine.folders import Folders
 from buildsys.engine.job import Outcome
 from buildsys.engine.keys import Keys
+from buildsys.engine.ownership import OwnFiles
 from buildsys.engine.records import Pushes, Records
+from buildsys.engine.replaced import drop_replaced
 from buildsys.engine.stages import Outcomes, Stages, Task, action_names
 from buildsys.engine.state import open_ledger
 from buildsys.engine.trail import Live, Replay, Unrecorded
+from buildsys.engine.verdict import quantizing_lost_accuracy
 from buildsys.engine.workspace import ActionFailed, InputChanged
 from buildsys.project.lockfile import Unlocked
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
+from cache.entry import Entry
 from cache.memo import DigestMemo
 from cache.store import Lost
+from cache.withdrawals import fingerprint
 from toolchains.driver import Job
 from toolchains.envs import process
 from toolchains.errors import Mistake, ToolFailure
@@ -50,14 +55,20 @@ class Builder:
         """As far as each variant has got."""
         self._listener = listener
         self.keys = Keys(plan, memo)
-        self._stages = Stages(plan)
+        self.own_files = OwnFiles(plan.root, self.keys.memo, plan.settings.cache_dir)
+        self._stages = Stages(plan, with_boards=True)
         self.finished = self._stages.finished
+        self.outgoing = self._stages.outgoing
+        self.bound_for_board = self._stages.bound_for_board
         self.published: dict[Task, outputs.Files] = {}
         """What each finished task has left in its folder."""
-        self._folders = Folders(plan, self.keys, self._stages, listener, lambda: self._open().cache)
+        self._folders = Folders(plan, self.keys, self.own_files, self._stages, listener, lambda: self._open().cache)
         self._runner: Runner | None = None
         self._activity = threading.Condition()
         self._active = 0
+        self._asked_remote = False
+        for planned in (each for recipe in plan.recipes.values() for each in recipe.variants):
+            boards.adopt_failure(plan, planned)
 
     def close(self) -> None:
         """Waits for the tasks under way, which after a signal are stopping their tools."""
@@ -75,16 +86,44 @@ class Builder:
 
     def push_fresh_tasks(self) -> None:
         """A run that pushes also pushes what it found up to date: without that, nobody can reach what came after."""
-        settings = self.plan.settings
-        if not (settings.push and settings.remote):
+        if not (pushes := self._pushes()):
             return
-        pushes = Pushes(open_ledger(self.plan.root), str(settings.remote))
         pushes.note(self._runner.cache.offered if self._runner else ())
+        for task, entry in self._unpushed(pushes):
+            cache = self._open().cache
+            cache.share(entry, partial(self._listener.transfer, task.name))
+            pushes.note(cache.offered & {entry.key})
+
+    def _pushes(self) -> Pushes | None:
+        settings = self.plan.settings
+        return Pushes(open_ledger(self.plan.root), str(settings.remote)) if settings.push and settings.remote else None
+
+    def _unpushed(self, pushes: Pushes) -> Iterator[tuple[Task, Entry]]:
         for task, outcomes in self._stages.finished.items():
-            for entry in pushes.due(done.entry for outcome in outcomes.values() for done in outcome.actions):
-                cache = self._open().cache
-                cache.share(entry, partial(self._listener.transfer, task.name))
-                pushes.note(cache.offered & {entry.key})
+            entries = (done.entry for outcome in outcomes.values() for done in outcome.actions)
+            yield from ((task, entry) for entry in pushes.due(entries))
+
+    def drop_replaced_results(self, tasks: Iterable[Task] | None) -> bool:
+        """Whether the remote has replaced any. It is asked once, and not if all of `tasks` are known to be done."""
+        if self.force or self._asked_remote or not self.plan.settings.remote:
+            return False
+        fresh = tasks is not None and not any(map(self.stale, tasks))
+        if fresh and not ((pushes := self._pushes()) and any(self._unpushed(pushes))):
+            return False
+        self._asked_remote = True
+        try:
+            cache = self._open().cache
+        except OSError:  # the build will tell of that
+            return False
+        cache.learn_withdrawn()
+        if not (
+            cache.withdrawn
+            and drop_replaced(self.records, cache.store, lambda each: fingerprint(each) in cache.withdrawn)
+        ):
+            return False
+        for judged in (self.finished, self._stages.assumed, self.events, self.manifests, self.published):
+            judged.clear()
+        return True
 
     def stale(self, task: Task) -> list[str]:
         """Why the task must run; nothing if it need not. Starts no process and leaves `build/` alone."""
@@ -201,7 +240,7 @@ class Builder:
                 self._folders.clear_for(task)
                 outcomes = {planned: self._step(task, planned, trail) for planned in task.variants}
                 files, described = self._stages.files(task, outcomes)
-                if described.get("accuracy") == "failed":
+                if quantizing_lost_accuracy(described):
                     outcomes = {
                         planned: self._explained(task, planned, each, trail) for planned, each in outcomes.items()
                     }

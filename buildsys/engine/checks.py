@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from buildsys.engine import advice
+from buildsys.engine import advice, input_checks
 from buildsys.engine.findings import Build, Finding
+from buildsys.engine.input_checks import PREPROCESS, span
 from toolchains.precisions import satisfies
 
 Facts = Mapping[str, Any]
@@ -15,31 +16,17 @@ _A_REAL_SCORE = 0.25
 _COARSEST_FOR_SCORES = 0.1
 _LARGEST_SCALE = 1e6
 _MANY_STEPS = 16
-_HEAVY_CLIPPING = 0.05
 _FEWEST_SAMPLES = 10
-_OTHER_UNITS = 4
-"""One set's typical value is this many times the other's greatest."""
-_PREPROCESS = (
-    "set mean and std in [preprocess] to what the model was trained with. They apply to images and uint8 arrays only, "
-    "so save other arrays with that already done"
-)
 
 
 def findings(build: Build) -> Iterator[Finding]:
     yield from _wrong_precision(build)
     yield from _non_finite(build)
-    mismatched = list(_range_mismatches(build))
-    yield from mismatched
+    yield from input_checks.findings(build)
     yield from _constant_outputs(build)
     yield from _absurd_scales(build)
     yield from _calibration_samples(build)
-    if not mismatched or "range-mismatch" in build.planned.limits.waive:
-        yield from _clipping(build)
-        yield from _one_answer(build)
-
-
-def _span(low: float, high: float) -> str:
-    return f"{low + 0:.3g} to {high + 0:.3g}"
+    yield from _reported(build)
 
 
 def _outputs(build: Build) -> Mapping[str, Facts]:
@@ -61,7 +48,7 @@ def _wrong_precision(build: Build) -> Iterator[Finding]:
 def _non_finite(build: Build) -> Iterator[Finding]:
     outputs = _outputs(build)
     if not outputs and (count := build.value("nonfinite_values")):  # from a wrapped validator
-        yield Finding("non-finite", True, f"{count} output values are NaN or infinite.\nFix: {_PREPROCESS}")
+        yield Finding("non-finite", True, f"{count} output values are NaN or infinite.\nFix: {PREPROCESS}")
     for name, facts in outputs.items():
         if not (count := build.model.metrics["outputs"][name]["nonfinite_values"]):
             continue
@@ -73,32 +60,6 @@ def _non_finite(build: Build) -> Iterator[Finding]:
             fix = advice.for_accuracy(build)
             why = f"The two models differ there: a value overflows, or is divided by one that became 0.\n{fix}"
         yield Finding("non-finite", True, f'output "{name}": {count} values are NaN or infinite\n{why}', name)
-
-
-def _magnitude(values: Facts) -> float:
-    return float(max(-values["low"], values["high"]))
-
-
-def _range_mismatches(build: Build) -> Iterator[Finding]:
-    given = build.model.observed.get("samples", {}).get("ranges", {})
-    for name, before in build.calibration["ranges"].items() if build.calibration else ():
-        after = given.get(name)
-        if not after or not _magnitude(after):
-            continue
-        if after["rms"] > _OTHER_UNITS * _magnitude(before):
-            effect = "Most of that is clipped"
-        elif before["rms"] > _OTHER_UNITS**2 * _magnitude(after):
-            effect = "All of that falls within a few steps"
-        else:
-            continue
-        yield Finding(
-            "range-mismatch",
-            True,
-            f'input "{name}" was calibrated on values from {_span(before["low"], before["high"])}, and is fed '
-            f"{_span(after['low'], after['high'])}\n{effect}: the two sets of samples are not in the same units.\n"
-            f"Fix: {_PREPROCESS}",
-            name,
-        )
 
 
 def _constant_outputs(build: Build) -> Iterator[Finding]:
@@ -118,7 +79,7 @@ def _lost_output(build: Build, facts: Facts) -> str | None:
     # Where the step is as large as the values, it is itself the fault, and no measure of what is small.
     noticeable = _MANY_STEPS * min(facts["step"] or float("inf"), max(-low, high) / 128)
     if facts["built"][0] == facts["built"][1] and high - low > noticeable:
-        cause = f" is {_value(facts['built'])}\nIn the source it runs from {_span(low, high)}"
+        cause = f" is {_value(facts['built'])}\nIn the source it runs from {span(low, high)}"
     elif not facts["built_change"] and facts["source_change"] > noticeable:
         cause = f" is the same for every sample\nIn the source it changes by up to {facts['source_change']:.3g}"
     else:
@@ -152,7 +113,7 @@ def _lost_rows(build: Build, name: str, facts: Facts) -> str | None:
             and run["spread"] > _MANY_STEPS * step
         ):
             fix = advice.for_accuracy(build)
-            return f"{head}\nIn the source they run from {_span(least, most)}.\n{fix}"
+            return f"{head}\nIn the source they run from {span(least, most)}.\n{fix}"
     return None
 
 
@@ -204,39 +165,8 @@ def _calibration_samples(build: Build) -> Iterator[Finding]:
         yield Finding("few-samples", False, f"{message}\nFix: {fix} in [calibration]", names[0])
 
 
-def _clipping(build: Build) -> Iterator[Finding]:
-    for side, tensors in (("input", build.model.observed.get("inputs", {})), ("output", _outputs(build))):
-        yield from _clipped(build, side, tensors)
-
-
-def _clipped(build: Build, side: str, tensors: Mapping[str, Facts]) -> Iterator[Finding]:
-    for name, facts in tensors.items():
-        if not (clipping := facts["clipping"]):
-            continue
-        (low, high), (least, most) = clipping["holds"], clipping["given"]
-        ranges = f'{side} "{name}" holds {_span(low, high)}, and the samples give {_span(least, most)}'
-        too_wide, too_narrow = most - least > _OTHER_UNITS * (high - low), 32 * max(-least, most) < high - low
-        heavy = clipping["share"] >= _HEAVY_CLIPPING
-        if side == "input" and ((heavy and (too_wide or build.passed_through)) or too_narrow):
-            yield Finding("sample-range", False, f"{ranges}: they do not suit the model.\nFix: {_PREPROCESS}", name)
-        elif heavy:
-            fix = "add samples like these to files in [calibration]"
-            yield Finding(
-                "clipping", False, f"{ranges}: {clipping['share']:.0%} of the values are clipped.\nFix: {fix}", name
-            )
-
-
-def _one_answer(build: Build) -> Iterator[Finding]:
-    """A float model records no range. But fed far smaller values than it knows, it hardly responds to them."""
-    observed, outputs = build.model.observed, list(_outputs(build).values())
-    if "only_answer" not in observed or observed["samples"]["distinct"] < 5 or not observed["samples"]["ranges"]:
-        return
-    if all("step" in each and 4 * each["source_change"] < each["source"][1] - each["source"][0] for each in outputs):
-        name, given = next(iter(observed["samples"]["ranges"].items()))
-        yield Finding(
-            "sample-range",
-            False,
-            f"the source gives class {observed['only_answer']}, with much the same scores, for every sample: values "
-            f'from {_span(given["low"], given["high"])} may not suit input "{name}".\nFix: {_PREPROCESS}',
-            name,
-        )
+def _reported(build: Build) -> Iterator[Finding]:
+    """What a worker has found that the user may still accept."""
+    for outcome in build.outcomes.values():
+        for each in (each for done in outcome.actions for each in done.entry.data.get("checks", ())):
+            yield Finding(each["name"], True, each["message"], of_accuracy=False)

@@ -137,6 +137,6 @@ def remove_unused(envs: Path, before: float) -> list[str]:
             if folder.name not in in_use and folder.stat().st_mtime <= before:
                 folder.rename(envs / f".removed-{os.urandom(8).hex()}")  # at once, or a kill would leave half of it
                 removed.append(folder.name)
-    for folder in envs.glob(".removed-*"):
+    for folder in envs.glob(f".removed-{'[0-9a-f]' * 16}"):
         shutil.rmtree(folder, ignore_errors=True)
     return removed

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
+UP_TO_DATE = "up to date"
+
 
 class Status(IntEnum):
     """Exit statuses. A run's is the highest of its tasks'."""
@@ -27,7 +29,7 @@ class ActionEvent(NamedTuple):
 
     @classmethod
     def up_to_date(cls, task: str, name: str) -> "ActionEvent":
-        return cls(task, name, "cached", "up to date", 0)
+        return cls(task, name, "cached", UP_TO_DATE, 0)
 
 
 class Failure(NamedTuple):

@@ -19,6 +19,18 @@ def of_accuracy(metric: str) -> bool:
     return not costs and metric not in PLACEMENT
 
 
+def value_of(metric: str, metrics: Mapping[str, Any], placement: Mapping[str, Any], size: int | None) -> float | None:
+    """What a limit on that metric is held to: in a build, on a board, in a search and in the report."""
+    found = metrics.get(metric, size if metric == "size" else placement.get(metric))
+    if metric == "mac_share" and found is None:  # with all operators on one side, none need be counted
+        found = 0 if placement.get("accelerator_ops") == 0 else 1 if placement.get("cpu_ops") == 0 else None
+    return found if isinstance(found, int | float) and not isinstance(found, bool) else None
+
+
+def value_in(manifest: Mapping[str, Any], metric: str) -> float | None:
+    return value_of(metric, manifest["metrics"], manifest["placement"], manifest["size"])
+
+
 @dataclass(frozen=True)
 class Finding:
     check: CheckName | None
@@ -52,13 +64,7 @@ class Build:
         return self.outcomes["export"].model.precision in (*CALIBRATED, "dynamic-int8")
 
     def value(self, metric: str) -> float | None:
-        placement = self.model.placement
-        found = self.model.metrics.get(metric, self.size if metric == "size" else getattr(placement, metric, None))
-        if metric == "mac_share" and found is None and placement.accelerator_ops == 0:
-            return 0
-        if metric == "mac_share" and found is None and placement.cpu_ops == 0:
-            return 1
-        return found if isinstance(found, int | float) and not isinstance(found, bool) else None
+        return value_of(metric, self.model.metrics, vars(self.model.placement), self.size)
 
     def interval(self, metric: str) -> Mapping[str, Any]:
         """A wrapped validator has no task, and what it calls intervals may be anything."""

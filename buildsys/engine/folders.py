@@ -9,8 +9,10 @@ from buildsys.engine import manifest, outputs
 from buildsys.engine.events import Listener
 from buildsys.engine.keys import Keys
 from buildsys.engine.outputs import Files
+from buildsys.engine.ownership import OwnFiles
 from buildsys.engine.stages import Stages, Task
 from buildsys.engine.state import FOLDER
+from buildsys.project.layout import MANIFEST
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
 from cache.digest import digest_bytes
@@ -18,6 +20,7 @@ from cache.entry import Blob
 from cache.locks import locked
 from cache.store import Lost
 from toolchains.envs import process
+from toolchains.errors import Mistake
 
 if TYPE_CHECKING:
     from cache.tiers import Cache
@@ -25,10 +28,11 @@ if TYPE_CHECKING:
 
 class Folders:
     def __init__(
-        self, plan: Plan, keys: Keys, stages: Stages, listener: Listener, cache: Callable[[], "Cache"]
+        self, plan: Plan, keys: Keys, own: OwnFiles, stages: Stages, listener: Listener, cache: Callable[[], "Cache"]
     ) -> None:
         self._plan = plan
         self._keys = keys
+        self._own = own
         self._stages = stages
         self._listener = listener
         self._cache = cache
@@ -42,7 +46,7 @@ class Folders:
     def fault(self, task: Task, files: Files) -> str | None:
         """How the folder differs from these files, if it does. A log may be missing, since it may be lost."""
         for name, how in outputs.wrong_files(task.folder, files, self._keys):
-            if (name, how) == (manifest.FILE, "differs"):
+            if (name, how) == (MANIFEST, "differs"):
                 return "the limits or the manifest changed"
             if how == "differs" or not name.endswith(".log"):
                 ours = how != "differs" and task.folder in self._cleared
@@ -52,41 +56,48 @@ class Folders:
     def clear_for(self, task: Task) -> None:
         """Removes what this stage and the later ones made last time, so that a kill leaves no old verdict."""
         if task.before:
-            if (self._plan.root / task.folder / manifest.FILE).exists():
+            if (self._plan.root / task.folder / MANIFEST).exists():
                 self._cleared.add(task.folder)
-            outputs.remove(self._plan.root / task.variants[0].archive)
-            outputs.keep_only(self._plan.root / task.folder, self._stages.files(task, {})[0], with_folders=True)
+            self._own.remove_file(task.variants[0].archive)
+            self._own.remove(task.folder, keep=self._stages.files(task, {})[0])
 
     def publish(self, task: Task, folder: str, files: Files) -> None:
-        """Raises Lost."""
-        root = self._plan.root
-        outputs.keep_only(root / folder, files, with_folders=folder != task.chain[0].folder)
-        copy_out = partial(self._cache().copy_out, meter=partial(self._listener.transfer, task.name))
-        logs = {name: content for name, content in files.items() if name.endswith(".log")}
+        """Raises Lost, or Mistake if a user's file is in the way."""
+        self._own.require(folder, files)
+        wrong = {name: files[name] for name, _ in outputs.wrong_files(folder, files, self._keys)}
+        self._own.remove(folder, keep=files.keys() - wrong)
+        blobs = {name: content for name, content in wrong.items() if isinstance(content, Blob)}
+
+        def copy_out(logs: bool) -> None:
+            wanted = ((blob, self._plan.root / folder / name) for name, blob in blobs.items())
+            chosen = [(blob, path) for blob, path in wanted if path.name.endswith(".log") is logs]
+            with self._own.writing(folder, {path.name: blob.digest for blob, path in chosen}):
+                self._cache().copy_out(chosen, partial(self._listener.transfer, task.name))
+
         try:
-            outputs.publish(root, folder, logs, self._keys, copy_out)
+            copy_out(logs=True)
         except Lost:
             if self._plan.settings.push:  # only to repair the remote is a log worth running a tool for
                 raise
-        outputs.publish(root, folder, {name: files[name] for name in files.keys() - logs}, self._keys, copy_out)
+        copy_out(logs=False)
+        # Last, so that a manifest is written only after everything that it speaks of.
+        self._own.write(folder, {name: content for name, content in wrong.items() if isinstance(content, bytes)})
 
     def leave_failure(self, task: Task, message: str, logs: Files) -> dict[PlannedVariant, dict[str, Any]]:
         """Leaves only this run's files, so that no old deliverable is taken for its result. Returns the manifests."""
         files, described = self._stages.files(task, {}, message)
-        manifests = {
-            each: described or manifest.describe(self._plan, each, {}, {}, [message]) for each in task.variants
-        }
+        manifests = {each: described or self._stages.failed_export(each, message) for each in task.variants}
         for planned, verdict in manifests.items():
-            last = {manifest.FILE: manifest.encode(verdict)}
-            with suppress(OSError):  # the disk may be the very trouble
-                outputs.remove(self._plan.root / planned.folder / manifest.FILE)
-                outputs.remove(self._plan.root / planned.archive)
+            last = {MANIFEST: manifest.encode(verdict)}
+            with suppress(OSError, Mistake):  # the disk, or a file in the way, may be the very trouble
+                self._own.remove(planned.folder, keep=files.keys() - last)
+                self._own.remove_file(planned.archive)
                 try:
                     self.publish(task, planned.folder, logs | files | last)
-                except Lost:  # not worth running a tool for
+                except (Lost, Mistake):  # not worth running a tool for
                     self.publish(task, planned.folder, logs | last)
         if not task.before:
-            with suppress(OSError):
+            with suppress(OSError, Mistake):
                 self.publish(task, task.folder, logs)
         return manifests
 

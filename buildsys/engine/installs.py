@@ -1,21 +1,28 @@
 """Finds the files of an SDK that the user installed: a folder, a wheel or a Python, here or behind a command prefix."""
 
 import fnmatch
+import io
 import json
 import os
 import posixpath
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import IO, Any
 
 from buildsys.project.plan import Plan
+from buildsys.project.settings import SdkTable
 from cache.digest import Digest, digest_chunks
 from toolchains.driver import declared_sdk
+from toolchains.envs import process
 from toolchains.errors import Mistake
 from toolchains.samples.select import Selection, is_litter, select
 
@@ -30,6 +37,8 @@ class Install:
     """folder, wheel or Python."""
     path: str
     command: tuple[str, ...] = ()
+    timeout: float = 0
+    """The seconds for which the command may stay silent."""
 
     def __str__(self) -> str:
         return f"{self.path}, through {self.command[0]}" if self.command else self.path
@@ -50,7 +59,8 @@ def locate(plan: Plan, name: str) -> Install | None:
     if stated and command:
         kind = "Python" if _PYTHON.fullmatch(posixpath.basename(stated)) else "folder"
         program = shutil.which(plan.root / command[0] if "/" in command[0] else command[0])
-        return Install(name, kind, stated, (os.path.abspath(program), *command[1:])) if program else None
+        timeout = (plan.settings.sdks.get(name) or SdkTable()).timeout
+        return Install(name, kind, stated, (os.path.abspath(program), *command[1:]), timeout) if program else None
     if not stated:
         return None
     path = Path(os.path.abspath(plan.root / stated))
@@ -121,13 +131,59 @@ def _argv(install: Install, work: str, *words: str) -> list[str]:
     return [*(word.replace("{work}", work) for word in install.command), *words]
 
 
+@contextmanager
+def _probing(install: Install, *words: str) -> Iterator["_Probe"]:
+    with tempfile.TemporaryDirectory() as work, tempfile.TemporaryFile() as errors:
+        argv = _argv(install, work, *words)
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": errors}
+        with subprocess.Popen(argv, cwd=work, start_new_session=True, **streams) as child:
+            try:
+                yield _Probe(install, child, errors)
+            finally:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(child.pid, signal.SIGKILL)
+
+
+class _Probe(io.RawIOBase):
+    """What a command behind the prefix prints. It may take any time while bytes come, since an SDK is large."""
+
+    def __init__(self, install: Install, child: "subprocess.Popen[bytes]", errors: IO[bytes]) -> None:
+        self._install, self._child, self._errors = install, child, errors
+
+    def readinto(self, buffer: Any) -> int:
+        assert self._child.stdout
+        descriptor = self._child.stdout.fileno()
+        self._wait_for(lambda: process.readable(descriptor, 0.1))
+        return os.readv(descriptor, [buffer])
+
+    def status(self) -> int:
+        self.readall()
+        self._wait_for(lambda: process.poll(self._child, 0.1) is not None)
+        return self._child.returncode
+
+    def refusal(self) -> Mistake:
+        self._errors.seek(0)
+        return _refused(self._install, self._errors.read())
+
+    def _wait_for(self, happened: Callable[[], bool]) -> None:
+        install, started = self._install, time.monotonic()
+        while not happened():
+            process.raise_if_stopping()
+            if time.monotonic() - started > install.timeout:
+                raise Mistake(
+                    f'the SDK "{install.name}" cannot be read in {install}: it gave no answer for '
+                    f"{install.timeout:g} s.\n"
+                    f"Fix: check that command in [sdk.{install.name}] runs without a prompt. If it is only slow to "
+                    "start, raise timeout there"
+                )
+
+
 def _ask(install: Install) -> bytes:
-    with tempfile.TemporaryDirectory() as work:
-        argv = _argv(install, work, install.path, "-c", _ASK)
-        answer = subprocess.run(argv, cwd=work, stdin=subprocess.DEVNULL, capture_output=True)
-    if answer.returncode or not answer.stdout.strip().endswith(b"]"):
-        raise _refused(install, answer.stderr)
-    return answer.stdout.strip().splitlines()[-1]
+    with _probing(install, install.path, "-c", _ASK) as probe:
+        answer = probe.readall().strip()
+        if probe.status() or not answer.endswith(b"]"):
+            raise probe.refusal()
+    return answer.splitlines()[-1]
 
 
 def _streamed(install: Install, top: str, counts: Callable[[str], bool]) -> Iterator[tuple[str, Digest]]:
@@ -136,23 +192,20 @@ def _streamed(install: Install, top: str, counts: Callable[[str], bool]) -> Iter
     wanted = " ".join(_packages(install.name)) if install.kind == "Python" else "."
     script = f'cd "$1" && tar -chf - $(ls -d {wanted} 2>/dev/null)'
     seen: dict[str, Digest] = {}
-    with tempfile.TemporaryDirectory() as work, tempfile.TemporaryFile() as errors:
-        argv = _argv(install, work, "sh", "-c", script, "sh", top)
-        with subprocess.Popen(argv, cwd=work, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors) as tar:
-            try:
-                with tarfile.open(fileobj=tar.stdout, mode="r|") as archive:
-                    for member in archive:
-                        inner = posixpath.normpath(member.name)
-                        if member.islnk():
-                            seen[inner] = seen[posixpath.normpath(member.linkname)]
-                        elif member.isfile() and (content := archive.extractfile(member)):
-                            seen[inner] = digest_chunks(iter(partial(content.read, 1 << 20), b""))
-            except tarfile.TarError:
-                seen.clear()
+    with _probing(install, "sh", "-c", script, "sh", top) as tar:
+        try:
+            with tarfile.open(fileobj=tar, mode="r|") as archive:
+                for member in archive:
+                    inner = posixpath.normpath(member.name)
+                    if member.islnk():
+                        seen[inner] = seen[posixpath.normpath(member.linkname)]
+                    elif member.isfile() and (content := archive.extractfile(member)):
+                        seen[inner] = digest_chunks(iter(partial(content.read, 1 << 20), b""))
+        except tarfile.TarError:
+            seen.clear()
         # Status 1 is for a link that leads nowhere, which a folder's digest leaves out too.
-        if not seen or tar.returncode not in (0, 1):
-            errors.seek(0)
-            raise _refused(install, errors.read())
+        if not seen or tar.status() not in (0, 1):
+            raise tar.refusal()
     return (
         (inner, each) for inner, each in seen.items() if counts(inner) and not any(map(is_litter, inner.split("/")))
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from buildsys.engine.keys import Facts
+from buildsys.privacy.results import unsealed
 from buildsys.project.looks import Files, Look
 from buildsys.project.plan import Plan
 from cache.entry import Entry
@@ -69,7 +70,10 @@ class StageJob:
         self._actions.append(done)
         self._warnings += map(str, done.entry.data.get("warnings", ()))
         outputs = done.entry.outputs.items()
-        return Result({name: Product(blob.digest, blob.size, action.name) for name, blob in outputs}, done.entry.data)
+        return Result(
+            {name: Product(blob.digest, blob.size, action.name) for name, blob in outputs},
+            unsealed(action, done.entry.data),
+        )
 
     def expect(self, describe: Callable[[], Action]) -> None:
         if self._expect:

@@ -83,6 +83,8 @@ class Keys:
         self._plan = plan
         self.memo = memo or DigestMemo(open_ledger(plan.root))
         self.sdks = Sdks(plan, self.memo)
+        self.changed: set[str] = set()
+        """The files that were found to have changed after this run had keyed them."""
         self._digests: dict[str, Digest] = {}
         self._folders: dict[Folder, tuple[dict[str, Digest], dict[str, Digest]]] = {}
         """Their files' digests by path, and by name. Many recipes may share thousands of samples."""
@@ -122,6 +124,7 @@ class Keys:
         return self._digests.get(path) or self.current(path)
 
     def forget(self, path: str) -> None:
+        self.changed.add(path)
         self._digests.pop(path, None)
         self._folders.clear()
         self.memo.forget(os.path.join(self._plan.root, path))

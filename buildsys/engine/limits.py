@@ -1,7 +1,7 @@
 """Applies a recipe's limits, and the default ones, to what was measured. Measurements are cached; this never is."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from buildsys.engine import advice, unmeasured
 from buildsys.engine.findings import PLACEMENT, Build, Finding, of_accuracy
@@ -33,6 +33,10 @@ class Limit(NamedTuple):
 
     def missed_by(self, value: float) -> bool:
         return value < self.bound if self.name.startswith("min_") else value > self.bound
+
+
+def limits_in(manifest: Mapping[str, Any]) -> list[Limit]:
+    return [Limit(name, bound) for name, bound in manifest["limits"].items()]
 
 
 def headline(build: Build) -> str | None:

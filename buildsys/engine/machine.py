@@ -15,6 +15,8 @@ from buildsys.engine.environments import Environments
 from buildsys.engine.sdks import Sdks
 from buildsys.engine.servers import OWN_PYTHON, Servers
 from buildsys.engine.workspace import Workspace
+from buildsys.privacy.host import paths_hidden
+from buildsys.privacy.results import Seal, log_may_be_shared
 from buildsys.project.plan import Plan
 from cache.digest import ActionKey
 from cache.entry import Entry
@@ -50,6 +52,7 @@ class Machine:
         self._sdks = sdks
         self._store = store
         self._servers = Servers(store)
+        self._paths_hidden = paths_hidden(plan)
         self.capacity = of_this_machine(plan.settings.memory)
 
     def expect(self, environments: Callable[[], Iterable[Environment]]) -> None:
@@ -84,7 +87,8 @@ class Machine:
         stated = self._plan.settings.sdks.get(name or "")
         variables = {**action.variables, **_from_environment([*action.inherits, *(stated.env if stated else ())])}
         with store.workspace() as folder:
-            workspace = Workspace(folder, replace(action, variables=variables))
+            handed = replace(action, variables=variables)
+            workspace = Workspace(folder, handed, Seal(handed, self._paths_hidden))
             if described:
                 (folder / sdk.DESCRIPTION).write_text(json.dumps(described), encoding="utf-8")
                 variables = variables | _sdk_variables(described, variables)
@@ -102,7 +106,16 @@ class Machine:
                 self._sdks.verify(name)  # it runs where it is, so it may have been replaced meanwhile
             outputs = {each: store.add(workspace.work / each) for each in action.outputs}
             host = f"{sys.platform}-{platform.machine()}"
-            return Entry(key, outputs, data, store.add(workspace.log), host, action.private, action.shareable)
+            return Entry(
+                key,
+                outputs,
+                data,
+                store.add(workspace.log),
+                host,
+                action.private,
+                action.shareable,
+                log_may_be_shared(action),
+            )
 
     def _describe_sdk(self, name: str, tool: Program, announce: Callable[[str], None]) -> dict[str, Any]:
         """As `toolchains.envs.sdk` reads it. A wheel is installed now."""

@@ -15,7 +15,6 @@ from toolchains.action import Program
 from toolchains.driver import Model, Placement, Tensor
 
 FORMAT = 1
-FILE = "manifest.json"
 _WORST_LAYERS = 20
 
 
@@ -39,7 +38,8 @@ def describe(
     tools: dict[str, Any] = {}
     for done in (done for outcome in outcomes.values() for done in outcome.actions):
         tools[done.action.tool.name] = tools.get(done.action.tool.name, {}) | _tool(plan, done)
-    preprocess = (planned.exported_as(exported) if exported else planned.variant).preprocess.items()
+    variant = planned.exported_as(exported) if exported else planned.variant
+    preprocess = variant.preprocess.items()
     return {
         "format": FORMAT,
         "recipe": planned.recipe,
@@ -58,7 +58,9 @@ def describe(
         "assembly": list(exported.assembly) if exported else [],
         "extras": {name: each.digest for name, each in exported.extras.items()} if exported else {},
         "preprocess": {key: each[0] if isinstance(each, list) and len(each) == 1 else each for key, each in preprocess},
+        "scaling_from": variant.scaling_from,
         "task": model.task if model else None,
+        "classes": model.observed.get("classes") if model else None,
         "headline": verdict.headline,
         "accuracy": verdict.accuracy,
         "metrics": dict(model.metrics) if model else {},

@@ -1,5 +1,6 @@
 """`built_from` in a manifest: what went into a variant, so that two builds can be told apart."""
 
+import posixpath
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from buildsys.project.variants import PlannedVariant
 from cache.digest import digest_json
 from toolchains.action import File, Folder, Product
 from toolchains.driver import Origin
+from toolchains.packing import is_inside
 
 
 def describe(planned: PlannedVariant, outcomes: Mapping[str, Outcome]) -> dict[str, Any]:
@@ -47,6 +49,8 @@ def _result(outcome: Outcome | None) -> dict[str, Any]:
 def _source(origin: Origin, outcomes: Mapping[str, Outcome]) -> dict[str, Any]:
     """A source in the project has its digest among the files."""
     name = origin.name.partition("?")[0] if origin.kind == "url" else origin.name  # a query may hold a token
+    if origin.kind == "path" and not is_inside(name):  # the folders on the way are the builder's own
+        name = posixpath.basename(name)
     found = {"kind": origin.kind, "name": "/".join(filter(None, (name, origin.file, origin.member)))}
     if origin.kind in ("url", "hub") and "export" in outcomes:
         download = outcomes["export"].actions[0]

@@ -9,6 +9,7 @@ from buildsys.engine.keys import Facts
 from toolchains.envs.pins import Pins, version_changes
 
 FIRST_BUILD = "first build"
+REPLACED = "its result was replaced in the remote"
 _NAMED = 3
 
 

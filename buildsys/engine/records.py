@@ -1,7 +1,7 @@
 """What each task did last time, and what has been pushed."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from buildsys.engine.job import Done
@@ -11,6 +11,7 @@ from cache.ledger import Ledger
 
 _DAY = 24 * 3600
 _LONG = 20
+_REPLACED = "replaced in the remote"
 _LISTING = ("files", "inputs")
 
 
@@ -40,7 +41,20 @@ class Records:
         by_name = {done.action.name: done for done in actions}
         facts = {name: _with_lists(done.facts.to_json(), self._set_aside) for name, done in by_name.items()}
         self._ledger.put("facts", {task: facts})
+        self._ledger.remove(_REPLACED, [task])
         self._ledger.put("entries", {task: {name: done.entry.to_json() for name, done in by_name.items()}})
+
+    def every_entry(self) -> Iterator[tuple[str, Entry]]:
+        """Each with its task."""
+        return ((task, entry) for task in self._ledger.keys("entries") for entry in (self.entries(task) or {}).values())
+
+    def mark_replaced(self, tasks: Collection[str]) -> None:
+        """Their results are forgotten, and what went into those is kept."""
+        self._ledger.put(_REPLACED, dict.fromkeys(tasks, True))
+        self._ledger.remove("entries", tasks)
+
+    def was_replaced(self, task: str) -> bool:
+        return bool(self._ledger.get(_REPLACED, task))
 
     def forget(self, tasks: Iterable[str]) -> None:
         tasks = list(tasks)

@@ -8,6 +8,8 @@ from buildsys.engine import boards, manifest, outputs
 from buildsys.engine.job import Expect, Outcome, Perform, StageJob
 from buildsys.engine.outputs import Files
 from buildsys.engine.sources import source_model
+from buildsys.privacy.outgoing import Outgoing
+from buildsys.project.layout import MANIFEST
 from buildsys.project.plan import Plan
 from buildsys.project.stages import STAGES
 from buildsys.project.variants import PlannedVariant
@@ -52,11 +54,15 @@ def tasks_of(plan: Plan) -> dict[str, Task]:
 
 
 class Stages:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, with_boards: bool = False) -> None:
         self.finished: dict[Task, Outcomes] = {}
         self.assumed: dict[Task, Outcomes] = {}
         """What stale tasks gave last time. Going on with that finds the later tasks' own reasons."""
+        self.bound_for_board: set[PlannedVariant] = set()
+        """This run tries these on a board again, so an earlier failure there must not stop them on the way."""
+        self.outgoing = Outgoing(plan)
         self._plan = plan
+        self._with_boards = with_boards
 
     def step(self, task: Task, planned: PlannedVariant, perform: Perform, expect: Expect | None = None) -> Outcome:
         """Calls the driver. The tasks before this one must have finished, or be assumed."""
@@ -92,13 +98,20 @@ class Stages:
         planned = task.variants[0]
         stages = self._earlier(task, planned) | ({task.stage: outcomes[planned]} if outcomes else {})
         files, artifact = outputs.variant_files(planned, stages)
-        described = manifest.describe(self._plan, planned, stages, artifact, failures)
+        described = self.outgoing.manifest(
+            manifest.describe(self._plan, planned, stages, artifact, failures), public=False
+        )
         if described["failures"] or "validate" in stages:
-            files[manifest.FILE] = manifest.encode(described)
-        if self._plan.settings.devices and (found := boards.recall(self._plan, planned, described)):
-            described = boards.amended(described, found)
-            return files | boards.files(described, found), boards.for_a_build(described)
+            files[MANIFEST] = manifest.encode(described)
+        if self._with_boards and (found := boards.recall(self._plan, planned, described)):
+            on_board = boards.amended(described, found)
+            files |= boards.files(on_board, found)
+            described = described if planned in self.bound_for_board else boards.for_a_build(planned, on_board)
         return files, described
+
+    def failed_export(self, planned: PlannedVariant, failure: str) -> dict[str, Any]:
+        """The manifest of a variant for which no stage finished."""
+        return self.outgoing.manifest(manifest.describe(self._plan, planned, {}, {}, [failure]), public=False)
 
     def _earlier(self, task: Task, planned: PlannedVariant) -> dict[str, Outcome]:
         return {each.stage: (self.finished.get(each) or self.assumed[each])[planned] for each in task.chain[:-1]}

@@ -1,4 +1,4 @@
-"""What a project remembers between runs, in `.modelmake/`. Losing it costs only time."""
+"""What a project remembers between runs, in `.modelmake/`."""
 
 from contextlib import suppress
 from functools import cache
@@ -7,6 +7,8 @@ from pathlib import Path
 from cache.ledger import Ledger
 
 FOLDER = ".modelmake"
+BOARD_FAILURES = "failed on a board, format 1"
+"""A kind of row in the ledger, by target and digest."""
 
 
 @cache

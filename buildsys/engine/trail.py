@@ -66,7 +66,9 @@ class Replay(Trail):
     def __init__(self, task: str, keys: Keys, records: Records) -> None:
         super().__init__(task, keys, records)
         entries = records.entries(task)
-        self.reasons = [reasons.FIRST_BUILD] if entries is None else []
+        self.reasons = []
+        if entries is None:
+            self.reasons.append(reasons.REPLACED if records.was_replaced(task) else reasons.FIRST_BUILD)
         self._entries = entries or {}
 
     def __call__(self, action: Action) -> Done:
@@ -75,7 +77,7 @@ class Replay(Trail):
     def _recorded(self, action: Action, facts: Facts) -> Entry:
         if same := next((entry for entry in self._entries.values() if entry.key == facts.key), None):
             return same
-        self.reasons += self.why(action, facts) or [f"{action.name} has changed"]
+        self.reasons += self.why(action, facts) or [f"{action.name} has changed"] * (not self.reasons)
         if action.name not in self._entries:
             raise Unrecorded
         return self._entries[action.name]  # going on with the old result finds the later actions' reasons too

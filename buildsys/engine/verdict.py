@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from buildsys.engine import advice, checks, limits
+from buildsys.engine import advice, checks, input_checks, limits
 from buildsys.engine.findings import Build, Finding
 from buildsys.engine.job import Outcome
 from buildsys.project.variants import PlannedVariant
@@ -40,7 +40,7 @@ def judge(planned: PlannedVariant, outcomes: Mapping[str, Outcome], size: int | 
     failing = [each for each in found if each.fails]
     failures = [_told(each) for each in failing]
     failed = [place for place, each in enumerate(failing) if each.of_accuracy]
-    if failed and not build.passed_through:
+    if failed and not build.passed_through and not any(each.check in input_checks.NAMES for each in failing):
         failures[failed[-1]] += f"\n{advice.for_search(build)}"
     return Verdict(
         failures,
@@ -60,6 +60,12 @@ def judge(planned: PlannedVariant, outcomes: Mapping[str, Outcome], size: int | 
         headline,
         "failed" if failed else "passed" if measured else NOT_MEASURED,
     )
+
+
+def quantizing_lost_accuracy(manifest: Mapping[str, Any]) -> bool:
+    """As against a fault in what both models are fed."""
+    failing = (each["name"] for each in manifest.get("checks", ()) if each["fails"] and not each["waived"])
+    return manifest.get("accuracy") == "failed" and not any(name in input_checks.NAMES for name in failing)
 
 
 def _unusable(placement: Placement) -> Iterator[str]:

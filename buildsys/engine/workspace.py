@@ -14,6 +14,8 @@ from typing import Any
 from buildsys.engine import staging
 from buildsys.engine.keys import user_files
 from buildsys.engine.variables import variables_for
+from buildsys.privacy.host import Hide
+from buildsys.privacy.results import Seal
 from cache.digest import Digest
 from cache.entry import Blob
 from toolchains import packing
@@ -51,12 +53,13 @@ class ActionFailed(Exception):
 
 
 class Workspace:
-    def __init__(self, folder: Path, action: Action) -> None:
+    def __init__(self, folder: Path, action: Action, seal: Seal) -> None:
         self.work, self.log = folder / "work", folder / "log"
         self.model_bytes = 0
         """Of the staged inputs, all but the samples."""
         self._folder = folder
         self._action = action
+        self._seal = seal
         for name in ("work", "home", "tmp"):
             (folder / name).mkdir()
 
@@ -110,12 +113,14 @@ class Workspace:
         if shutil.disk_usage(folder).free < _NO_ROOM:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder.parents[2]))
 
-        printed = self.log.read_text(errors="replace").replace(f"{self.work}/", "").replace(f"{folder}/", "")
-        self.log.write_text(printed := _without_values(printed, action.variables), encoding="utf-8")
-        data = _reply(action, folder / "reply.json", status, timeout, printed)
+        self.log.write_text(printed := self._sealed(self.log.read_text("utf-8", "replace")), encoding="utf-8")
+        data = _reply(action, folder / "reply.json", status, timeout, printed, self._sealed)
         if lacking := [name for name in action.outputs if not (self.work / name).is_file()]:
             raise ActionFailed(ToolFailure(f"{action.tool.name} wrote no {lacking[0]}"), printed)
-        return data
+        return self._seal.report(data)
+
+    def _sealed(self, text: str) -> str:
+        return self._seal.text(text.replace(f"{self.work}/", "").replace(f"{self._folder}/", ""))
 
     def _run(
         self, python: Sequence[str], env: Mapping[str, str], timeout: float, server: warm.Server | None
@@ -135,25 +140,18 @@ def blob_of(product: Product) -> Blob:
     return Blob(Digest(product.digest), product.size)
 
 
-def _without_values(log: str, variables: Mapping[str, str]) -> str:
-    """Logs are shared, and what a tool is handed may be a licence key. Short values would match by chance."""
-    values = {value.strip(): name for name, value in variables.items() if name != "PATH"}
-    for value in sorted(values, key=len, reverse=True):  # one may hold another
-        if len(value) >= 8:
-            log = log.replace(value.replace("\r\n", "\n"), f"${values[value]}")
-    return log
-
-
-def _reply(action: Action, path: Path, status: int | None, timeout: float, printed: str) -> dict[str, Any]:
+def _reply(
+    action: Action, path: Path, status: int | None, timeout: float, printed: str, sealed: Hide
+) -> dict[str, Any]:
     if status != 0 or not path.is_file():
         fix = "\nFix: if it needs longer, raise timeout in its table" if status is None else ""
         name = action.tool.name
         raise ActionFailed(ToolFailure(f"{name} {process.describe_exit(status, timeout)}{fix}"), printed)
     reply = json.loads(path.read_bytes())
     if "mistake" in reply:
-        raise ActionFailed(Mistake(_in_users_terms(reply["mistake"], action)), printed)
+        raise ActionFailed(Mistake(_in_users_terms(sealed(reply["mistake"]), action)), printed)
     if "failure" in reply:
-        failure = reply["failure"] or f"{action.tool.name} stopped with an error"
+        failure = sealed(reply["failure"]) or f"{action.tool.name} stopped with an error"
         raise ActionFailed(ToolFailure(_in_users_terms(failure, action)), printed)
     return dict(reply["data"])
 

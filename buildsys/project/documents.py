@@ -4,17 +4,19 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import tomli
 
+from buildsys.project.key_lines import KeyPath, key_lines
 from buildsys.project.problems import Place, Problems
 from toolchains.text import NotText, read
 
-KeyPath = tuple[str | int, ...]
 _ABSENT: Any = object()
 _MOST_MB = 1
+_DEEPEST = 32
 
 # What a word processor, a web page or Windows does to a line, and the cure.
 _HINTS = (
@@ -51,16 +53,20 @@ class Document:
     text: str
     data: dict[str, Any]
 
+    @cached_property
+    def _lines(self) -> dict[KeyPath, int]:
+        return key_lines(self.text)
+
     def line_of(self, path: KeyPath) -> int:
-        """Found by parsing ever more lines, so it is right for every way to spell a key."""
-        lines, start = self.text.split("\n"), 0
-        for end in range(1, len(lines) + 1):
-            with suppress(tomli.TOMLDecodeError):
-                if _at(tomli.loads("\n".join(lines[:end])), path) is not _ABSENT:
-                    within = (index for index in range(start, end) if path and str(path[-1]) in lines[index])
-                    return next(within, start) + 1
-                start = end
-        return 1
+        return self._lines.get(path, 1)
+
+
+def _is_too_deep(data: dict[str, Any]) -> bool:
+    level: list[Any] = [data]
+    for _ in range(_DEEPEST + 1):
+        inner = (each for holder in level for each in (holder.values() if isinstance(holder, dict) else holder))
+        level = [each for each in inner if isinstance(each, dict | list)]
+    return bool(level)
 
 
 def load(path: Path, name: str, problems: Problems) -> Document | None:
@@ -68,11 +74,11 @@ def load(path: Path, name: str, problems: Problems) -> Document | None:
     if text is None:
         return None
     try:
-        return Document(name, text, tomli.loads(text))
-    except RecursionError:
-        problems.add(
-            Place(name), "its lists or tables are nested far too deeply.\nFix: check that it is the file you meant"
-        )
+        with suppress(RecursionError):
+            if not _is_too_deep(data := tomli.loads(text)):
+                return Document(name, text, data)
+        cause = f"its lists or tables are nested far too deeply: the most is {_DEEPEST} levels"
+        problems.add(Place(name), f"{cause}.\nFix: check that it is the file you meant")
         return None
     except tomli.TOMLDecodeError as error:
         line = text.split("\n")[error.lineno - 1]

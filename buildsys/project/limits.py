@@ -17,7 +17,8 @@ Bytes = Annotated[
 ]
 CheckName = Literal[
     "constant-output", "non-finite", "absurd-scale", "wrong-precision", "range-mismatch",
-    "clipping", "few-samples", "identical-samples", "sample-range",
+    "near-chance", "wrong-scaling", "sample-range", "unsupported-operator", "lost-signatures",
+    "clipping", "few-samples", "identical-samples",
     "default-accuracy", "npu-share",
 ]  # fmt: skip
 BOUNDS = ("min_", "max_")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from cache.digest import Digest, digest_json
 from toolchains.errors import Mistake
 from toolchains.samples.classes import label_folders
+from toolchains.samples.holdout import Holdout
 from toolchains.samples.lists import sample_files
 from toolchains.samples.select import Selection, select
 
@@ -26,12 +27,13 @@ class Files(NamedTuple):
     limit: int | None
     hidden: bool
     split: str | None
+    holdout: tuple[bool, bool] | None
     suffixes: tuple[str, ...]
 
     @classmethod
     def of(cls, selection: Selection, suffixes: Collection[str] | None) -> "Files":
         picking = (selection.label, selection.patterns, selection.limit, selection.hidden, selection.split)
-        return cls(*picking, tuple(suffixes or ()))
+        return cls(*picking, selection.holdout, tuple(suffixes or ()))
 
 
 class Found(NamedTuple):
@@ -89,7 +91,7 @@ class Looks:
         return digest_json([*found, list(map(hashed, found.paths))])
 
     def _found(self, look: Files) -> Found:
-        selection = Selection(*look[:-1])
+        selection = Selection(*look[:-2], holdout=Holdout(*look.holdout) if look.holdout else None)
         if not look.suffixes:
             return Found(select(self._root, selection), {})
         paths = sample_files(self._root, selection, look.suffixes)

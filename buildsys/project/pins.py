@@ -13,7 +13,7 @@ def environments() -> dict[str, Environment]:
     own = (
         each for _, driver in drivers() for each in (*driver.environments, *(sdk.environment for sdk in driver.sdks))
     )
-    every = {environment.name: environment for environment in own if environment}
+    every = {environment.list_name: environment for environment in own if environment}
     return dict(sorted(every.items()))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from buildsys.project import documents, lockfile, pins, settings
 from buildsys.project.documents import Document, Layers
+from buildsys.project.layout import PACKAGES, REPORTS
 from buildsys.project.looks import Files, Looks, recipe_files, recipe_name
 from buildsys.project.problems import Place, Problems, closest
 from buildsys.project.recipe import Recipe
@@ -16,15 +17,14 @@ from buildsys.project.stages import STAGES
 from buildsys.project.targets import Targets
 from buildsys.project.validation import validate
 from buildsys.project.variants import Expansion, PlannedVariant, misplaced
-from toolchains.driver import Origin
+from toolchains.driver import Origin, name_clashes
 from toolchains.envs.pins import Environment, Pins, parse
 from toolchains.samples.select import Selection
 
 _MOST_VARIANTS = 50_000
 _DOIT_COMMANDS = "auto clean dumpdb forget help ignore info list reset-dep run strace tabcompletion"
 _OUR_TASKS = "report package device"
-_IN_BUILD = "last-run.json junit.xml summary.md report.html packages"
-RESERVED = (*STAGES, *_DOIT_COMMANDS.split(), *_OUR_TASKS.split(), *_IN_BUILD.split())
+RESERVED = (*STAGES, *_DOIT_COMMANDS.split(), *_OUR_TASKS.split(), *REPORTS, os.path.basename(PACKAGES))
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ class Plan:
         return sorted({*self.settings.sdks, *self.lock.get("sdk", ())})
 
     def pins(self, environment: Environment) -> Pins:
-        own = self.own_pins.get(environment.name) or pins.shipped(replace(environment, extra=()))
+        own = self.own_pins.get(environment.list_name) or self.own_pins.get(environment.name)
+        own = own or pins.shipped(replace(environment, extra=()))
         if not environment.extra:
             return own
         added = str(self.locked("requirements", lockfile.requirements_key(environment), environment)["packages"])
@@ -71,6 +72,8 @@ class Plan:
 
 
 def load_without_recipes(root: Path, problems: Problems) -> Plan:
+    for clash in name_clashes():
+        problems.add(Place("plug-ins"), clash)
     stated, own_pins = settings.load(root, problems), pins.load_overrides(root, problems)
     return Plan(root, stated, own_pins, lockfile.load(root, problems), {}, Looks(root))
 

@@ -32,7 +32,7 @@ DriverTable = dict[str, Any]
 
 
 class Preprocess(Table):
-    """How images and uint8 arrays become the source model's input."""
+    """How images and uint8 arrays become the source model's input. A float input needs mean or std to be stated."""
 
     resize: Annotated[Literal["stretch", "letterbox", "center-crop"], AnyCase] = Field(
         "stretch", description="How an image is fitted to the input's size."
@@ -41,7 +41,10 @@ class Preprocess(Table):
     interpolation: Annotated[Literal["bilinear", "bicubic"], AnyCase] = Field(
         "bilinear", description="How pixels are resampled. A letterbox is always bilinear."
     )
-    mean: Numbers = Field([0.0], description="Subtracted from 0..255 values: one number, or one per channel.")
+    mean: Numbers = Field(
+        [0.0],
+        description="Subtracted from each pixel: one number, or one per channel.",
+    )
     std: Annotated[Numbers, AfterValidator(_no_zero)] = Field(
         [1.0], description="What the values are then divided by: one number, or one per channel."
     )

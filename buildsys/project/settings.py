@@ -11,7 +11,15 @@ from typing import Annotated, TypeVar
 from pydantic import AfterValidator, Field
 
 from buildsys.project import documents
-from buildsys.project.cluster import SCHEDULER, STORE, ClusterSettings, ClusterTable, scheduler_address
+from buildsys.project.cluster import (
+    CERTIFICATES,
+    PLAIN_TCP,
+    SCHEDULER,
+    STORE,
+    ClusterSettings,
+    ClusterTable,
+    scheduler_address,
+)
 from buildsys.project.devices import DeviceTable
 from buildsys.project.documents import Layer, Layers
 from buildsys.project.locations import parse_location, shared_location
@@ -58,11 +66,17 @@ class SdkTable(Table):
     )
     env: list[str] = Field([], description="Environment variables to pass on, such as a licence server's.")
     ignore: Paths | None = Field(None, description="Patterns of its files that differ between installs.")
+    timeout: float = Field(60, gt=0, description="The seconds that command may stay silent while its files are read.")
 
 
 class SettingsFile(Table):
     private_samples: bool = Field(
-        False, description="Keep your samples out of reports and packages. MODELMAKE_PRIVATE_SAMPLES wins."
+        False,
+        description="Keep your samples and their names out of reports, manifests and boards too. "
+        "MODELMAKE_PRIVATE_SAMPLES wins.",
+    )
+    package_real_sample: bool = Field(
+        False, description="Put a validation sample in each package, in place of a synthetic one."
     )
     cache: CacheTable = CacheTable.model_construct()
     sdk: dict[str, SdkTable] = {}
@@ -81,6 +95,7 @@ class Settings:
     memory: int | None
     """What the tools may take together, if not all that is free."""
     private_samples: bool
+    package_real_sample: bool
     devices: Mapping[str, DeviceTable]
     cluster: ClusterSettings
 
@@ -114,12 +129,12 @@ def sdk_variable(name: str) -> str:
     return _SDK_VARIABLE + re.sub(r"\W", "_", name).upper()
 
 
-def _folder(root: Path, variable: str, stated: str | None, name: str) -> Path:
+def _folder(root: Path, variable: str, stated: str | None, name: str, lasting: bool = False) -> Path:
     if chosen := os.environ.get(variable) or stated:
         return root / os.path.expanduser(chosen)
-    from platformdirs import user_cache_path
+    from platformdirs import user_cache_path, user_config_path
 
-    return user_cache_path("modelmake") / name
+    return (user_config_path if lasting else user_cache_path)("modelmake") / name
 
 
 def _resolved(location: str) -> str:
@@ -165,6 +180,14 @@ def load(root: Path, problems: Problems) -> Settings:
     scheduler = variable(SCHEDULER, scheduler_address, stated.cluster.scheduler)
     if store and (fault := _store_fault(store, location, cache_dir)):
         refuse(STORE, f"the cluster's store {fault}.\nFix: give it a folder or a bucket of its own")
+    cluster = ClusterSettings(
+        scheduler,
+        Address(store, cache.remote_timeout, cache.machine_role) if store else None,
+        _folder(root, CERTIFICATES, stated.cluster.certificates, "certificates", lasting=True),
+        variable(PLAIN_TCP, _switch, stated.cluster.plain_tcp),
+    )
+    if fault := cluster.exposure(scheduler):
+        refuse(SCHEDULER, fault)
     return Settings(
         cache_dir,
         _folder(root, "MODELMAKE_ENVS_DIR", cache.envs_dir, "envs"),
@@ -174,6 +197,7 @@ def load(root: Path, problems: Problems) -> Settings:
         stated.sdk,
         variable("MODELMAKE_MEMORY", parse_size, None),
         variable("MODELMAKE_PRIVATE_SAMPLES", _switch, stated.private_samples),
+        stated.package_real_sample,
         stated.device,
-        ClusterSettings(scheduler, Address(store, cache.remote_timeout, cache.machine_role) if store else None),
+        cluster,
     )

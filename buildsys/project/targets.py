@@ -33,6 +33,9 @@ class Targets:
         self._problems = problems
         self._own = root / "targets"
         self._shipped = profile_files(*target_folders(), PROFILES)
+        for name in sorted(profile_files(*target_folders()).keys() & profile_files(PROFILES).keys()):
+            fix = "Fix: give its file another name, or uninstall the plug-in"
+            problems.add(Place("plug-ins"), f'a plug-in\'s target "{name}" has the name of a built-in one.\n{fix}')
         self._files = self._shipped | profile_files(self._own)
         self._documents: dict[Path, Document | None] = {}
         self._loaded: dict[str, LoadedTarget | None] = {}
@@ -93,6 +96,9 @@ class Targets:
         for table in ("converter", "compiler"):
             if "driver" not in getattr(profile, table):
                 self._problems.add(layers.place(table), f'[{table}] needs the key "driver"')
+        said = [layers.layers.index(owner) for key in ("bsp", "runtime") if (owner := layers.owner(key))]
+        if len(said) == 2 and said[0] < said[1]:  # a runtime that is set over an inherited BSP is not that BSP's
+            profile = profile.model_copy(update={"bsp": None})
         try:
             profile.board()
         except Mistake as mistake:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from buildsys.project.documents import KeyPath, Layers
+from buildsys.project.documents import Layers
+from buildsys.project.key_lines import KeyPath
+from buildsys.project.layout import ARCHIVE_SUFFIX, PACKAGES
 from buildsys.project.limits import Limits, further_limits
 from buildsys.project.problems import Problems, closest, suggest
 from buildsys.project.recipe import Preprocess, Recipe, Samples, Validation, validation_with
@@ -13,12 +15,15 @@ from buildsys.project.sources import KINDS, Source, exporter_of, origin_of, unkn
 from buildsys.project.stages import STAGE_TABLES, task_name
 from buildsys.project.targets import LoadedTarget, Targets
 from buildsys.project.validation import keys_of, validate
-from toolchains.driver import Driver, Model, Origin, Variant, driver_names, drivers, load_driver
+from toolchains.driver import Driver, Model, Origin, Variant, driver_names, drivers, is_built_in, load_driver
 from toolchains.errors import Mistake
 from toolchains.options import Options, Table
+from toolchains.samples.holdout import Holdout
+from toolchains.samples.select import Selection
+from toolchains.steps.calibration import CALIBRATED
 from toolchains.targets import Board
 
-PACKAGES = "build/packages"
+_SCALING = {"mean", "std"}
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,10 @@ class PlannedVariant:
     def exported_as(self, model: Model) -> Variant:
         """With the preprocessing that the model brings, wherever the recipe is silent."""
         own = {key: value for key, value in model.preprocess.items() if key not in self.stated_preprocess}
-        return replace(self.variant, preprocess={**self.variant.preprocess, **own}) if own else self.variant
+        if not own:
+            return self.variant
+        scaling_from = self.variant.scaling_from or ("model" if own.keys() & _SCALING else None)
+        return replace(self.variant, preprocess={**self.variant.preprocess, **own}, scaling_from=scaling_from)
 
     @property
     def name(self) -> str:
@@ -57,7 +65,7 @@ class PlannedVariant:
 
     @property
     def archive(self) -> str:
-        return f"{PACKAGES}/{self.recipe}-{self.variant.target}-{self.variant.precision}.tar.gz"
+        return f"{PACKAGES}/{self.recipe}-{self.variant.target}-{self.variant.precision}{ARCHIVE_SUFFIX}"
 
     def task(self, stage: str) -> str:
         return task_name(stage, self.recipe, self.name)
@@ -146,7 +154,9 @@ class Expansion:
         calibration, measuring = self.recipe.calibration.selection("calibration"), validation.selection("validation")
         if calibration and not measuring and (validation.limit or validation.classes):
             measuring = replace(
-                calibration, limit=validation.limit or calibration.limit, classes=tuple(validation.classes)
+                calibration,
+                limit=validation.limit or calibration.limit,
+                classes=tuple(validation.classes) or calibration.classes,
             )
         if calibration and not validation.files and validation.split:  # another part of the same dataset
             measuring = replace(calibration, label="validation", limit=validation.limit, split=validation.split)
@@ -166,13 +176,13 @@ class Expansion:
                 target.name,
                 precision,
                 self.recipe.preprocess.model_dump(),
-                calibration,
-                measuring,
+                *(_parted(calibration, measuring, choices) if precision in CALIBRATED else (calibration, measuring)),
                 self.sdks,
                 board.runtime,
                 target.accelerator,
                 board.bsp,
                 choices["export"].name if choices["export"] else "",
+                "recipe" if stated_preprocess & _SCALING else None,
             )
             chosen = {stage: choice for stage, choice in choices.items() if choice}
             self._ask_drivers(variant, chosen)
@@ -236,6 +246,24 @@ class Expansion:
             message = str(mistake)
         self.problems.add(layers.place("driver"), message)
         return None
+
+
+def _parted(
+    calibration: Selection | None, measuring: Selection | None, choices: Mapping[str, Choice | None]
+) -> tuple[Selection | None, Selection | None]:
+    """The samples to calibrate on and those to validate on, kept apart where the recipe names only the first."""
+    if not calibration or (measuring and measuring.label != calibration.label):
+        return calibration, measuring
+    chosen, held = [each for each in choices.values() if each], measuring or calibration
+    validator = getattr(choices["validate"] and choices["validate"].options, "placeholders", None)
+    if validator is not None and "validation" not in validator:
+        return calibration, measuring
+    given_files = any({"calibration", "validation"} & getattr(each.options, "placeholders", set()) for each in chosen)
+    whole_files = given_files or not all(is_built_in(each.name) for each in chosen if each is choices["quantize"])
+    # A function's samples are parted once they are made, so both sides must have it make the same ones.
+    if calibration.reader and (whole_files or held.limit != calibration.limit):
+        return calibration, measuring
+    return replace(calibration, holdout=Holdout(False, whole_files)), replace(held, holdout=Holdout(True, whole_files))
 
 
 def _for_last_driver(defaults: Layers, written: Layers) -> Layers:

@@ -8,8 +8,9 @@ from markupsafe import Markup
 
 from buildsys.console import accuracy, summary
 from buildsys.console.text import counted, printable
-from buildsys.engine.findings import PLACEMENT
-from buildsys.engine.limits import Limit
+from buildsys.engine.findings import value_in
+from buildsys.engine.limits import limits_in
+from buildsys.privacy.outgoing import without_log
 from buildsys.project.plan import Plan
 from buildsys.project.stages import STAGE_TABLES
 from buildsys.report import placement
@@ -38,6 +39,7 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     templates.globals |= {"show": wording, "accuracy": accuracy.cell, "share": summary.share, "counted": counted}
+    templates.globals |= {"without_log": without_log}
     templates.globals |= {"causes": placement.causes, "measurements": _measurements, "tables": STAGE_TABLES}
     return templates
 
@@ -72,11 +74,9 @@ def render(plan: Plan, variants: Sequence[Variant]) -> str:
 
 def _measurements(manifest: Manifest) -> Iterator[dict[str, Any]]:
     """A row for each metric of accuracy, and for whatever else has a limit."""
-    known = accuracy.numbers(manifest) | {name: manifest["placement"][name] for name in PLACEMENT}
-    known["size"] = manifest["size"]
-    limits = [Limit(name, bound) for name, bound in manifest["limits"].items()]
+    finite, limits = {**manifest, "metrics": accuracy.numbers(manifest)}, limits_in(manifest)
     for name in dict.fromkeys([*wording.accuracies(manifest), *(limit.metric for limit in limits)]):
-        value, own = known.get(name), [limit for limit in limits if limit.metric == name]
+        value, own = value_in(finite, name), [limit for limit in limits if limit.metric == name]
         bounds = (
             f"{'≥' if each.name.startswith('min_') else '≤'} {wording.limit(name, each.bound)}"
             + " (default)" * (each.name in manifest["default_limits"])

@@ -4,16 +4,17 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from buildsys.console import summary
-from buildsys.delivery.labels import labels_of
+from buildsys.delivery.labels import labels_of, misfit
 from buildsys.engine import provenance
 from buildsys.engine.builder import Builder
-from buildsys.engine.manifest import FILE
 from buildsys.engine.reasons import FIRST_BUILD
 from buildsys.engine.stages import Task, tasks_of
+from buildsys.privacy.outgoing import Outgoing
+from buildsys.project.layout import MANIFEST
 from buildsys.project.variants import PlannedVariant
 from buildsys.results import stored
 from buildsys.results.stored import Manifest
@@ -52,7 +53,8 @@ class Variant:
 def gather(builder: Builder) -> list[Variant]:
     """All but those of manual recipes that nobody has asked for."""
     builder.force = False  # after `doit -a`, that would be every reason
-    found = (_variant(builder, task) for task in tasks_of(builder.plan).values() if task.stage == "validate")
+    last = (task for task in tasks_of(builder.plan).values() if task.stage == "validate")
+    found = (_filtered(builder, _variant(builder, task)) for task in last)
     recipes = builder.plan.recipes
     return [each for each in found if each.verdict != "not built" or not recipes[each.planned.recipe].recipe.manual]
 
@@ -65,29 +67,46 @@ def tally(variants: Sequence[Variant]) -> dict[str, int]:
 
 def _variant(builder: Builder, task: Task) -> Variant:
     planned, folder = task.variants[0], builder.plan.root / task.folder
-    if not os.path.lexists(folder / FILE):
+    if not os.path.lexists(folder / MANIFEST):
         verdict = "not validated" if any(folder.glob("*")) else "not built"
-        return Variant(planned, folder, verdict, trouble=f"There is no {task.folder}/{FILE}.\nFix: doit {task.name}")
+        return Variant(
+            planned, folder, verdict, trouble=f"There is no {task.folder}/{MANIFEST}.\nFix: doit {task.name}"
+        )
     try:
-        manifest, board = stored.read(folder / FILE, f"{task.folder}/{FILE}")
+        manifest, board = stored.read(folder / MANIFEST, f"{task.folder}/{MANIFEST}")
     except Mistake as mistake:
         why = str(mistake).partition("\n")[0]
         return Variant(planned, folder, "unreadable", trouble=f"{why}\nFix: doit {task.name}")
     verdict = summary.result(board if board and manifest["passed"] else manifest).lower()
     stopped = _stopped_at(task, manifest)
     log = _log(builder.plan.root, stopped) if stopped else None
-    stale = _stale(builder, task, manifest, stopped)
+    stale = _stale(builder, task, board or manifest, stopped)
     classes, failed = _classes(builder, task, manifest), stopped if manifest["failures"] else None
     return Variant(planned, folder, verdict, manifest, board, None, stale, log, classes, failed)
+
+
+def _filtered(builder: Builder, variant: Variant) -> Variant:
+    """The folder may have been written before `private_samples` was set."""
+    outgoing, recipe, log = builder.outgoing, variant.planned.recipe, variant.log
+    # A tool may print a sample's contents, or its name in any form.
+    ending = None if builder.plan.settings.private_samples or not log else outgoing.value(recipe, log[1], public=False)
+    return replace(
+        variant,
+        manifest=variant.manifest and outgoing.manifest(variant.manifest, public=False),
+        board=variant.board and outgoing.manifest(variant.board, public=False),
+        stale=[outgoing.reason(recipe, reason, public=False) for reason in variant.stale],
+        log=log and (log[0], ending),
+    )
 
 
 def _classes(builder: Builder, task: Task, manifest: Manifest) -> tuple[str, ...]:
     """Their names, if the export is up to date and anything names them."""
     planned, exports = task.variants[0], builder.finished.get(task.chain[0])
     try:
-        return tuple(labels_of(builder.plan, planned, manifest, exports[planned].model)) if exports else ()
+        names = labels_of(builder.plan, planned, manifest, exports[planned].model) if exports else []
     except (Mistake, OSError):
         return ()
+    return () if misfit(names, manifest) else tuple(names)
 
 
 def _stopped_at(task: Task, manifest: Manifest) -> Task | None:
@@ -102,10 +121,11 @@ def _stopped_at(task: Task, manifest: Manifest) -> Task | None:
 
 def _stale(builder: Builder, task: Task, manifest: Manifest, stopped: Task | None) -> list[str]:
     """A failed task is always due to run again. Only what has changed since it failed is news."""
+    manifest = builder.outgoing.manifest(manifest, public=False)
     known = [failure.partition("\n")[0] for failure in manifest["failures"]]
     for each in task.chain:
         if each is stopped:
-            return _changed_settings(task.variants[0], manifest)
+            return _changed_settings(builder.outgoing, task.variants[0], manifest)
         if reasons := builder.stale(each):
             news = [_plainly(reason) for reason in reasons if reason not in known]
             return news or ["the limits changed"] * (reasons != known)
@@ -116,13 +136,13 @@ def _plainly(reason: str) -> str:
     return "this copy of the project has no record of building it" if reason == FIRST_BUILD else reason
 
 
-def _changed_settings(planned: PlannedVariant, manifest: Manifest) -> list[str]:
+def _changed_settings(outgoing: Outgoing, planned: PlannedVariant, manifest: Manifest) -> list[str]:
     """A failure leaves no record to replay, so this goes by the manifest."""
     then = manifest["built_from"]["stages"]
     return [
         f"the settings of the {stage} stage changed"
         for stage, now in provenance.settings(planned).items()
-        if any(then.get(stage, {}).get(key) != now[key] for key in now)
+        if any(then.get(stage, {}).get(key) != outgoing.value(planned.recipe, now[key], public=False) for key in now)
     ]
 
 

@@ -9,13 +9,13 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError,
 
 from buildsys.engine import manifest
 from buildsys.engine.verdict import NOT_MEASURED
+from buildsys.project.layout import BOARD_MANIFEST
 from toolchains.errors import Mistake, brief
 
 Manifest = dict[str, Any]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 
-_BOARD_FILE = "device.json"
 _LARGEST = 64 << 20
 
 
@@ -146,6 +146,7 @@ class _Manifest(Part):
     outputs: list[_Tensor] = []
     preprocess: dict[str, Any] = {}
     task: str | None = None
+    classes: Count | None = None
     headline: str | None = None
     accuracy: str = NOT_MEASURED
     metrics: dict[str, Any] = {}
@@ -175,7 +176,7 @@ def read(path: Path, shown: str) -> tuple[Manifest, Manifest | None]:
         built = _checked(board | host | {"metrics": metrics, "device": None}, shown)
     else:
         with suppress(Mistake):
-            board = _checked(_parsed(path.with_name(_BOARD_FILE), shown), shown)
+            board = _checked(_parsed(path.with_name(BOARD_MANIFEST), shown), shown)
     if not (board and board["device"] and built["digest"] and board["digest"] == built["digest"]):
         return built, None
     if board["metrics"].get("latency_ms") == built["metrics"].get("latency_ms"):  # an estimate that it left in place

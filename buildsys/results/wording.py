@@ -106,10 +106,6 @@ def setting(value: Any) -> str:
     return "unset" if value is None else json.dumps(value, ensure_ascii=False)
 
 
-def without_log(message: str) -> str:
-    return re.sub(r"\n\| .*", "", message)
-
-
 def short(digest: str | None) -> str:
     return (digest or "none")[:8]
 

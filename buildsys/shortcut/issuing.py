@@ -8,6 +8,7 @@ from pathlib import Path
 from buildsys.console.summary import row_of
 from buildsys.engine.builder import Builder
 from buildsys.engine.job import Outcome
+from buildsys.engine.outputs import digest_of
 from buildsys.engine.stages import Task, action_names
 from buildsys.project.documents import Document, read_text
 from buildsys.project.looks import Files, Look
@@ -16,7 +17,6 @@ from buildsys.project.preflight import named_samples
 from buildsys.project.problems import Problems
 from buildsys.project.variants import PlannedVariant
 from buildsys.shortcut.receipts import Receipt, Receipts
-from cache.digest import digest_bytes
 from toolchains.action import Program, sdk_of
 from toolchains.driver import is_built_in, target_folders
 from toolchains.errors import Mistake
@@ -29,6 +29,8 @@ class _Unsure(Exception):
 
 def issue(receipts: Receipts, builder: Builder) -> None:
     if builder.plan.newly_locked or builder.plan.settings.push:  # the next run has those to see to as well
+        return
+    if receipts.settings_changed():
         return
     receipts.keep(dict(_Issuer(receipts, builder).every()))
 
@@ -67,7 +69,8 @@ class _Issuer:
 
     def _digest_of(self, document: Document) -> str:
         digest = self._receipts.hashed(document.name)
-        if not digest or read_text(self._plan.root / document.name, document.name, Problems()) != document.text:
+        same_text = read_text(self._plan.root / document.name, document.name, Problems()) == document.text
+        if not (digest and same_text and digest == self._builder.keys.current(document.name)):
             raise _Unsure  # it was edited during the run
         return digest
 
@@ -83,7 +86,7 @@ class _Issuer:
         for task in tasks:
             files |= self._outputs(task) if task.stage in ("export", "validate") else {}
         return receipt._replace(
-            rows=[row_of(planned, builder.manifests[planned]) for planned in recipe.variants],
+            rows=[row_of(planned, builder.manifests[planned], builder.outgoing) for planned in recipe.variants],
             actions=[(task.name, name) for task in tasks for name in action_names(builder.finished[task])],
             files=files,
             looks=[(look, self._answer(look)) for look in looks],
@@ -95,17 +98,18 @@ class _Issuer:
 
     def _inputs(self, outcome: Outcome, covered: set[str]) -> Mapping[str, str]:
         files: dict[str, str] = {}
+        keys = self._builder.keys
         for done in outcome.actions:
             # An SDK with no path is known by the lock alone. One that is here must be held to the lock in every run.
             sdk = sdk_of(done.action)
             if (sdk and self._plan.settings.sdk_path(sdk)) or not done.action.worker.module.startswith("toolchains."):
                 raise _Unsure
             for group in done.facts.files.values():
+                # A look's answer has the digests that the run ended with, and the action may have read others.
+                if any(path in group and group[path] != keys.keyed(path) for path in keys.changed):
+                    raise _Unsure
                 files |= {path: group[path] for path in sorted(group.keys() - covered)}
         return files
 
     def _outputs(self, task: Task) -> Mapping[str, str]:
-        return {
-            f"{task.folder}/{name}": digest_bytes(content) if isinstance(content, bytes) else content.digest
-            for name, content in self._builder.published[task].items()
-        }
+        return {f"{task.folder}/{name}": digest_of(content) for name, content in self._builder.published[task].items()}

@@ -1,15 +1,17 @@
 """Reads receipts, and checks them against the disk. This is all that a run with nothing to do does."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from buildsys.console.rows import Row
 from buildsys.engine.events import ActionEvent
+from buildsys.engine.ownership import OwnFiles
 from buildsys.engine.state import open_ledger
 from buildsys.project import looks
-from buildsys.shortcut.stamp import stamp
+from buildsys.project.layout import BUILD, OF_A_RUN
+from buildsys.shortcut.stamp import settings_files, stamp
 from cache.digest import Digest
 from cache.memo import DigestMemo
 from toolchains.errors import Mistake
@@ -52,8 +54,11 @@ class Receipts:
         self.root = root
         self._ledger = open_ledger(root)
         self.memo = DigestMemo(self._ledger)
+        self.own_files = OwnFiles(root, self.memo)
         self.hashed = cache(self._hashed)
-        self.stamp = stamp(root, dodo, self.hashed)
+        self._hash_settings = partial(settings_files, root, dodo, self._hashed)
+        self._settings = self._hash_settings()
+        self.stamp = stamp(root, self._settings)
         self.files = looks.recipe_files(root)
         self.names = list(map(looks.recipe_name, self.files))
         self.looks = looks.Looks(root)
@@ -77,6 +82,8 @@ class Receipts:
             return None
         if len({name.casefold() for name in known}) < sum(name in known for name in names):
             return None  # two have one name
+        if not self._build_folder_is_in_order():
+            return None
         unsettled, left, programs = [], {"validate"}, False
         rows: list[Row] = []
         events: list[ActionEvent] = []
@@ -92,11 +99,24 @@ class Receipts:
                 events += (ActionEvent.up_to_date(*action) for action in receipt.actions)
         return Shortcut(unsettled, [word for word in words if word in left], rows, events, programs)
 
+    def settings_changed(self) -> bool:
+        """If so, this run may have read other settings than those that its stamp stands for."""
+        return self._hash_settings() != self._settings
+
     def keep(self, receipts: Mapping[str, Receipt]) -> None:
         self._ledger.put(_KIND, receipts)
 
     def forget(self) -> None:
-        self._ledger.remove(_KIND, self._ledger.items(_KIND))
+        self._ledger.remove(_KIND, self._ledger.keys(_KIND))
+        self._stored = {}
+
+    def _build_folder_is_in_order(self) -> bool:
+        """No deleted recipe has left its results there, and no file of the user's has a report's name."""
+        try:
+            self.own_files.require(BUILD, OF_A_RUN)
+        except Mistake:
+            return False
+        return not any(self.own_files.of_no_recipe(self.names))
 
     def _passes(self, receipt: Receipt) -> bool:
         try:

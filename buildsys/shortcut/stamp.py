@@ -1,4 +1,4 @@
-"""One digest of all that could change any recipe's outcome: the settings, and modelmake itself."""
+"""One digest of all that could change any recipe's outcome: the settings, boards' failures, and modelmake itself."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from buildsys.engine.state import BOARD_FAILURES, open_ledger
 from buildsys.project.looks import Hash, listing
 from cache.digest import Digest, digest_json
 
@@ -15,13 +16,20 @@ _FILES = ("modelmake.toml", "modelmake.lock")
 _FOLDERS = ("pins", "targets")
 
 
-def stamp(root: Path, dodo: str, hashed: Hash) -> Digest:
+def settings_files(root: Path, dodo: str, hashed: Hash) -> Digest:
     inner = (f"{folder}/{name}" for folder in _FOLDERS for name in listing(root / folder))
-    files = {path: [os.path.lexists(root / path), hashed(path)] for path in (dodo, *_FILES, *inner)}
+    return digest_json({path: [os.path.lexists(root / path), hashed(path)] for path in (dodo, *_FILES, *inner)})
+
+
+def stamp(root: Path, files: Digest) -> Digest:
+    """`files` is from `settings_files`."""
     variables = {name: value for name, value in os.environ.items() if name.startswith("MODELMAKE_") or name == "HOME"}
     top = Path(__file__).parents[2]
     code = [each for package in _PACKAGES for each in _code(str(top / package))]
-    return digest_json([_FORMAT, str(root), sys.version, files, variables, sorted(code), list(_distributions())])
+    failed = sorted(open_ledger(root).keys(BOARD_FAILURES))  # one recipe's may be of another's very bytes
+    return digest_json(
+        [_FORMAT, str(root), sys.version, files, variables, sorted(code), list(_distributions()), failed]
+    )
 
 
 def _code(folder: str) -> Iterator[tuple[str, int, int, int]]:

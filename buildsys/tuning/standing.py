@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from buildsys.engine.findings import value_in
+from buildsys.engine.limits import limits_in
 from buildsys.tuning.trials import Trial
 
 _WORTH_A_CHANGE_DB = 1.0
@@ -10,11 +12,7 @@ _SAME_COST = 1.25
 
 
 def measured(trial: Trial, metric: str | None) -> float | None:
-    manifest = trial.manifest
-    found = manifest.get("metrics", {}).get(
-        metric, manifest.get("placement", {}).get(metric, manifest.get(metric or ""))
-    )
-    return found if isinstance(found, int | float) else None
+    return value_in(trial.manifest, metric) if trial.manifest and metric else None
 
 
 def missed(trial: Trial) -> list[str]:
@@ -22,10 +20,9 @@ def missed(trial: Trial) -> list[str]:
     if not trial.manifest or trial.stage != "validate":
         return ["does not load" if trial.manifest else f"{trial.stage} fails"]
     names = [each["name"] for each in trial.manifest["checks"] if each["fails"] and not each["waived"]]
-    for name, bound in trial.manifest["limits"].items():
-        value = measured(trial, name[4:])
-        if value is not None and (value < bound if name.startswith("min_") else value > bound):
-            names.append(name)
+    for limit in limits_in(trial.manifest):
+        if (value := measured(trial, limit.metric)) is not None and limit.missed_by(value):
+            names.append(limit.name)
     return list(dict.fromkeys(names)) or ["a limit"] * (not trial.manifest["passed"])
 
 

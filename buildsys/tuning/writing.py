@@ -1,6 +1,5 @@
 """Puts a trial's settings into the recipe, and keeps the rest of the file as it is."""
 
-import codecs
 from collections.abc import Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,6 @@ from toolchains.errors import Mistake
 
 Edits = Mapping[tuple[str, ...], Any]
 """By the path of a key."""
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 def edits(recipe: PlannedRecipe, planned: PlannedVariant, changes: Changes) -> Edits:
@@ -69,7 +67,8 @@ def write(file: Path, changed: Edits) -> None:
         raise Mistake(
             f"{file.name} is laid out in a way that cannot be edited safely.\nFix: add the lines above by hand"
         )
-    mark, encoding = next(((mark, name) for mark, name in _MARKS.items() if raw.startswith(mark)), (b"", "utf-8"))
-    ending, mode = "\r\n" if "\r\n" in raw.decode(encoding) else "\n", file.stat().st_mode
+    saved, encoding = text.decode(raw)
+    mark = raw.removesuffix(saved.encode(encoding))
+    ending, mode = "\r\n" if "\r\n" in saved else "\n", file.stat().st_mode
     atomic.write(file := file.resolve(), mark + after.replace("\n", ending).encode(encoding))
     file.chmod(mode)

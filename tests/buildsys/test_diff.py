@@ -86,13 +86,13 @@ def test_sources_tools_boards_and_variants_that_came_or_went_are_named(built, di
     assert printed.startswith("@team|<b>:imx93:int8 added (FAILED")
     for fact in (
         "-> models/digits.onnx (ffffffff)",
-        "tool ethos-u-vela 5.2.0 -> 5.3.0",
+        "tool ethos-u-vela 4.3.0 -> 5.3.0",
         "gone:imx93:int8 removed (passed",
     ):
         assert fact in printed
     assert "on the board: result not run -> passed" in printed
     markdown = diff("old", "build", "--markdown")
-    assert "| tool ethos-u-vela | 5.2.0 | 5.3.0 | |" in markdown
+    assert "| tool ethos-u-vela | 4.3.0 | 5.3.0 | |" in markdown
     assert "### &#64;team&#124;&#60;b&#62;:imx93:int8: added" in markdown and "<b>" not in markdown
 
 

@@ -44,7 +44,7 @@ def test_a_bsp_picks_its_vela_from_a_recipe_or_from_a_projects_target(here, vari
     def version(name):
         return variants()[f"{name}:int8"].choices["compile"].options.version
 
-    assert version("imx93") == "5.2.0"
+    assert version("imx93") == "4.3.0"
     here.write("targets/ours.toml", 'extends = "imx93"\nbsp = "6.6.3_1.0.0"')
     here.write("targets/imx93.toml", 'extends = "imx93"\nbsp = "6.1.55"')
     here.edit('["imx93"]', '["imx93", "ours"]')

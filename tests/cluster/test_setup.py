@@ -75,7 +75,12 @@ def test_downloads_and_unshareable_actions_stay_here():
 
 @pytest.mark.parametrize(
     ("written", "meant"),
-    [(" build-1 ", "tcp://build-1:8786"), ("TLS://[::1]:99/", "tls://[::1]:99"), ("OFF", "")],
+    [
+        (" build-1 ", "tls://build-1:8786"),
+        ("localhost", "tcp://localhost:8786"),
+        ("TLS://[::1]:99/", "tls://[::1]:99"),
+        ("OFF", ""),
+    ],
 )
 def test_the_schedulers_variable_wins(project, monkeypatch, written, meant):
     monkeypatch.setenv("MODELMAKE_SCHEDULER", written)

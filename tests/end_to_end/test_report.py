@@ -60,7 +60,7 @@ def test_a_passing_build_is_shown_with_its_graph_layers_samples_and_inputs(built
         ):
             assert np.array_equal(pixels_of(sample.locator("image")), digits["image"][index])
             assert f"sample {index} labelled {digits['labels'][index]}" in sample.inner_text()
-        for fact in ("moved the axes", "models/digits.onnx", "12 files, 12 samples", "ethos-u-vela 5.2.0", "≥ 95.0%"):
+        for fact in ("moved the axes", "models/digits.onnx", "12 files, 12 samples", "ethos-u-vela 4.3.0", "≥ 95.0%"):
             assert fact in variant.inner_text()
 
     phone = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}

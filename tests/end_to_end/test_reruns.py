@@ -36,7 +36,7 @@ def write_defaults_out(project):
     project.edit('["imx93"]', '"imx93"\nprecision = "int8"\nmanual = false')
     project.edit("std = 255", 'std = [255.0]\nmean = 0\nresize = "stretch"')
     project.append('[converter]\ndriver = "ai-edge-quantizer"\ncalibration_method = "minmax"\ninput_type = "int8"')
-    project.append('[compiler]\noptimise = "Performance"\narena_cache_size = 393216\nversion = "5.2.0"')
+    project.append('[compiler]\noptimise = "Performance"\narena_cache_size = 393216\nversion = "4.3.0"')
     project.append('[export]\ndriver = "onnx"\nshapes = {}')
 
 
@@ -74,9 +74,10 @@ def test_a_change_that_cannot_alter_the_result_runs_no_tool(built, change):
 
 
 def test_a_renamed_recipe_runs_no_tool(built):
+    before = built.manifest()["digest"]
     (built / "recipes/digits.toml").rename(built / "recipes/numbers.toml")
     assert built.ran() == []
-    assert built.manifest("numbers/imx93-int8")["digest"] == built.manifest()["digest"]
+    assert built.manifest("numbers/imx93-int8")["digest"] == before
 
 
 def test_a_moved_project_runs_no_tool(built, tmp_path):
@@ -180,7 +181,7 @@ def test_info_gives_the_reasons_of_every_stage_on_the_way(built):
 def test_a_pinned_version_reruns_that_tool_onward(built):
     built.write("pins/vela.txt", "ethos-u-vela==5.1.0\n")
     assert built.ran() == ["compile/compile"]
-    assert built.reason("compile") == "tool: ethos-u-vela 5.2.0 -> 5.1.0"
+    assert built.reason("compile") == "tool: ethos-u-vela 4.3.0 -> 5.1.0"
     assert built.manifest()["tools"]["vela"]["versions"] == {"ethos-u-vela": "5.1.0"}
 
 

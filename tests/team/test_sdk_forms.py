@@ -39,11 +39,12 @@ def acme(project, tmp_path, monkeypatch):
 
 @pytest.fixture
 def python(tmp_path):
+    """Without uv's cache, to which the installed files would be links. A test edits one."""
     for arguments in (
         ("venv", "--no-project", "--python", sys.executable, "venv"),
         ("pip", "install", "--python", "venv", wheel(tmp_path, 1)),
     ):
-        subprocess.run([BIN / "uv", "-q", *arguments], cwd=tmp_path, check=True)
+        subprocess.run([BIN / "uv", "-q", "--no-cache", *arguments], cwd=tmp_path, check=True)
     return tmp_path / "venv/bin/python"
 
 

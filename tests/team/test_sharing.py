@@ -188,7 +188,7 @@ def test_explain_is_alike_on_two_machines_and_shows_the_first_part_that_differs(
     clone, command = built.clone("clone"), ("cache", "explain", "compile:digits:imx93:int8")
     ours = built.modelmake(*command, env=env)
     assert clone.modelmake(*command, env=env) == ours
-    assert "  tool packages ethos-u-vela==5.2.0\n" in ours
+    assert "  tool packages ethos-u-vela==4.3.0\n" in ours
     assert '  option optimise "Performance"\n' in ours
 
     clone.write("data/calibration/c.bmp", "edited")

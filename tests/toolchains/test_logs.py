@@ -1,4 +1,3 @@
-import io
 import itertools
 import re
 import string
@@ -8,7 +7,7 @@ import pytest
 
 from toolchains.placement.logs import Tensor, diagnose
 from toolchains.placement.logs.rules import knowledge
-from toolchains.placement.logs.text import lines_of
+from toolchains.placement.logs.text import blocks_of
 
 HEADER = "STARTING!\nGraph: [m.tflite]\nLoaded model m.tflite\n"
 TIMINGS = "Inference timings in us: Init: 900, First inference: 5000, Warmup (avg): 4000, Inference (avg): 3800\n"
@@ -28,7 +27,7 @@ GATHER: Operation is not supported.
 
 
 def runs(log):
-    return diagnose(lines_of(io.BufferedReader(io.BytesIO(log.encode() if isinstance(log, str) else log))))
+    return diagnose(blocks_of([log.encode() if isinstance(log, str) else log]))
 
 
 def one(log):
@@ -49,26 +48,28 @@ def logs(shared):
     return {path.stem: path.read_text("utf-8") for path in (shared / "logs").glob("*.log")}
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("imx8mp-nnapi-deeplab", ("NNAPI", "unknown", None, None, None, None)),
-        ("imx95-cpu", ("XNNPACK", "no", 29, 31, None, 66.2)),
-        ("imx95-gpu", ("GPU", "no", 31, 31, 1, 27.1335)),
-        ("imx95-neutron-hang", ("Neutron", "no", 30, 31, 1, None)),
-        ("ncc-tflite-io-info", (None, "unknown", None, None, None, None)),
-        ("neuronrt-describe", (None, "no", None, None, None, None)),
-        ("neuronrt-run", (None, "yes", None, None, None, 25.2)),
-        ("voxl2-gpu-yolov8", ("GPU", "no", None, None, None, None)),
-        ("voxl2-nnapi-yolo11", ("NNAPI", "unknown", None, None, None, None)),
-        ("voxl2-old-runtime", (None, "no", None, None, None, None)),
-    ],
-)
+PUBLIC = {
+    "imx8mp-nnapi-deeplab": ("NNAPI", "unknown", None, None, None, None),
+    "imx95-cpu": ("XNNPACK", "no", 29, 31, None, 66.2),
+    "imx95-gpu": ("GPU", "no", 31, 31, 1, 27.1335),
+    "imx95-neutron-hang": ("Neutron", "no", 30, 31, 1, None),
+    "ncc-tflite-io-info": (None, "unknown", None, None, None, None),
+    "neuronrt-describe": (None, "no", None, None, None, None),
+    "neuronrt-run": (None, "yes", None, None, None, 25.2),
+    "voxl2-gpu-yolov8": ("GPU", "no", None, None, None, None),
+    "voxl2-nnapi-yolo11": ("NNAPI", "unknown", None, None, None, None),
+    "voxl2-old-runtime": (None, "no", None, None, None, None),
+}
+
+
+@pytest.mark.parametrize(("name", "expected"), PUBLIC.items())
 def test_public_logs_give_their_figures(logs, name, expected):
     assert figures(one(logs[name])) == expected
 
 
 def test_any_two_public_logs_pasted_together_read_as_they_do_apart(logs):
+    # A fragment that lacks its start cannot be told from the end of a run that hung.
+    logs = {name: log for name, log in logs.items() if name in PUBLIC}
     apart = {name: one(log) for name, log in logs.items()}
     for pair in itertools.product(logs, repeat=2):
         together = runs("\n".join(logs[name] for name in pair))

@@ -46,7 +46,7 @@ def test_an_image_gives_the_same_sample_however_it_was_saved():
     grey.save("samples/0.png")
     grey.convert("RGBA").save("samples/1.png")
     grey.convert("P").save("samples/2.png")
-    Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257).save("samples/3.png")
+    grey.save("samples/3.tif")
     grey.rotate(90, expand=True).save("samples/4.png", exif=turned)
     np.save("samples/5.npy", PIXELS[..., 0])
     np.save("samples/6.npy", np.asfortranarray(PIXELS[None, ..., 0]))

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from toolchains.envs.pins import Pins, package_name, parse
-from toolchains.envs.python import find_python
+from toolchains.envs.python import find_python, in_the_way
 from toolchains.envs.uv import uv
 from toolchains.errors import ToolFailure
 
@@ -34,6 +34,8 @@ def install(
     with lock(folder.with_name(f".{folder.name}.lock")):
         if python := interpreter(folder):
             return python
+        if folder.exists() and not (folder / "pins.txt").is_file():
+            raise in_the_way(folder)
         on_start()
         unfinished = f".{folder.name}.unfinished-"
         for stale in [folder, *folder.parent.glob(f"{unfinished}*")]:

@@ -38,6 +38,12 @@ class Environment:
     variables, as they are imported."""
     memory_mb: int = 1500
     """What one of its workers needs for a tiny model."""
+    edition: str = ""
+    """Tells two lists for one tool apart. `pins/NAME.txt` takes the place of both, unless this one has its own."""
+
+    @property
+    def list_name(self) -> str:
+        return f"{self.name}-{self.edition}" if self.edition else self.name
 
 
 @dataclass(frozen=True)

@@ -63,10 +63,10 @@ def run(argv: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str], log: P
             start_new_session=True,
         ) as child,
     ):
-        return attend(child.pid, partial(_poll, child), deadline)
+        return attend(child.pid, partial(poll, child), deadline)
 
 
-def _poll(child: "subprocess.Popen[bytes]", patience: float) -> int | None:
+def poll(child: "subprocess.Popen[bytes]", patience: float) -> int | None:
     with suppress(subprocess.TimeoutExpired):
         return child.wait(patience)
     return None

@@ -31,6 +31,10 @@ def find_python(version: str, downloads: Path, scratch: Path) -> Path:
     )
 
 
+def in_the_way(folder: Path) -> ToolFailure:
+    return ToolFailure(f"{folder} is in the way, and nothing shows that modelmake made it.\nFix: move or delete it")
+
+
 @cache
 def has_python(version: str, downloads: Path) -> bool:
     """Without fetching one."""
@@ -77,6 +81,11 @@ def _fetched(version: str, downloads: Path, scratch: Path) -> Iterator[Path]:
             uv("python", "install", "--no-bin", "--install-dir", downloads, version, scratch=scratch)
             yield from _downloaded(version, downloads)
     for conda in filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))):
+        begun = downloads / f".{by_conda.name}.begun"
+        if by_conda.exists() and not (begun.exists() or (by_conda / "finished").exists()):
+            raise in_the_way(by_conda)
+        downloads.mkdir(parents=True, exist_ok=True)
+        begun.touch()
         shutil.rmtree(by_conda, ignore_errors=True)
         with suppress(ToolFailure):
             channel = ("--override-channels", "-c", "conda-forge")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
 
 from toolchains.errors import Mistake
+from toolchains.metrics import chance
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.closeness import sqnr_db
 from toolchains.metrics.intervals import Array, Estimates, rate, rates_against_labels
@@ -44,6 +45,7 @@ class Classification:
         self.reads: tuple[str, ...] = (output,)
         self._ranks: dict[str, list[int]] = defaultdict(list)
         self._answers: set[int] = set()
+        self._labels, self._answers_to_labelled = Counter[int](), Counter[int]()
         self._classes = 0
         self._signals: list[float] = []
         self._noises: list[float] = []
@@ -62,6 +64,8 @@ class Classification:
                     f'a sample has the label {label}, but "{self.reads[0]}" has {expected.size} classes.\n'
                     "Fix: number the classes from 0, in the model's order"
                 )
+            self._labels[label] += 1
+            self._answers_to_labelled[answer] += 1
             self._ranks["source"].append(_rank(expected, label))
             self._ranks["built"].append(_rank(actual, label))
         return rank / expected.size
@@ -76,7 +80,12 @@ class Classification:
         return found
 
     def facts(self) -> dict[str, Any]:
-        return {"only_answer": min(self._answers)} if len(self._answers) == 1 else {}
+        found: dict[str, Any] = {"classes": self._classes}
+        if self._labels:
+            found |= chance.level(
+                "top1_accuracy", chance.of_matching(self._labels, self._answers_to_labelled, self._classes)
+            )
+        return found | ({"only_answer": min(self._answers)} if len(self._answers) == 1 else {})
 
     def prediction(self, outputs: Outputs) -> dict[str, Any]:
         scores = outputs[self.reads[0]].ravel().astype(np.float64)

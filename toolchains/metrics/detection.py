@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from toolchains.metrics import decoders
+from toolchains.errors import Mistake
+from toolchains.metrics import chance, decoders
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.average_precision import AveragePrecision
 from toolchains.metrics.boxes import Detections, iou, suppress
@@ -49,6 +50,7 @@ class Detection:
         self._shared: list[int] = []
         self._reported: list[int] = []
         self._best_score = 0.0
+        self._classes: int | None = None
 
     def add(self, want: Outputs, got: Outputs, truth: Truth) -> float:
         expected, actual = self.decoder.decode(want), self.decoder.decode(got)
@@ -63,7 +65,14 @@ class Detection:
         self._shared.append(sum(each is not None for each in partners))
         pose = self._add_poses("agreed", shown, actual, kept)
 
+        self._classes = None if expected.by_class is None else expected.by_class.shape[1]
         if (rows := truth.objects(self.decoder.keypoints)) is not None:
+            if self._classes and (label := int(rows[:, 0].max(initial=0))) >= self._classes:
+                raise Mistake(
+                    f"a label names the class {label}, but the model's classes are 0 to {self._classes - 1}.\n"
+                    "Fix: number the labels from 0, in the model's class order, and check that they and [preprocess] "
+                    "are for this model"
+                )
             points = rows[:, 5:].reshape(len(rows), self.decoder.keypoints, 3)
             labelled = Detections(rows[:, 1:5], np.ones(len(rows)), rows[:, 0].astype(int), points)
             for kind, precision, found in (("source", self._source, source), ("built", self._built, built)):
@@ -93,7 +102,8 @@ class Detection:
         return found
 
     def facts(self) -> dict[str, Any]:
-        return {"objects": self._agreed.objects, "best_score": self._best_score}
+        found = {"objects": self._agreed.objects, "best_score": self._best_score, "classes": self._classes}
+        return found | (chance.level("map50", 0) if self._built.objects else {})
 
     def prediction(self, outputs: Outputs) -> dict[str, Any]:
         shown = suppress(self.decoder.decode(outputs), _REPORTED)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from toolchains.metrics import chance
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.intervals import Array, Estimates, rate, rates_against_labels, ratio
 from toolchains.metrics.scorer import Glimpse, Truth
@@ -71,7 +73,11 @@ class Embeddings:
         return found
 
     def facts(self) -> dict[str, Any]:
-        return {}
+        """A sample whose label no other has can never find its like, so only sets without many of those tell."""
+        labels = Counter(label for label in self._labels if label is not None)
+        if len(labels) < 2 or 2 * sum(count == 1 for count in labels.values()) > labels.total():
+            return {}
+        return chance.level("neighbour_accuracy", chance.of_matching(labels, labels, len(labels)))
 
     def prediction(self, outputs: Outputs) -> dict[str, Any]:
         return {}

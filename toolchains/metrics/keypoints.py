@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from toolchains.metrics import chance
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.intervals import Array, Estimates, against_labels, ratio
 from toolchains.metrics.scorer import Glimpse, Picture, Truth, in_unit_range
@@ -104,7 +105,7 @@ class SinglePose:
         return self._similarities.estimates()
 
     def facts(self) -> dict[str, Any]:
-        return {}
+        return chance.level("oks", 0)
 
     def prediction(self, outputs: Outputs) -> dict[str, Any]:
         return {"keypoints": places(self._decode(outputs[self.reads[0]].squeeze()))}

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from toolchains.errors import Mistake
+from toolchains.metrics import chance
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.intervals import Array, Estimate, Estimates, Resampled, against_labels, grouped_rate, ratio
 from toolchains.metrics.scorer import Glimpse, Picture, Truth, decisive, in_unit_range, sums_to_one, whole
@@ -57,12 +59,17 @@ class _Overlaps:
         self._counts: list[Array] = []
         self.equal: list[int] = []
         self.pixels: list[int] = []
+        self.wanted, self.found = Counter[int](), Counter[int]()
+        """By class, its pixels in all the maps of each kind."""
 
     def add(self, wanted: Array, found: Array) -> None:
         wanted, found = wanted[wanted >= 0], found[wanted >= 0]
         classes = int(max(wanted.max(initial=0), found.max(initial=0))) + 1
         both = np.bincount(wanted[wanted == found], minlength=classes)
-        either = np.bincount(wanted, minlength=classes) + np.bincount(found, minlength=classes) - both
+        in_wanted, in_found = (np.bincount(each, minlength=classes) for each in (wanted, found))
+        either = in_wanted + in_found - both
+        self.wanted += Counter(dict(enumerate(in_wanted.tolist())))
+        self.found += Counter(dict(enumerate(in_found.tolist())))
         self._counts.append(np.stack([both, either]))
         self.equal.append(int(both.sum()))
         self.pixels.append(wanted.size)
@@ -140,7 +147,10 @@ class Segmentation:
         return found
 
     def facts(self) -> dict[str, Any]:
-        return {}
+        """There are so many pixels that even a rare class tells."""
+        if len(labels := self._source.wanted) < 2:
+            return {}
+        return chance.level("pixel_accuracy", chance.of_matching(labels, self._source.found, len(labels), one_sided=1))
 
     def prediction(self, outputs: Outputs) -> dict[str, Any]:
         return {"mask": self._classes(outputs)}

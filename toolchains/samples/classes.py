@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -36,6 +37,11 @@ def labels_of(root: Path, selection: Selection, paths: Sequence[str], counts: Se
     every = {_plain(each.name) for top in tops for each in os.scandir(root / top) if each.is_dir()}
     names = sorted(name for name in every if not is_litter(name, hidden=False))
     if all(name.isascii() and name.isdigit() for name in names):
+        if len(names) in counts and sorted(map(int, names)) == list(range(1, len(names) + 1)):
+            raise Mistake(
+                f"{selection.label}: the class folders count from 1 to {len(names)}, and the model's classes from 0.\n"
+                "Fix: rename them, or list them in the model's order, as classes"
+            )
         return [int(str(folder)) for folder in folders] if max(map(int, names)) < max(counts, default=0) else None
     # In the order of their names, as torchvision and Keras number them.
     return [names.index(str(folder)) for folder in folders] if len(names) in counts else None
@@ -58,10 +64,9 @@ def label_folders(folders: Iterable[str]) -> Iterator[str]:
 
 
 def _label_places(image: str) -> Iterator[str]:
-    """YOLO's rule: the last folder called images has a twin called labels."""
+    """YOLO's rule: the last folder called images has a twin called labels. On Windows their case does not count."""
     stem = posixpath.splitext(image)[0]
-    above, images, below = f"/{stem}".rpartition("/images/")
-    if images:
+    if found := re.fullmatch(r"(.*/|)images/(.*)", stem, re.IGNORECASE | re.DOTALL):
         for folder, suffix in (("masks", ".png"), ("labels", ".png"), ("labels", ".txt")):
-            yield f"{above}/{folder}/{below}{suffix}"[1:]
+            yield from (f"{found[1]}{spelt}/{found[2]}{suffix}" for spelt in (folder, folder.title(), folder.upper()))
     yield f"{stem}.txt"

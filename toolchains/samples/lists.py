@@ -7,38 +7,31 @@ import posixpath
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from toolchains import text
-from toolchains.errors import Mistake, brief
+from toolchains.errors import Mistake
+from toolchains.samples import datasets
 from toolchains.samples.select import SAMPLE_SUFFIXES, Selection, pick, select, suffix_of
 
-_DATASETS = (".yaml", ".yml")
-_LIST_MB, _DATASET_MB = 200, 5
+_LIST_MB = 200
 
 
 def sample_files(root: Path, selection: Selection, suffixes: Collection[str] = SAMPLE_SUFFIXES) -> tuple[str, ...]:
     """As `select`. Of a list's files, only those that are picked are looked at."""
     found: dict[str, str | None] = {}
     for pattern in selection.patterns:
-        is_dataset = suffix_of(pattern) in _DATASETS and (root / pattern).is_file()
+        is_dataset = suffix_of(pattern) in datasets.SUFFIXES and (root / pattern).is_file()
         for each in _dataset(root, pattern, selection) if is_dataset else [pattern]:
             if suffix_of(each) == ".txt" and (root / each).is_file():
                 found |= _listed(root, each, suffixes)
             else:
-                found |= dict.fromkeys(select(root, replace(selection, patterns=(each,), limit=None), suffixes))
-    picked = pick(found, selection.limit)
+                found |= dict.fromkeys(
+                    select(root, replace(selection, patterns=(each,), limit=None, holdout=None), suffixes)
+                )
+    picked = pick(found, selection)
     for path in picked:
         if found[path] and not (root / path).is_file():
             raise Mistake(f'{found[path]}: "{path}" does not exist.\nFix: write its path from the list\'s folder')
     return picked
-
-
-def _read(root: Path, name: str, most_mb: int) -> str:
-    try:
-        return text.read(root / name, most_mb)
-    except text.NotText as fault:
-        raise Mistake(f"{name}{f':{fault.line}' if fault.line else ''}: {fault}") from None
 
 
 def _joined(folder: str, path: str) -> str:
@@ -48,7 +41,7 @@ def _joined(folder: str, path: str) -> str:
 def _listed(root: Path, name: str, suffixes: Collection[str]) -> dict[str, str]:
     """Each path, with the place that names it. They start from the list's folder, or else all from the project's."""
     entries = {}
-    for number, line in enumerate(_read(root, name, _LIST_MB).split("\n"), 1):
+    for number, line in enumerate(datasets.read_text(root, name, _LIST_MB).split("\n"), 1):
         entry = line.strip().strip("\"'")  # Windows copies a path with quotes
         if entry and not entry.startswith("#"):
             if suffix_of(entry) not in suffixes:
@@ -65,47 +58,22 @@ def _listed(root: Path, name: str, suffixes: Collection[str]) -> dict[str, str]:
 
 def _dataset(root: Path, name: str, selection: Selection) -> Iterator[str]:
     """Calibration takes the training images if they are here, so that validation is on others."""
-    data = _parsed(root, name)
+    data = datasets.parsed(root, name)
     splits = [selection.split] if selection.split else ["train", "val"] if selection.label == "calibration" else ["val"]
-    stated = {split: data[split] for split in splits if data.get(split)}
+    stated = {split: datasets.texts(name, split, data[split]) for split in splits if data.get(split)}
     if not stated:
         raise Mistake(f'{name} has no "{splits[-1]}".\nFix: give it that key, or set split to one that it has')
+    top = "".join(datasets.texts(name, "path", [data.get("path", "")]))
     for entries in stated.values():
-        places = [_place(root, name, str(data.get("path") or ""), str(each)) for each in _as_list(entries)]
+        places = [_place(root, name, top, each) for each in entries]
         if all(places):
             yield from map(str, places)
             return
+    sought = (f"{split} ({', '.join(entries)[:300]})" for split, entries in stated.items())
     raise Mistake(
-        f"{name}: {' and '.join(f'{split} ({entries})' for split, entries in stated.items())} cannot be found.\n"
+        f"{name}: {' and '.join(sought)} cannot be found.\n"
         "Fix: download the dataset, and write its path from the YAML file's folder"
     )
-
-
-def class_names(root: Path, name: str) -> list[str]:
-    """Those of a YOLO dataset, from class 0; none for any other file."""
-    names = _parsed(root, name).get("names", []) if suffix_of(name) in _DATASETS else []
-    if isinstance(names, dict):
-        names = [names.get(str(index), "") for index in range(len(names))]
-    return list(map(str, _as_list(names)))
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _parsed(root: Path, name: str) -> dict[str, Any]:
-    import yaml  # which a project without such a file never waits for
-
-    try:
-        data = yaml.load(_read(root, name, _DATASET_MB), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        cause = getattr(error, "problem", None) or brief(error)
-        fix = "write paths with /" if "escape" in cause else "indent with spaces, and put a space after each colon"
-        raise Mistake(f"{name}{f':{mark.line + 1}' if mark else ''}: not valid YAML: {cause}.\nFix: {fix}") from None
-    if not isinstance(data, dict):
-        raise Mistake(f'{name} is not a YOLO dataset.\nFix: give it the keys "train" and "val"')
-    return data
 
 
 def _place(root: Path, name: str, top: str, entry: str) -> str | None:

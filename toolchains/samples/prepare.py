@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from toolchains.errors import Mistake
-from toolchains.samples import images, parallel, stream, video
+from toolchains.samples import holdout, images, parallel, stream, video
 from toolchains.samples.arrays import StoredArray, open_arrays
 from toolchains.samples.layout import image_size
 from toolchains.samples.select import IMAGE_SUFFIXES, VIDEO_SUFFIXES, halved, spread
@@ -30,29 +30,66 @@ _FRAMES = 200
 """Of each video, unless there is a limit."""
 
 
-def prepare(inputs: Sequence[Tensor], limit: int | None, half: int | None = None, **preprocess: Any) -> dict[str, Any]:
-    """The worker: from the folder `samples` to `samples.bin` and `labels.json`."""
-    paths = sorted(map(str, Path("samples").iterdir()))
-    headers = [_header(tensor, preprocess) for tensor in inputs]
-    frames = limit or _FRAMES
-    picked = set(halved(spread(sum(_count_file(path, inputs, frames) for path in paths), limit), half))
-    labels: list[int | None] = []
-    any_pixels = False
+class Chosen(NamedTuple):
+    counts: Mapping[str, int]
+    """By file, the samples that it holds."""
+    frames: int
+    """The most that are taken from one video."""
+    indices: Sequence[int]
+    """The places of the chosen ones, among the samples of all the files."""
+    parted: bool
+    """Whether they are one side of a holdout."""
 
-    def makers() -> Iterator[Callable[[], list[Array]]]:
-        every = (sample for path in paths for sample in _read_file(path, inputs, preprocess, frames))
+    def origins(self) -> list[tuple[str, int, int]]:
+        """For each: its file, how many samples that holds, and which of them it is."""
+        every = [(path, count, place) for path, count in self.counts.items() for place in range(count)]
+        return [every[index] for index in self.indices]
+
+
+def choose(inputs: Sequence[Tensor], limit: int | None, half: int | None, held_out: bool | None) -> Chosen:
+    """From the folder `samples`. `held_out` names a side, if the samples are to be parted."""
+    frames = (limit or _FRAMES) if held_out is None else max(limit or 0, _FRAMES)
+    counts = {path: _count_file(path, inputs, frames) for path in sorted(map(str, Path("samples").iterdir()))}
+    pool: Sequence[int] = range(sum(counts.values()))
+    held = [] if held_out is None else [each for path, count in counts.items() for each in _held(path, count, inputs)]
+    if parted := holdout.are_enough(held):
+        pool = [index for index in pool if held[index] == held_out]
+    return Chosen(counts, frames, [pool[index] for index in halved(spread(len(pool), limit), half)], parted)
+
+
+def _held(path: str, count: int, inputs: Sequence[Tensor]) -> Iterator[bool]:
+    if path.endswith(IMAGE_SUFFIXES):
+        yield holdout.bytes_are_held([Path(path).read_bytes()])
+    elif path.endswith(VIDEO_SUFFIXES):
+        yield from (holdout.frame_is_held(place, count) for place in range(count))
+    else:
+        with open_arrays(path) as arrays:
+            for sample in zip(*(array.parts(count) for array in _match(path, arrays, inputs)), strict=True):
+                yield holdout.bytes_are_held(values.tobytes() for values in sample)
+
+
+def prepare(
+    inputs: Sequence[Tensor],
+    limit: int | None,
+    half: int | None = None,
+    held_out: bool | None = None,
+    **preprocess: Any,
+) -> dict[str, Any]:
+    """The worker: from the folder `samples` to `samples.bin` and `labels.json`."""
+    headers, chosen = [_header(tensor, preprocess) for tensor in inputs], choose(inputs, limit, half, held_out)
+    paths, picked = list(chosen.counts), set(chosen.indices)
+    labels: list[int | None] = []
+    depths = Depths(inputs, headers)
+
+    def makers() -> Iterator[Callable[[], Sample]]:
+        every = (sample for path in paths for sample in _read_file(path, inputs, preprocess, chosen.frames))
         for index, (make, label) in enumerate(every):
             if index in picked:
                 labels.append(label)
                 yield make
 
-    def samples() -> Iterator[list[Array]]:
-        nonlocal any_pixels
-        for arrays in parallel.in_order(lambda make: make(), makers(), _threads(paths)):
-            any_pixels = any_pixels or any(array.dtype == np.uint8 for array in arrays)
-            yield arrays
-
-    count = stream.write("samples.bin", samples(), headers)
+    samples = parallel.in_order(lambda make: make(), makers(), _threads(paths))
+    count = stream.write("samples.bin", map(depths.storable, samples), headers)
     if not count:
         raise Mistake(f"{paths[0]} has no frame that can be decoded.\nFix: replace or remove it")
     warnings, other_labels = [], _NO_CLASS in labels or _NO_VECTOR in labels
@@ -63,10 +100,48 @@ def prepare(inputs: Sequence[Tensor], limit: int | None, half: int | None = None
     if other_labels:
         labels = [None] * count
     Path("labels.json").write_text(json.dumps(labels))
-    if not any_pixels and (any(preprocess["mean"]) or set(preprocess["std"]) != {1}):
+    if not depths.pixels and (any(preprocess["mean"]) or set(preprocess["std"]) != {1}):
         warnings.append("mean and std were not applied: no sample is an image or a uint8 array, so all count as ready")
-    found = survey("samples.bin", [tensor["name"] for tensor in inputs]) | {"other_labels": other_labels}
+    found = survey("samples.bin", [tensor["name"] for tensor in inputs]) | depths.facts()
+    found |= {"other_labels": other_labels, "parted": chosen.parted}
     return {"count": count, "labelled": sum(label is not None for label in labels), "warnings": warnings, **found}
+
+
+class Sample(NamedTuple):
+    path: str
+    arrays: list[Array]
+    deep: bool = False
+    """It is a picture of over 8 bits a channel, with its true values."""
+
+
+class Depths:
+    """Notes which inputs are fed pixels, and scales deep pictures, which the stream cannot hold as pixels."""
+
+    def __init__(self, inputs: Sequence[Tensor], headers: Sequence[Tensor]) -> None:
+        self.pixels: set[str] = set()
+        self._inputs, self._headers = inputs, headers
+        self._first: dict[bool, str] = {}
+        self._brightest = -math.inf
+
+    def storable(self, sample: Sample) -> list[Array]:
+        pairs = zip(self._inputs, sample.arrays, strict=True)
+        if fed := {tensor["name"] for tensor, values in pairs if sample.deep or values.dtype == np.uint8}:
+            self.pixels |= fed
+            self._first.setdefault(sample.deep, sample.path)
+        if len(self._first) > 1:
+            raise Mistake(
+                f"{self._first[True]} has over 8 bits a channel, and {self._first[False]} has not, so no one scaling "
+                "suits both.\nFix: save all the pictures at one depth"
+            )
+        if not sample.deep:
+            return sample.arrays
+        (values,), (header,) = sample.arrays, self._headers
+        self._brightest = max(self._brightest, float(values.max()))
+        scaled = (values - np.array(header["mean"], np.float32)) / np.array(header["std"], np.float32)
+        return [_ready(np.rint(scaled) if "int" in header["dtype"] else scaled, self._inputs[0], sample.path)]
+
+    def facts(self) -> dict[str, Any]:
+        return {"pixels": sorted(self.pixels), "brightest_deep": self._brightest if self._first.get(True) else None}
 
 
 def _threads(paths: Sequence[str]) -> int:
@@ -74,13 +149,6 @@ def _threads(paths: Sequence[str]) -> int:
     if not all(path.endswith(IMAGE_SUFFIXES) for path in paths):
         return 1
     return parallel.threads_for(_BYTES_PER_STORED_BYTE * max(map(os.path.getsize, paths), default=0))
-
-
-def origins(inputs: Sequence[Tensor], limit: int | None, half: int | None) -> list[tuple[str, int, int]]:
-    """For each sample that `prepare` picks: its file, how many that holds, and which of them it is."""
-    counts = {path: _count_file(path, inputs, limit or _FRAMES) for path in sorted(map(str, Path("samples").iterdir()))}
-    every = [(path, count, place) for path, count in counts.items() for place in range(count)]
-    return [every[index] for index in halved(spread(len(every), limit), half)]
 
 
 def stored_size(path: str, inputs: Sequence[Tensor]) -> tuple[int, int] | None:
@@ -122,7 +190,7 @@ def _count_file(path: str, inputs: Sequence[Tensor], frames: int) -> int:
 
 def _read_file(
     path: str, inputs: Sequence[Tensor], preprocess: Mapping[str, Any], frames: int
-) -> Iterator[tuple[Callable[[], list[Array]], int | None]]:
+) -> Iterator[tuple[Callable[[], Sample], int | None]]:
     """Each sample as a function, so that a picture that is not picked is not resized."""
     of_folder = int(mark) if (mark := Path(path).stem.partition("-")[2]) else None
     if path.endswith((*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)):
@@ -132,8 +200,9 @@ def _read_file(
                 "Fix: give .npy or .npz samples, or set a batch of 1 with shapes in [export]"
             )
 
-        def fitted(picture: Callable[[], Any]) -> list[Array]:
-            return [images.fit(picture(), inputs[0], preprocess)]
+        def fitted(picture: Callable[[], Any]) -> Sample:
+            pixels = images.fit(picture(), inputs[0], preprocess)
+            return Sample(path, [pixels], pixels.dtype != np.uint8)
 
         pictures = video.frames(path, frames) if path.endswith(VIDEO_SUFFIXES) else [partial(images.decode, path)]
         yield from ((partial(fitted, picture), of_folder) for picture in pictures)
@@ -145,7 +214,7 @@ def _read_file(
         labels = _labels(arrays["labels"], count) if has_labels else [of_folder] * count
         columns = [_samples(array, tensor, preprocess) for array, tensor in zip(stored, inputs, strict=True)]
         for label, *sample in zip(labels, *columns, strict=True):
-            yield sample.copy, label
+            yield partial(Sample, path, sample), label
 
 
 def _describe(inputs: Sequence[Tensor]) -> str:
@@ -170,6 +239,8 @@ def _count(path: str, stored: Sequence[StoredArray], inputs: Sequence[Tensor]) -
     counts = [_split(array, tensor).samples for array, tensor in zip(stored, inputs, strict=True)]
     if len(set(counts)) > 1:
         raise Mistake(f"{path} holds {counts} samples for its inputs.\nFix: give each the same number")
+    for array in stored:
+        array.check_size(counts[0])
     return counts[0]
 
 

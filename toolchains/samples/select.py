@@ -11,11 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolchains.errors import Mistake
+from toolchains.samples import holdout
+from toolchains.samples.holdout import Holdout, OneSide
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".tif", ".tiff")
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm")
 SAMPLE_SUFFIXES = (*IMAGE_SUFFIXES, ".npy", ".npz", *VIDEO_SUFFIXES)
 SOUND_SUFFIXES = (".wav", ".flac")
+UNREAD_PICTURES = (
+    *(".heic", ".heif", ".hif", ".avif", ".jxl", ".jp2", ".j2k", ".gif", ".tga", ".exr", ".hdr", ".dcm"),
+    *(".pbm", ".pgm", ".ppm", ".pnm", ".pfm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"),
+)
 _DEEPEST = 100
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", ".ds_store", ".git"}
 
@@ -45,6 +51,7 @@ class Selection:
     reader: Reader | None = None
     half: int | None = None
     """0 or 1, for half of the samples that the limit picks."""
+    holdout: Holdout | None = None
 
 
 def spread(count: int, limit: int | None) -> list[int]:
@@ -115,10 +122,41 @@ def select(root: Path, selection: Selection, suffixes: Collection[str] | None = 
                 f"{where} holds no samples, only files such as {min(found)}.\n"
                 f"Fix: use {', '.join(suffixes or ())} files"
             )
+        if suffixes and IMAGE_SUFFIXES[0] in suffixes:
+            _refuse_unread_pictures(where, found, usable)
         paths.update(usable)
-    return pick(paths, selection.limit)
+    return pick(paths, selection)
 
 
-def pick(paths: Collection[str], limit: int | None) -> tuple[str, ...]:
+def _refuse_unread_pictures(where: str, found: Sequence[str], usable: Sequence[str]) -> None:
+    """Without them, the samples would not be those that the user means. A camera's raw twin of a JPEG is no loss."""
+    unread = [path for path in found if path.lower().endswith(UNREAD_PICTURES)]
+    stems = {posixpath.splitext(path)[0] for path in usable} if unread else set()
+    if unread := [path for path in unread if posixpath.splitext(path)[0] not in stems]:
+        kinds = " and ".join(sorted(set(map(suffix_of, unread))))
+        raise Mistake(
+            f"{where} holds {len(unread)} picture{'s' * (len(unread) > 1)} of a kind that modelmake does not read "
+            f"({kinds}): {min(unread)}{' and others' * (len(unread) > 1)}.\n"
+            f"Fix: convert them to PNG or JPEG, or leave them out with a glob such as FOLDER/**/*{suffix_of(usable[0])}"
+        )
+
+
+def pick(paths: Collection[str], selection: Selection) -> tuple[str, ...]:
+    if not (side := selection.holdout):
+        return _spaced(paths, selection.limit)
+    # A wrapped tool may be given other files too, such as labels, which both sides need.
+    stems = {
+        path: holdout.stem_of(path) for path in paths if path.lower().endswith((*SAMPLE_SUFFIXES, *SOUND_SUFFIXES))
+    }
+    held = {stem: holdout.stem_is_held(stem) for stem in set(stems.values())}
+    if holdout.are_enough(list(held.values())):
+        wanted = [path for path in paths if path not in stems or held[stems[path]] == side.held]
+        return OneSide(_spaced(wanted, selection.limit))
+    # The samples within these few files may yet be parted, and the limit is then applied to each side.
+    as_they_are = side.whole_files or any(path.lower().endswith(SOUND_SUFFIXES) for path in paths)
+    return _spaced(paths, selection.limit if as_they_are else None)
+
+
+def _spaced(paths: Collection[str], limit: int | None) -> tuple[str, ...]:
     ordered = sorted(paths, key=lambda path: (unicodedata.normalize("NFC", path), path))  # macOS may decompose
     return tuple(ordered[index] for index in spread(len(ordered), limit))

@@ -23,7 +23,7 @@ from toolchains.samples.stream import Array
 Size = tuple[int, int]
 """Width and height."""
 
-_UNLABELLED = 255
+_UNLABELLED, _WHITE_16 = 255, 65535
 _LABEL_MB = 20
 _ROWS = "write one object on each line: its class, then centre x, centre y, width and height as shares from 0 to 1"
 
@@ -80,7 +80,7 @@ class Labels:
         if (stored := self._stored_mask()) is None:
             return None
         if classes == 2 and not (stored == 1).any():  # a mask of one class is usually drawn in white
-            stored = np.where(stored == _UNLABELLED, 1, stored)
+            stored = np.where((stored == _UNLABELLED) | (stored == _WHITE_16), 1, stored)
         factor, offset = placing(self.picture, self.model, self.resize, self.crop)
         columns, rows = (
             np.floor(((np.arange(side) + 0.5) / side - offset[axis]) / factor[axis] * stored.shape[1 - axis])
@@ -88,7 +88,7 @@ class Labels:
         )
         mask = stored.take(rows.astype(int), 0, mode="clip").take(columns.astype(int), 1, mode="clip").astype(int)
         inside = np.outer((rows >= 0) & (rows < stored.shape[0]), (columns >= 0) & (columns < stored.shape[1]))
-        return np.where(inside & (mask != _UNLABELLED), mask, -1)
+        return np.where(inside & (mask != _UNLABELLED) & (mask != _WHITE_16), mask, -1)
 
     def _text(self) -> str:
         try:
@@ -115,7 +115,9 @@ class Labels:
             return self.array.squeeze() if self.array.squeeze().ndim == 2 else None
         if self.file and self.file.suffix != ".txt":
             image = images.decode(str(self.file))
-            if image.mode not in ("1", "L", "P"):
+            if isinstance(image, np.ndarray) and image.shape[2] == 1:
+                return np.rint(image[..., 0]).astype(int)
+            if isinstance(image, np.ndarray) or image.mode not in ("1", "L", "P"):
                 raise Mistake(
                     f"{self.file} is in colour.\nFix: save each pixel's class number, as grey or with a palette"
                 )
@@ -161,7 +163,12 @@ def has_classes() -> bool:
 
 
 def read(
-    inputs: Sequence[Mapping[str, Any]], limit: int | None, resize: str, crop: float = 1.0, half: int | None = None
+    inputs: Sequence[Mapping[str, Any]],
+    limit: int | None,
+    resize: str,
+    crop: float = 1.0,
+    half: int | None = None,
+    held_out: bool | None = None,
 ) -> Iterator[Labels]:
     """For each prepared sample: from `labels.json`, and the folders `samples` and `labels` if they are there."""
     numbers = json.loads(Path("labels.json").read_text())
@@ -172,7 +179,9 @@ def read(
     yolo = any(path.suffix == ".txt" for path in files.values())
     height, width, _ = image_size(inputs[0]["shape"], inputs[0]["layout"]) if inputs[0]["layout"] else (1, 1, 1)
     classes = iter(numbers)
-    for (path, count), picked in groupby(prepare.origins(inputs, limit, half), lambda origin: origin[:2]):
+    for (path, count), picked in groupby(
+        prepare.choose(inputs, limit, half, held_out).origins(), lambda origin: origin[:2]
+    ):
         places, is_image = {place for *_, place in picked}, path.endswith(IMAGE_SUFFIXES)
         size = images.size_of(path) if is_image else prepare.stored_size(path, inputs) or (width, height)
         file, where = files.get(Path(path).stem), f'{path}, array "labels"'

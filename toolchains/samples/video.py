@@ -29,6 +29,8 @@ def _opened(path: str) -> Iterator[Any]:
 
 def _picture(frame: Any) -> Image.Image:
     """Upright, as a player shows it."""
+    if frame.format.name.startswith("gray") and frame.format.components[0].bits > 8:
+        raise ValueError("its frames are measurements of over 8 bits, which only PNG and TIFF files keep here")
     picture: Image.Image = frame.to_image()
     return picture.rotate(frame.rotation, expand=True) if frame.rotation else picture
 

@@ -51,7 +51,7 @@ class Target(Table):
         """With what a recipe says, which wins over the target. Whichever is said last decides the other."""
         if not (bsp or runtime):
             bsp, runtime = self.bsp, self.runtime
-            if not self.picks_tools:  # a runtime that is set over an inherited BSP is not that BSP's
+            if not self.picks_tools:  # a runtime that is set beside a BSP is not that BSP's
                 bsp = None if runtime else bsp
         release = self.release(bsp) if bsp else None
         if runtime and not release and self.picks_tools:
@@ -82,7 +82,7 @@ class Target(Table):
             raise Mistake("has no BSP versions.\nFix: remove bsp")
         raise Mistake(
             f'does not know the BSP "{bsp}".\nFix: use one of {", ".join(self.bsps)}, '
-            "or remove bsp to build with the newest tools"
+            "or remove bsp to build for the target's own"
         )
 
 

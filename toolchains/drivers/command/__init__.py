@@ -18,7 +18,9 @@ from toolchains.driver import Driver, Job, Model, Variant
 from toolchains.errors import Mistake
 from toolchains.options import Options, Paths, ProjectPath
 from toolchains.packing import is_inside
+from toolchains.samples.holdout import NONE_HELD, OneSide
 from toolchains.samples.select import Selection, select, suffix_of
+from toolchains.steps import samples
 
 _PLACEHOLDERS = ("input", "output", "calibration", "validation", "target", "precision", "sdk")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # ${name} belongs to a shell
@@ -91,9 +93,11 @@ def _run(stage: str, job: Job, model: Model, options: CommandOptions, output: st
     variant = job.variant
     staged = f"_input/model{model.suffix.rstrip('/')}"
     inputs: dict[str, Input] = {staged: model.file}
+    has_samples = bool(options.placeholders & {"calibration", "validation"})
     if options.inputs:
         paths = job.files(Selection("inputs", tuple(options.inputs), hidden=True))
         inputs["."] = Folder(tuple((path, path) for path in paths), "inputs")
+        has_samples = has_samples or samples.among(job, paths)
     selections = {"calibration": variant.calibration, "validation": variant.measuring}
     for name, selection in selections.items():
         if selection and name in options.placeholders:
@@ -109,9 +113,10 @@ def _run(stage: str, job: Job, model: Model, options: CommandOptions, output: st
             Worker(f"{__name__}.worker", "measure" if stage == "validate" else "transform", ("toolchains.envs.sdk",)),
             inputs,
             outputs=() if stage == "validate" else ("_output",),
-            options={"run": run, "output": output, "env": sorted(options.env)},
+            options={"run": run, "output": output, "env": sorted(options.env), "has_samples": has_samples},
             inherits=("PATH", *options.env),
             shareable=bool(options.tool or options.sdk),
+            may_quote_samples=has_samples,
         )
     )
 
@@ -128,6 +133,8 @@ def transform(stage: str, job: Job, model: Model, options: CommandOptions) -> Mo
 def validate(job: Job, model: Model, options: CommandOptions) -> Model:
     output = options.output or ("metrics.json" if "output" in options.placeholders else None)
     metrics = _run("validate", job, model, options, output).data["metrics"]
+    if (selection := job.variant.measuring) and selection.holdout and not isinstance(job.files(selection), OneSide):
+        job.warn(NONE_HELD)
     return replace(model, metrics={**model.metrics, **metrics}, measured_on="deliverable")
 
 

@@ -14,12 +14,12 @@ from toolchains.envs import sdk
 from toolchains.errors import Mistake, ToolFailure, brief
 
 
-def transform(run: Sequence[str], output: str, env: Sequence[str]) -> None:
+def transform(run: Sequence[str], output: str, env: Sequence[str], has_samples: bool) -> None:
     _execute(run, output)
     os.symlink(output, "_output")
 
 
-def measure(run: Sequence[str], output: str | None, env: Sequence[str]) -> dict[str, Any]:
+def measure(run: Sequence[str], output: str | None, env: Sequence[str], has_samples: bool) -> dict[str, Any]:
     _execute(run, output)
     try:
         metrics = json.loads(Path(output).read_bytes(), parse_constant=str) if output else {}
@@ -28,7 +28,11 @@ def measure(run: Sequence[str], output: str | None, env: Sequence[str]) -> dict[
         json.dumps(metrics, allow_nan=False)
     except ValueError as error:
         raise ToolFailure(f"{output} is not a JSON object of metrics: {brief(error)}") from None
-    return {"metrics": metrics}
+    if not has_samples:
+        return {"metrics": metrics}
+    # A text, a list or a table may be a sample's own contents. Metrics are shared, and this log is not.
+    print(f"{output}: {json.dumps(metrics, indent=2, ensure_ascii=False)}")
+    return {"metrics": {name: each for name, each in metrics.items() if isinstance(each, int | float)}}
 
 
 def _execute(run: Sequence[str], output: str | None) -> None:

@@ -10,16 +10,18 @@ from toolchains.driver import Driver, Job, Model, Tensor, Variant
 from toolchains.drivers.compare.options import CompareOptions, check
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
+from toolchains.samples import holdout
 from toolchains.samples.classes import label_files
 from toolchains.samples.lists import sample_files
 from toolchains.steps import code, litert, samples
 from toolchains.steps.calibration import CALIBRATED
 
 _METRICS = """
-    assembly average_precision boxes classification closeness compare decoders detection embeddings extremes intervals
-    keypoints scorer segmentation tasks
+    assembly average_precision boxes chance classification closeness compare decoders detection embeddings extremes
+    intervals keypoints scorer segmentation tasks
 """
 _EXAMPLES = "examples.json"
+_SURVEYED = ("count", "distinct", "ranges", "pixels", "brightest_deep")
 _READING = ("toolchains.placement.costs", *litert.modules("macs", "reader"))
 _NEEDS = (
     f"{__name__}.examples",
@@ -48,6 +50,11 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
     if not _corresponds(source, built):
         return _unmeasured(job, deliverable, built, "the converter changed the inputs or outputs, and did not say how")
 
+    # A quantized TFLite file is never calibrated, so all the samples are new to it.
+    calibrated = job.variant.precision in CALIBRATED and not (
+        source.suffix == ".tflite" and source.precision in CALIBRATED
+    )
+    selection = selection if calibrated else replace(selection, holdout=None)
     preparing = samples.action(job, source, selection)
     prepared = samples.run(job, source, preparing)
     layers = _layer_errors(quantized, prepared.outputs["samples.bin"]) if options.layer_errors else None
@@ -59,7 +66,7 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
         "labels.json": prepared.outputs["labels.json"],
         **_labels(job, source, preparing, prepared.data, options),
     }
-    told = {key: preparing.options[key] for key in ("inputs", "limit", "half", "resize", "crop")}
+    told = {key: preparing.options[key] for key in ("inputs", "limit", "half", "held_out", "resize", "crop")}
     settings = {
         "samples": told,
         "outputs": [each["name"] for each in source.outputs],
@@ -69,14 +76,15 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
     shared = Action("compare", preparing.tool, Worker(f"{__name__}.worker", "measure", needs), given, options=settings)
     compared = job.run(_comparing(job, shared, source, built, prepared.outputs["samples.bin"], options))
     found = compared.data
-    metrics = {**found["metrics"], "samples_from": selection.label}
-    observed = {**found["observed"], "samples": {key: prepared.data[key] for key in ("count", "distinct", "ranges")}}
+    held_out = prepared.data["parted"] or samples.parted_by_file(job, selection)
+    metrics = {**found["metrics"], "samples_from": "held-out" if held_out else selection.label}
+    observed = {**found["observed"], "samples": {key: prepared.data[key] for key in _SURVEYED}}
     if layers:
         observed["layer_errors"] = job.run(layers).data
     if options.function:
         metrics, observed["own_metrics"] = _with_own(job, shared, options.function, options, metrics)
-    if selection.label == "calibration":
-        job.warn("measured on the calibration samples, which flatters the result; set files in [validate]")
+    if calibrated and metrics["samples_from"] == "calibration":
+        job.warn(holdout.NONE_HELD)
     measured = replace(
         deliverable,
         task=found["task"],
@@ -148,6 +156,7 @@ def _with_own(
         worker=replace(shared.worker, module=f"{__name__}.function", needs=(*shared.worker.needs, code.MODULE)),
         inputs={**shared.inputs, "project": code.files(job, function, options.inputs or (), "function")},
         options={**shared.options, "name": function},
+        may_quote_samples=True,
     )
     found = job.run(action).data
     if taken := next((each for each in found["names"] if each in metrics), None):

@@ -51,8 +51,8 @@ def _call(function: Callable[..., Any], name: str, index: int, *arguments: Any) 
             continue
         if not (isinstance(metric, str) and isinstance(number, numbers.Real) and math.isfinite(number)):
             raise Mistake(
-                f"{file}: {name} gave {brief(ValueError(repr(value)), 60)} on sample {index}, which is no finite "
-                f"number.\nFix: write {_FORM.format(name)}"
+                f"{file}: on sample {index}, {name} gave something that is no finite number\n"
+                f"| {brief(ValueError(repr(value)), 60)}\nFix: write {_FORM.format(name)}"
             )
         found[metric] = float(number)
     return found

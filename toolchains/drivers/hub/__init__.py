@@ -28,7 +28,7 @@ class HubOptions(OnnxOptions):
 
 def describe(job: Job, source: Model) -> Mapping[str, Any]:
     """Only an export can tell its inputs, and it needs nothing said about them."""
-    return {"preprocess": {}}
+    return {"knows_preprocess": True}
 
 
 def export(job: Job, source: Model, options: HubOptions) -> Model:

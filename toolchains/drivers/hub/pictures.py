@@ -73,5 +73,7 @@ def of_transformers(folder: str, config: Any) -> tuple[list[int | None], dict[st
         )
 
     best = min(readings, key=error)
-    warning = f"[preprocess] cannot do what {type(processor).__name__} does; give ready arrays as samples"
-    return shape, {"preprocess": {**best, **shared}, "warnings": [warning] * (error(best) > _NEAR)}
+    if error(best) > _NEAR:  # with no scaling, pictures are refused until the recipe states one
+        warning = f"[preprocess] cannot do what {type(processor).__name__} does; give ready arrays as samples"
+        return shape, {"warnings": [warning]}
+    return shape, {"preprocess": {**best, **shared}}

@@ -17,6 +17,9 @@ SDK = Sdk("neutron", "from NXP, as the eIQ Neutron SDK of the board's BSP", pack
 _NEEDS = ("toolchains.envs.sdk", "toolchains.placement.costs", *litert.modules("compiled", "macs", "reader"))
 
 
+_OTHER_RELEASE = 'With another release\'s driver, the board stops at "Microcode version mismatch!" or hangs'
+
+
 class NeutronOptions(Options):
     timeout: float = Field(1200, gt=0, description="Seconds that the converter may take. It can hang.")
     memory_mb: int = Field(16000, ge=100, description="The address space that it may take. It can want 48 GB.")
@@ -52,25 +55,24 @@ def compile_model(job: Job, model: Model, options: NeutronOptions) -> Model:
     )
     result = job.run(action)
     version = result.data["tool_version"]
-    if mismatch := _mismatch(job.variant, options.sdk_version, version):
-        job.warn(
-            f'{mismatch}. With another release\'s driver, the board stops at "Microcode version mismatch!" or hangs'
-        )
+    placement, wanted = Placement.from_json(result.data["placement"]), options.sdk_version
+    board = (
+        f"BSP {job.variant.bsp}" if job.variant.bsp else job.variant.runtime and f"the runtime {job.variant.runtime}"
+    )
+    if wanted and version.partition("+")[0] != wanted.partition("+")[0]:
+        reason = f"the Neutron SDK is {version}, but {board or 'the board'} has {wanted}. {_OTHER_RELEASE}"
+        fix = f"point at SDK {wanted}. If you have put {version} on the board, set sdk_version to that in [compiler]"
+        placement = replace(placement, loads=False, errors=(*placement.errors, {"reason": reason, "fix": fix}))
+    elif board and not wanted:
+        job.warn(f"no Neutron SDK is known to match {board}; this one is {version}. {_OTHER_RELEASE}")
     return replace(
         model,
         file=result.outputs["result.tflite"],
         infer=None,
-        placement=Placement.from_json(result.data["placement"]),
+        placement=placement,
         metrics=result.data["metrics"],
         needs_runtime=f"the Neutron driver, firmware and delegate of SDK {version}",
     )
-
-
-def _mismatch(variant: Variant, wanted: str | None, found: str) -> str | None:
-    board = f"BSP {variant.bsp}" if variant.bsp else variant.runtime and f"the runtime {variant.runtime}"
-    if wanted and found.partition("+")[0] != wanted.partition("+")[0]:
-        return f"the Neutron SDK is {found}, but {board or 'the board'} has {wanted}"
-    return f"no Neutron SDK is known to match {board}; this one is {found}" if board and not wanted else None
 
 
 DRIVER = Driver(NeutronOptions, steps={"compile": compile_model}, check=check, sdks=(SDK,))

@@ -33,7 +33,7 @@ class Plan:
     edges: tuple[Form | None, Form | None]
     trained: Trained | None
     rewrites: list[str]
-    warnings: list[str]
+    lost_signatures: int
     balanced: bool
 
     def quantized(self, forms: Forms, inputs: Form | None, outputs: Form | None) -> Any:
@@ -61,9 +61,8 @@ def make(
     get one scale even if the source has one for each channel.
     """
     model, trained = file.load("model.tflite"), source_scales.load("scales.json")
-    rewrites, warnings = halves.widen(model), []
-    if precision not in ("fp32", "fp16") and len(model.signatureDefs or ()) > 1:
-        warnings.append("only the first of the model's signatures is quantized and kept.\nFix: export each by itself")
+    rewrites = halves.widen(model)
+    lost = 0 if precision in ("fp32", "fp16") else len((model.signatureDefs or [])[1:])
     repair.close_shapes(model)
     repair.drop_dead_operators(model)
     main, ranges = model.subgraphs[0], _ranges(trained)
@@ -110,7 +109,7 @@ def make(
             rewrites.append(f"raised the weight scales of {len(roomier)} layers, so that their biases fit")
     edge = Form(bits) if bits else None
     sides = (None if float_inputs else edge, None if float_outputs else edge)
-    return Plan(model, bits, layers, forms, kept, bounds, sides, trained, rewrites, warnings, balanced)
+    return Plan(model, bits, layers, forms, kept, bounds, sides, trained, rewrites, lost, balanced)
 
 
 def _ranges(trained: Trained | None) -> conditioning.Ranges:

@@ -15,7 +15,7 @@ from toolchains.tflite import file, graph, halves, reader
 
 def quantize(precision: str, **settings: Any) -> dict[str, Any]:
     plan = make(precision, **settings)
-    model, rewrites, warnings = plan.model, plan.rewrites, plan.warnings
+    model, rewrites, warnings = plan.model, plan.rewrites, list[str]()
     if precision == "fp16":
         halves.narrow(model, plan.kept)
     elif precision != "fp32":
@@ -42,7 +42,11 @@ def quantize(precision: str, **settings: Any) -> dict[str, Any]:
     if plan.bits and (floats := Counter(graph.unquantized(reader.view("result.tflite"))) - asked):
         listed = ", ".join(f"{count} {op}" for op, count in floats.items())
         warnings.append(f"these operators stay in float, which no integer NPU runs: {listed}")
-    return data | {"rewrites": rewrites, "warnings": warnings}
+    lost = f"only the first of the model's {plan.lost_signatures + 1} signatures is quantized and kept"
+    checks = [{"name": "lost-signatures", "message": f"{lost}.\nFix: export each by itself"}] * bool(
+        plan.lost_signatures
+    )
+    return data | {"rewrites": rewrites, "warnings": warnings, "checks": checks}
 
 
 def _kept(plan: Plan, model: Any) -> Iterator[str]:

@@ -26,11 +26,11 @@ _UNLISTED = """
 
 
 def doubts(layers: Sequence[Layer]) -> list[str]:
-    """Warnings of CPU layers that the board's runtime may not have."""
+    """A message for each kind of CPU layer that the board's runtime may not have."""
     unlisted = dict.fromkeys(each.op for each in layers if each.device != "NPU" and each.op in _UNLISTED.split())
     return [
         f"librknnrt may refuse to load it: Rockchip lists {op} as not supported, yet the toolkit left it to the CPU\n"
-        "Fix: try it on a board. Failing that, replace the operator, or supply it with rknn_register_custom_ops"
+        "Fix: replace the operator, cut it off the model, or supply it with rknn_register_custom_ops"
         for op in unlisted
     ]
 

@@ -30,8 +30,9 @@ def build(precision: str, **settings: Any) -> dict[str, Any]:
     if not placed["accelerator_ops"]:
         left = ", ".join(dict.fromkeys(each["op"] for each in placed["refusals"])) or "nothing"
         raise Mistake(f"rknn-toolkit2 put no operator on the NPU, and {left} on the CPU.\nFix: build it for a CPU")
-    warnings = doubts(layers) + [
-        f"the compiler reported an error and went on; the simulator cannot show its effect: {error}"
+    faults = doubts(layers) + [
+        f"the compiler reported an error and went on; the simulator cannot show its effect: {error}\n"
+        "Fix: if that names an operator, replace it in the source, or cut it off the model"
         for error in log.compiler_errors(printed)[:3]
     ]
     inputs = [_as_given(built, source) for built, source in zip(compiled.inputs, settings["inputs"], strict=True)]
@@ -40,9 +41,9 @@ def build(precision: str, **settings: Any) -> dict[str, Any]:
         "precision": compiled.precision,
         "inputs": inputs,
         "outputs": compiled.outputs,
-        "placement": {**placed, "loads": None if warnings else True},
+        "placement": {**placed, "loads": None if faults else True},
         "rewrites": _rewrites([*inputs, *compiled.outputs], [*settings["inputs"], *settings["outputs"]]),
-        "warnings": warnings,
+        "checks": [{"name": "unsupported-operator", "message": each} for each in faults],
     }
 
 

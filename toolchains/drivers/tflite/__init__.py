@@ -6,9 +6,14 @@ from typing import Any
 from toolchains.action import Action, Worker
 from toolchains.driver import Driver, Job, Model
 from toolchains.options import ShapeOptions
-from toolchains.steps import litert
+from toolchains.steps import litert, samples
 
-_NEEDS = ("toolchains.shapes", *litert.modules("compiled", "file", "repair", "runtime"))
+_NEEDS = (
+    f"{__name__}.metadata",
+    "toolchains.samples.metadata",
+    "toolchains.shapes",
+    *litert.modules("compiled", "file", "repair", "runtime"),
+)
 
 
 def describe(job: Job, source: Model) -> Mapping[str, Any]:
@@ -25,7 +30,8 @@ def export(job: Job, source: Model, options: ShapeOptions) -> Model:
         outputs=("result.tflite",),
         options={"shapes": options.shapes},
     )
-    return litert.model_from(job.run(action), source)
+    result = job.run(action)
+    return samples.with_metadata(job, litert.model_from(result, source), result.data["preprocess"])
 
 
 DRIVER = Driver(ShapeOptions, (litert.ENVIRONMENT,), {"export": export}, suffixes=(".tflite",), describe=describe)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from toolchains.drivers.tflite import metadata
 from toolchains.errors import Mistake, brief
 from toolchains.shapes import fix_shapes
 from toolchains.tflite import compiled, file, reader, repair
@@ -38,7 +39,7 @@ def _declared(tensor: Tensor) -> list[int | None]:
 def describe() -> dict[str, Any]:
     _, graph = _open()
     inputs = [tensor.describe() | {"shape": _declared(tensor)} for tensor in graph.inputs]
-    return graph.describe() | {"inputs": inputs}
+    return graph.describe() | {"inputs": inputs, "preprocess": metadata.preprocess(_SOURCE, graph)}
 
 
 def export(shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
@@ -58,7 +59,7 @@ def export(shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
 
     if rewrites:
         file.keep_attachments(Path(_SOURCE).read_bytes(), _RESULT)
-    data = reader.view(_RESULT).describe() | {"rewrites": rewrites}
+    data = reader.view(_RESULT).describe() | {"rewrites": rewrites, "preprocess": metadata.preprocess(_SOURCE, graph)}
     try:
         Runtime(_RESULT)
     except (RuntimeError, ValueError) as error:

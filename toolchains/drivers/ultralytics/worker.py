@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 
 from toolchains.errors import Mistake, ToolFailure, brief
+from toolchains.samples.metadata import of_ultralytics
 from toolchains.steps.torch import exporting
 
 _OPSET = 17
@@ -27,13 +28,9 @@ def _load() -> Any:
         ) from None
 
 
-def _preprocess(task: str) -> dict[str, Any]:
-    return {"resize": "center-crop" if task == "classify" else "letterbox", "mean": [0.0], "std": [255.0]}
-
-
 def describe() -> dict[str, Any]:
     task = _load().task
-    return {"preprocess": _preprocess(task), "joins_boxes": task != "classify"}
+    return {"preprocess": of_ultralytics(task), "joins_boxes": task != "classify"}
 
 
 def export(imgsz: Sequence[int] | None, batch: int, simplify: bool, opset: int | None) -> dict[str, Any]:
@@ -51,7 +48,7 @@ def export(imgsz: Sequence[int] | None, batch: int, simplify: bool, opset: int |
     shape = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim]
     if imgsz and shape[2:] != [imgsz[0], imgsz[-1]]:
         raise Mistake(f"imgsz must be a multiple of the model's stride.\nFix: imgsz = {shape[2:]} in [export]")
-    report = {"preprocess": _preprocess(yolo.task), "labels": [str(name) for _, name in sorted(yolo.names.items())]}
+    report = {"preprocess": of_ultralytics(yolo.task), "labels": [str(name) for _, name in sorted(yolo.names.items())]}
     network, count = yolo.model.float().eval(), len(model.graph.output)
     if getattr(network, "end2end", False):  # its best boxes come in an order that rounding can change
         return report

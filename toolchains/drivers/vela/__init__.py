@@ -15,14 +15,17 @@ from toolchains.precisions import require_integer
 from toolchains.steps import litert
 
 _NEWEST = "5.2.0"
+_DEFAULTS = (_NEWEST, "4.3.0")
+"""Those that some target uses when a recipe names no BSP, and so those that `pins/vela.txt` replaces."""
 _ARMS_CONFIG = "Arm/vela.ini"
 ENVIRONMENTS = {
     path.stem: Environment(
-        "vela" if path.stem == _NEWEST else f"vela-{path.stem}",
+        "vela" if path.stem in _DEFAULTS else f"vela-{path.stem}",
         path,
         megabytes=90,
         preload=("ethosu.vela.vela",),
         memory_mb=300,
+        edition=path.stem if path.stem in _DEFAULTS[1:] else "",
     )
     for path in sorted(Path(__file__).with_name("pins").glob("*.txt"))
 }
@@ -70,7 +73,12 @@ def compile_model(job: Job, model: Model, options: VelaOptions) -> Model:
     if options.config != _ARMS_CONFIG:
         inputs["config.ini"] = File(options.config, "config")
     flags: dict[str, Any] = options.model_dump(exclude={"timeout", "version", "config"})
-    needs = (f"{__name__}.log", "toolchains.placement.costs", *litert.modules("compiled", "macs", "reader"))
+    needs = (
+        f"{__name__}.flatten",
+        f"{__name__}.log",
+        "toolchains.placement.costs",
+        *litert.modules("compiled", "macs", "reader"),
+    )
     worker = Worker(f"{__name__}.worker", "compile_model", needs)
     result = job.run(Action("compile", ENVIRONMENTS[options.version], worker, inputs, ("result.tflite",), flags))
     return replace(

@@ -12,7 +12,10 @@ _REFUSALS = (
     re.compile(r"^Info: \S+ '(.*)' is (a CPU only op)", re.M),
 )
 _FIXES = (
-    (r"permutation|_perm\b", "use a newer Vela, or end the source's convolutions with a global pool, not a flatten"),
+    (
+        r"permutation|_perm\b",
+        "reorder the axes in fewer steps in the source, or outside the model; Vela 5 takes more orders",
+    ),
     (r"float|quantization param", "use an operator that has an integer form, or move this one out of the model"),
     (r"dynamic|defined shape", "set shapes in [export]"),
     (r"batch", "use a batch of 1: set shapes in [export]"),

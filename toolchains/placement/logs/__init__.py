@@ -12,5 +12,8 @@ __all__ = ["Finding", "Refusal", "Run", "Tensor", "diagnose"]
 
 
 def diagnose(lines: Iterable[str], target: str | None = None) -> tuple[Run, ...]:
-    """One result for each run in the log, and none for an unrelated text. `text.lines_of` reads a file."""
+    """One result for each run in the log, and none for an unrelated text.
+
+    An item of `lines` may be several whole lines, as `text.blocks_of` gives them, which is faster.
+    """
     return tuple(explain(evidence, target) for evidence in scan(lines))

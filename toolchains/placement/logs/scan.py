@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from toolchains.placement.logs.rules import Line, Pattern, knowledge
-from toolchains.placement.logs.text import message_of
+from toolchains.placement.logs.text import PROCESS_CUE, message_of, plain
 
 _MOST_HITS = 10_000  # different ones in a run: a service may print a new figure for every frame
 
@@ -72,15 +72,27 @@ def _matches(message: str, patterns: list[Pattern]) -> Iterator[tuple[Line, dict
             yield last, {name: value.strip() for name, value in found.groupdict().items() if value}
 
 
-def scan(lines: Iterable[str]) -> list[Evidence]:
+def scan(blocks: Iterable[str]) -> list[Evidence]:
+    """Each block is one or more whole lines, without the last one's end."""
     # By step, so that the messages of one line are not taken for two runs.
     patterns = sorted(knowledge().patterns, key=lambda one: 99 if one.rule.step is None else one.rule.step)
-    free = [(one.cue, one) for one in patterns if not one.rule.within]
+    every_free = [(one.cue, one) for one in patterns if not one.rule.within]
     bound = [one for one in patterns if one.rule.within]
     run = Evidence()
     runs = [run]
     by_process: dict[str, Evidence] = {}
-    for number, line in enumerate(lines, 1):
+
+    def telling_lines() -> Iterator[tuple[int, str, list[tuple[str, Pattern]]]]:
+        """Each with its number, and the patterns that its block may hold. Most of a long log holds none."""
+        first = 1
+        for block in blocks:
+            whole = plain(block)
+            free = [(cue, one) for cue, one in every_free if cue in whole]
+            if free or run.block or PROCESS_CUE in whole:
+                yield from ((number, line, free) for number, line in enumerate(block.split("\n"), first))
+            first += block.count("\n") + 1
+
+    for number, line, free in telling_lines():
         message, process = message_of(line)
         if not message:
             continue

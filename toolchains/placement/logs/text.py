@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-import codecs
-import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+from toolchains import text
 
 _END = 2000  # characters kept at each end of a line, which bounds the work of every pattern
 _ESCAPE = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|#033)\[[0-9;?]{0,30}[A-Za-z]")
-_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"", "\ufeff\u200b")
+_LINE_END = re.compile(r"\r\r?\n|\r")
+_TYPOGRAPHY = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\ufeff": "", "\u200b": ""}
+_TYPOGRAPHIC = re.compile(f"[{''.join(_TYPOGRAPHY)}]")
+PROCESS_CUE = " tflite"
+"""Every line that names its process has this."""
 _PREFIXES = (
     r"[>|] ?",
     r"(?:\d{4}-)?\d\d-\d\d[ T]\d\d:[\d:.,+Z-]+ ",
@@ -24,30 +28,33 @@ _PREFIXES = (
 _PREFIX = re.compile(f"(?:{'|'.join(_PREFIXES)}){{0,12}}")
 
 
-def lines_of(stream: io.BufferedReader) -> Iterator[str]:
-    """In constant memory. Serial consoles add NUL bytes, and adb ends lines with CR CR LF."""
-    wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    text = io.TextIOWrapper(stream, "utf-16" if wide else "utf-8", "replace", newline="")
-    line, previous = "", ""
-    try:
-        while piece := text.readline(1 << 16):
-            line += piece.replace("\0", "")
-            if len(line) > 2 * _END:
-                line = f"{line[:_END]} {line[-_END:]}"
-            if line.endswith(("\r", "\n")):
-                if not (previous == "\r" and line in ("\r\n", "\n")):
-                    yield line
-                line, previous = "", line[-1]
-        if line:
-            yield line
-    finally:
-        text.detach()  # the stream is the caller's to close
+def blocks_of(chunks: Iterable[bytes]) -> Iterator[str]:
+    """Whole lines, many at a time. Serial consoles add NUL bytes, and adb ends lines with CR CR LF."""
+    rest = ""
+    for piece in text.stream(chunks):
+        pending = rest + piece.replace("\0", "")
+        ended = pending.rstrip("\r")  # the next piece may start with the LF that belongs to these
+        block, newline, rest = (_LINE_END.sub("\n", ended) if "\r" in ended else ended).rpartition("\n")
+        rest = _shortened(rest) + pending[len(ended) :][:2]
+        if newline:
+            yield block
+    if rest:
+        yield rest.rstrip("\r")
+
+
+def _shortened(line: str) -> str:
+    return f"{line[:_END]} {line[-_END:]}" if len(line) > 2 * _END else line
+
+
+def plain(lines: str) -> str:
+    """Without colours, typographic quotes or padding, and as one line."""
+    bare = _ESCAPE.sub("", lines) if "[" in lines else lines
+    return " ".join((bare if bare.isascii() else _TYPOGRAPHIC.sub(lambda found: _TYPOGRAPHY[found[0]], bare)).split())
 
 
 def message_of(line: str) -> tuple[str, str | None]:
     """The line without colours, prefixes or padding; and the process that wrote it, if logcat names it."""
-    plain = _ESCAPE.sub("", line[: 2 * _END + 1])
-    plain = " ".join((plain if plain.isascii() else plain.translate(_TYPOGRAPHY)).split())
-    prefix = _PREFIX.match(plain)
+    message = plain(_shortened(line))
+    prefix = _PREFIX.match(message)
     assert prefix
-    return plain[prefix.end() :], prefix["pid"]
+    return message[prefix.end() :], prefix["pid"]

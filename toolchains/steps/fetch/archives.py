@@ -22,6 +22,8 @@ from toolchains.kinds import FOLDER_MARKS, checked_suffix
 
 _ARCHIVE = "archive.bin"
 _MOST_FILES, _MOST_GB = 100_000, 20
+_MOST_GROWTH, _ANY_GROWTH_MB = 100, 200
+"""Weights hardly compress. An archive that grows that many times, to over that size, holds something else."""
 
 
 class _Member(NamedTuple):
@@ -45,6 +47,7 @@ def _listed() -> Iterator[tuple[str, _Member]]:
 
 def _members() -> dict[str, _Member]:
     members, total = {}, 0
+    plausible = max(_ANY_GROWTH_MB * 10**6, _MOST_GROWTH * Path(_ARCHIVE).stat().st_size)
     for count, (stored, member) in enumerate(_listed()):
         name = posixpath.normpath(stored.replace("\\", "/"))
         if not packing.is_inside(name):
@@ -52,6 +55,11 @@ def _members() -> dict[str, _Member]:
         if count >= _MOST_FILES or (total := total + member.size) > _MOST_GB * 10**9:
             raise Mistake(
                 f"the archive holds over {_MOST_FILES:,} files or {_MOST_GB} GB.\nFix: pack the model by itself"
+            )
+        if total > plausible:
+            raise Mistake(
+                f"the archive unpacks to over {_ANY_GROWTH_MB} MB and over {_MOST_GROWTH} times its size, which no "
+                "model does.\nFix: check that it is the file you meant, or unpack the model yourself"
             )
         if not any(part.startswith("._") or part == "__MACOSX" for part in name.split("/")):
             members[name] = member

@@ -1,7 +1,7 @@
 """The end of every export to ONNX: gathers external data, fixes shapes, edits the graph, and checks that it runs."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -11,6 +11,7 @@ from toolchains.action import Action, File, Folder, Input, Worker
 from toolchains.driver import Job, Model
 from toolchains.errors import Mistake
 from toolchains.options import AnyCase, ShapeOptions
+from toolchains.steps import samples
 from toolchains.steps.onnx import ENVIRONMENT, MODULES, model_from, within_opsets
 
 
@@ -31,7 +32,14 @@ def _worker(function: str) -> Worker:
     return Worker(
         f"{__name__}.worker",
         function,
-        (*MODULES, "toolchains.onnx.casts", "toolchains.onnx.edits", "toolchains.samples.layout", "toolchains.shapes"),
+        (
+            *MODULES,
+            "toolchains.onnx.casts",
+            "toolchains.onnx.edits",
+            "toolchains.samples.layout",
+            "toolchains.samples.metadata",
+            "toolchains.shapes",
+        ),
     )
 
 
@@ -39,8 +47,7 @@ def describe(job: Job, source: Model) -> Mapping[str, Any]:
     return job.run(Action("read", ENVIRONMENT, _worker("describe"), {"source.onnx": source.file})).data
 
 
-def _external_data(job: Job, source: Model) -> dict[str, Input]:
-    locations = describe(job, source)["external_files"]
+def _external_data(job: Job, source: Model, locations: Sequence[str]) -> dict[str, Input]:
     if not locations:
         return {}
     if source.beside:
@@ -62,11 +69,14 @@ def _external_data(job: Job, source: Model) -> dict[str, Input]:
 
 
 def export(job: Job, source: Model, options: OnnxOptions) -> Model:
-    inputs = {"source.onnx": source.file, **_external_data(job, source)}
+    described = describe(job, source)
+    inputs = {"source.onnx": source.file, **_external_data(job, source, described["external_files"])}
     settings = options.model_dump(include=OnnxOptions.model_fields.keys() - {"timeout", "opset"})
     if options.input_layout:
         settings["source_layout"] = job.variant.preprocess["layout"]
     result = job.run(Action("export", ENVIRONMENT, _worker("export"), inputs, ("result.onnx",), settings))
     model = replace(model_from(result, source), assembly=tuple(result.data["assembly"]))
     model = replace(model, fixed_inputs=result.data["fixed_inputs"])
+    if not options.inputs:  # behind a cut, the inputs are no longer pictures
+        model = samples.with_metadata(job, model, described["preprocess"])
     return within_opsets(job, model, options.opset, options.opset) if options.opset else model

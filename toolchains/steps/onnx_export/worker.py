@@ -11,6 +11,7 @@ from toolchains.errors import Mistake, brief
 from toolchains.onnx import casts, edits, graph
 from toolchains.onnx.runtime import Runtime
 from toolchains.samples.layout import image_layout, image_size
+from toolchains.samples.metadata import of_onnx
 from toolchains.shapes import fix_shapes
 
 _PROTOBUF_LIMIT = 2**31
@@ -31,6 +32,7 @@ def describe() -> dict[str, Any]:
         "outputs": [graph.describe(value) for value in model.graph.output],
         "precision": graph.precision(model),
         "external_files": files,
+        "preprocess": of_onnx({each.key: each.value for each in model.metadata_props}),
     }
 
 

@@ -1,27 +1,37 @@
 """Prepares a selection of samples for the source model."""
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from toolchains.action import Action, Folder, Input, Packed, Result, Worker
 from toolchains.driver import Job, Model, Tensor
 from toolchains.envs.pins import Environment
+from toolchains.errors import Mistake
 from toolchains.samples.classes import class_counts, labels_of
+from toolchains.samples.holdout import OneSide
 from toolchains.samples.layout import image_layout
-from toolchains.samples.select import SAMPLE_SUFFIXES, VIDEO_SUFFIXES, Reader, Selection, suffix_of
+from toolchains.samples.select import SAMPLE_SUFFIXES, SOUND_SUFFIXES, VIDEO_SUFFIXES, Reader, Selection, suffix_of
 from toolchains.steps import code
 
 ENVIRONMENT = Environment(
-    "samples", Path(__file__).with_name("pins.txt"), megabytes=90, preload=("numpy.random", "PIL.Image"), memory_mb=700
+    "samples", Path(__file__).with_name("pins.txt"), megabytes=180, preload=("numpy.random", "PIL.Image"), memory_mb=700
 )
-VIDEO = Environment("video", Path(__file__).with_name("video.txt"), megabytes=220, memory_mb=700)
+VIDEO = Environment("video", Path(__file__).with_name("video.txt"), megabytes=310, memory_mb=700)
+USUAL_SCALINGS = (
+    ("mean = 0, std = 255", "0 to 1, as for YOLO"),
+    ("mean = 127.5, std = 127.5", "-1 to 1, as for TensorFlow's MobileNets"),
+    ("mean = [123.675, 116.28, 103.53], std = [58.395, 57.12, 57.375]", "ImageNet's, as for torchvision and timm"),
+    ("mean = 0, std = 1", "0 to 255, for a model that scales them itself"),
+)
 RANGES = ("toolchains.samples.ranges", "toolchains.samples.stream")
 """What a worker that calibrates needs."""
 _NEEDS = tuple(
     f"toolchains.samples.{name}"
-    for name in ("arrays", "images", "layout", "parallel", "select", "stream", "survey", "video")
+    for name in ("arrays", "holdout", "images", "layout", "parallel", "select", "stream", "survey", "video")
 )
 
 
@@ -31,6 +41,19 @@ def environment_for(paths: Iterable[str]) -> Environment:
 
 def environment_of(reader: Reader) -> Environment:
     return replace(ENVIRONMENT, extra=reader.requirements)
+
+
+def among(job: Job, paths: Iterable[str]) -> bool:
+    """Whether any of those files may be one of the variant's samples."""
+    selections = filter(None, (job.variant.calibration, job.variant.validation))
+    patterns = [pattern for each in selections for pattern in each.patterns]
+    # A list or a dataset's YAML file may lead to any file of a sample's kind.
+    kinds = (*SAMPLE_SUFFIXES, *SOUND_SUFFIXES) if patterns else ()
+    return any(
+        suffix_of(path) in kinds
+        or any(path == each or fnmatchcase(path, each) or path.startswith(f"{each}/") for each in patterns)
+        for path in paths
+    )
 
 
 def prepare(job: Job, source: Model, selection: Selection) -> Result:
@@ -53,7 +76,13 @@ def action(job: Job, source: Model, selection: Selection) -> Action:
         Worker("toolchains.samples.prepare", "prepare", _NEEDS),
         inputs={"samples": given},
         outputs=("samples.bin", "labels.json"),
-        options={"inputs": inputs, "limit": selection.limit, "half": selection.half, **preprocess},
+        options={
+            "inputs": inputs,
+            "limit": selection.limit,
+            "half": selection.half,
+            "held_out": _side_to_take(job, selection),
+            **preprocess,
+        },
         table="preprocess",
         private=("samples.bin", "labels.json"),
     )
@@ -62,12 +91,53 @@ def action(job: Job, source: Model, selection: Selection) -> Action:
 def run(job: Job, source: Model, preparing: Action) -> Result:
     """Users' arrays are in the source's layout, and the exported model may take another."""
     prepared, axes = job.run(preparing), [source.fixed_inputs.get(tensor["name"]) for tensor in source.inputs]
+    _require_scaling(job, source, prepared.data.get("pixels", ()))
     if not any(axes):
         return prepared
     worker, names = Worker(f"{__name__}.moves", "move", ("toolchains.samples.stream",)), ("moved.bin",)
     given = {"samples.bin": prepared.outputs["samples.bin"]}
     moved = job.run(Action("move-samples", ENVIRONMENT, worker, given, names, {"axes": axes}, "export", private=names))
     return replace(prepared, outputs={**prepared.outputs, "samples.bin": moved.outputs["moved.bin"]})
+
+
+def with_metadata(job: Job, exported: Model, preprocess: Mapping[str, Any]) -> Model:
+    """With what the source's own file says of its pictures. A scaling in the recipe wins whole, and is held to it."""
+    if not preprocess:
+        return exported
+    if job.variant.scaling_from:
+        return replace(exported, observed={"own_scaling": {key: preprocess[key] for key in ("mean", "std")}})
+    return replace(exported, preprocess=preprocess)
+
+
+def _require_scaling(job: Job, source: Model, fed_pixels: Collection[str]) -> None:
+    """With a wrong guess both models get the same wrong pictures, so they agree, and nothing else would tell."""
+    floats = [each["name"] for each in source.inputs if "float" in each["dtype"] and not each["scale"]]
+    if not job.variant.scaling_from and (name := next((each for each in floats if each in fed_pixels), None)):
+        raise Mistake(
+            f'the float input "{name}" is fed pictures, and neither the recipe nor the model says how to scale them.\n'
+            "Fix: set mean and std in [preprocess] to what the model was trained with. The usual ones are:\n"
+            + "\n".join(f"  {keys} gives {meaning}" for keys, meaning in USUAL_SCALINGS)
+            + "\nA picture of over 8 bits keeps its true values, so 12-bit data takes std = 4095 for 0 to 1."
+        )
+
+
+def parted_by_file(job: Job, selection: Selection) -> bool:
+    """Whether its files are one side of a holdout."""
+    return bool(selection.holdout) and not selection.reader and isinstance(_paths(job, selection), OneSide)
+
+
+def _side_to_take(job: Job, selection: Selection) -> bool | None:
+    """For the worker, if it is to part the samples within the files."""
+    side = selection.holdout
+    # A sampler may make several samples of one recording, which must not end up on both sides.
+    if not side or side.whole_files or job.after("export").sampler or parted_by_file(job, selection):
+        return None
+    return side.held
+
+
+def _paths(job: Job, selection: Selection) -> tuple[str, ...]:
+    sampler = job.after("export").sampler
+    return job.files(selection, (*SAMPLE_SUFFIXES, *(sampler.suffixes if sampler else ())))
 
 
 def _as_in_source(tensor: Tensor, axes: Sequence[int] | None) -> Tensor:
@@ -80,8 +150,7 @@ def _gathered(job: Job, source: Model, selection: Selection) -> tuple[Input, Env
     """A folder of samples that the worker reads, and where it can."""
     if selection.reader:
         return _by_function(job, source, selection, selection.reader), ENVIRONMENT
-    sampler = job.after("export").sampler
-    paths = job.files(selection, (*SAMPLE_SUFFIXES, *(sampler.suffixes if sampler else ())))
+    sampler, paths = job.after("export").sampler, _paths(job, selection)
     if sampler and (own := [path for path in paths if suffix_of(path) in sampler.suffixes]):
         if left := len(paths) - len(own):
             job.warn(f"{selection.label}: {left} of the files are not {suffix_of(own[0])} files, and were left out")
@@ -96,12 +165,22 @@ def _gathered(job: Job, source: Model, selection: Selection) -> tuple[Input, Env
 
 def _by_function(job: Job, source: Model, selection: Selection, reader: Reader) -> Input:
     inputs = {"project": code.files(job, reader.function, reader.inputs, f"{selection.label} function")}
-    if paths := job.files(selection):  # each keeps its name, which may be its label
+    if paths := job.files(replace(selection, holdout=None)):  # each keeps its name, which may be its label
         named = tuple((f"{index:08}/{posixpath.basename(path)}", path) for index, path in enumerate(paths))
         inputs["given"] = Folder(named, selection.label)
     table, made = "calibration" if selection.label == "calibration" else "validate", ("samples.tar",)
     names = [each["name"] for each in source.inputs]
     options = {"function": reader.function, "table": table, "names": names, "limit": selection.limit}
     worker = Worker("toolchains.samples.custom", "make", (code.MODULE, "toolchains.packing"))
-    making = Action("read-samples", environment_of(reader), worker, inputs, made, options, table, private=made)
+    making = Action(
+        "read-samples",
+        environment_of(reader),
+        worker,
+        inputs,
+        made,
+        options,
+        table,
+        private=made,
+        may_quote_samples=True,
+    )
     return Packed.of(job.run(making).outputs["samples.tar"])

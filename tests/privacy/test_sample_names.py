@@ -1,8 +1,8 @@
-"""Samples' names in the messages that a private report quotes."""
+"""Samples' names in the messages that leave the machine."""
 
 import pytest
 
-from buildsys.report.privacy import _hider
+from buildsys.privacy.sample_names import names_hidden
 
 PATHS = ("images/Ann Lee/left eye.png", "images/1.png", "scans/bob_ray.dcm", "holdout.npz")
 
@@ -21,9 +21,9 @@ PATHS = ("images/Ann Lee/left eye.png", "images/1.png", "scans/bob_ray.dcm", "ho
     ],
 )
 def test_a_sample_is_hidden_however_it_is_named_and_even_if_it_is_gone(message, shown):
-    assert _hider(PATHS, PATHS[:3])(message) == shown
+    assert names_hidden(PATHS, PATHS[:3])(message) == shown
 
 
 def test_what_names_no_sample_is_kept():
     message = "model.txt has 1 input.\nFix: use .png, .npz files, and see holdout in requirements.txt"
-    assert _hider(PATHS, PATHS[:3])(message) == message
+    assert names_hidden(PATHS, PATHS[:3])(message) == message

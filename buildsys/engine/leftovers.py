@@ -1,0 +1,63 @@
+"""Removes from `build/` what would pass for a result of today's recipes and settings, and is none."""
+
+import posixpath
+from collections.abc import Collection, Iterator
+
+from buildsys.engine.ownership import OwnFiles
+from buildsys.engine.state import open_ledger
+from buildsys.project.layout import ARCHIVE_SUFFIX, BUILD, PACKAGES, PAGE, REPORTS
+from buildsys.project.plan import Plan
+
+_PRIVATE = "written with private_samples"
+_GONE = "no recipe has that variant now"
+
+
+def note_private(plan: Plan, own: OwnFiles, path: str) -> None:
+    """Call this after writing the report or an archive."""
+    if plan.settings.private_samples:
+        folder, name = posixpath.split(path)
+        open_ledger(plan.root).put(_PRIVATE, {path: own.within(folder)[name]})
+
+
+def remove_leftovers(plan: Plan, own: OwnFiles, recipes: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Gives each path that it has removed, and why. `recipes` names them all, also those that the plan leaves out."""
+    variants = [planned for recipe in plan.recipes.values() for planned in recipe.variants]
+    folders = {*(f"{BUILD}/{name}" for name in plan.recipes), *(planned.folder for planned in variants)}
+    archives = {planned.archive for planned in variants}
+    # One recipe may start from what another has built.
+    sources = {posixpath.relpath(plan.root / planned.variant.source, plan.root) for planned in variants}
+
+    stale_archives = set()
+    for top in (*own.of_no_recipe(recipes), *(f"{BUILD}/{name}" for name in plan.recipes)):
+        for folder in (each for each in own.folders(top) if each not in folders):
+            ours = own.within(folder)
+            if doomed := [name for name in ours if f"{folder}/{name}" not in sources]:
+                own.remove(folder, doomed)
+                yield folder, _GONE if top in folders else "there is no such recipe now"
+            own.remove_if_empty(folder)
+            stale_archives.add("-".join(folder.split("/")[1:]) + ARCHIVE_SUFFIX)
+        if top not in folders:
+            own.remove_if_empty(top)
+
+    whole = plan.recipes.keys() >= {name for name in recipes if not name.startswith("_")}
+    shareable = {f"{PACKAGES}/{name}": digest for name, digest in own.within(PACKAGES).items()}
+    for path in [each for each in shareable if each.endswith(ARCHIVE_SUFFIX) and each not in archives]:
+        if whole or posixpath.basename(path) in stale_archives:
+            own.remove_file(path)
+            del shareable[path]
+            yield path, _GONE
+
+    if plan.settings.private_samples:
+        shareable |= {f"{BUILD}/{name}": digest for name, digest in own.within(BUILD).items() if name == PAGE}
+        private = open_ledger(plan.root).items(_PRIVATE)
+        for path in (path for path, digest in shareable.items() if digest and private.get(path) != digest):
+            own.remove_file(path)
+            yield path, "it was written before private_samples was set"
+
+
+def remove_reports_if_alone(own: OwnFiles) -> None:
+    """After `doit clean`."""
+    own.remove_if_empty(PACKAGES)
+    if not own.within(PACKAGES) and not any(own.of_no_recipe(())) and own.within(BUILD):
+        own.remove(BUILD, REPORTS)
+        own.remove_if_empty(BUILD)

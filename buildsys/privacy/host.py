@@ -1,0 +1,81 @@
+"""Takes out of a text what belongs to this machine: the values of its variables, and its paths."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from buildsys.project.plan import Plan
+
+Hide = Callable[[str], str]
+
+_SURELY_NO_CHANCE, _SHORTEST_SECRET, _SHORTEST_NUMBER = 8, 4, 6
+"""In characters. A value of the first length is hidden anywhere, and one of the second where it stands as a word."""
+
+
+def everywhere(value: Any, hide: Hide) -> Any:
+    """A copy of a JSON value, with every text and key passed through `hide`."""
+    if isinstance(value, Mapping):
+        return {hide(key): everywhere(each, hide) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [everywhere(each, hide) for each in value]
+    return hide(value) if isinstance(value, str) else value
+
+
+def replacing(stand_ins: Mapping[str, str], pattern_of: Callable[[str], str]) -> Hide:
+    """Replaces each text by its stand-in. The longest comes first, since one may hold another."""
+    if not stand_ins:
+        return lambda text: text
+    pattern = re.compile("|".join(map(pattern_of, sorted(stand_ins, key=len, reverse=True))))
+    return lambda text: pattern.sub(lambda found: stand_ins[found[0]], text)
+
+
+def _secrets(variables: Mapping[str, str]) -> dict[str, str]:
+    return {value.strip().replace("\r\n", "\n"): f"${name}" for name, value in variables.items() if name != "PATH"}
+
+
+def values_hidden(variables: Mapping[str, str]) -> Hide:
+    """What a tool is handed may be a licence key. It may print that inside JSON or a URL, or a line at a time."""
+
+    def pattern_of(text: str) -> str:
+        return re.escape(text) if len(text) >= _SURELY_NO_CHANCE else rf"(?<![^\W_]){re.escape(text)}(?![^\W_])"
+
+    forms = {
+        form: name
+        for value, name in _secrets(variables).items()
+        for form in (
+            value,
+            json.dumps(value)[1:-1],
+            quote(os.fsencode(value), safe=""),
+            *map(str.strip, value.split("\n")),
+        )
+        if len(form) >= _SHORTEST_SECRET
+    }
+    return replacing(forms, pattern_of)
+
+
+def without_numbers(value: Any, variables: Mapping[str, str]) -> Any:
+    """A key that consists of digits becomes a number when a script pastes it into JSON."""
+    if isinstance(value, Mapping):
+        return {key: without_numbers(each, variables) for key, each in value.items()}
+    if isinstance(value, list):
+        return [without_numbers(each, variables) for each in value]
+    long_number = type(value) in (int, float) and len(str(value)) >= _SHORTEST_NUMBER
+    return _secrets(variables).get(str(value), value) if long_number else value
+
+
+def paths_hidden(plan: Plan) -> Hide:
+    settings, home = plan.settings, os.path.expanduser("~")
+    folders = {str(settings.cache_dir): "CACHE", str(settings.envs_dir): "TOOLS", str(plan.root): "."}
+    # A folder at the top, such as /model, says nothing about the builder, and may be the start of a tensor's name.
+    folders = {folder: short for folder, short in folders.items() if folder.count("/") > 1} | {home.rstrip("/"): "~"}
+    forms = {form: short for folder, short in folders.items() if folder for form in (folder, os.path.realpath(folder))}
+    return replacing(forms, _path_pattern)
+
+
+def _path_pattern(folder: str) -> str:
+    """A short one, such as /root, may also lie in the middle of another path."""
+    start = r"(?<![\w.])" if folder.count("/") < 2 else ""
+    return rf"{start}{re.escape(folder)}(?![\w-])"
