@@ -13,10 +13,11 @@ from benchmarks.measure import build, compared, run, write_project
 from buildsys.engine.environments import Environments
 from buildsys.project import pins, plan
 from buildsys.project.problems import Problems
+from toolchains.drivers.vela import ENVIRONMENTS
 
 FOLDERS = ("calibration", "holdout")
-NPUS = {"imx93": "ethos-u65-256", "ethos-u55-128": "ethos-u55-128", "imx8mp": None, "cpu": None}
-"""The targets, each with what Vela calls it if Vela compiles for it."""
+NPUS = {"imx93": ("ethos-u65-256", "4.3.0"), "ethos-u55-128": ("ethos-u55-128", "5.2.0"), "imx8mp": None, "cpu": None}
+"""The targets, each with what Vela calls it and its version of Vela, if Vela compiles for it."""
 _RECIPE = """
 targets = {}
 source.path = "network.onnx"
@@ -35,8 +36,9 @@ def with_modelmake(project: Path, targets: Sequence[str]) -> float:
 
 def by_hand(project: Path, targets: Sequence[str]) -> float:
     with closing(Environments(plan.load_without_recipes(project, Problems()))) as environments:
-        names = ("samples", "onnx2tf", "ai-edge-quantizer", "vela")
-        samples, onnx2tf, quantizer, vela = (environments.python(pins.environments()[each], print) for each in names)
+        names = ("samples", "onnx2tf", "ai-edge-quantizer")
+        samples, onnx2tf, quantizer = (environments.python(pins.environments()[each], print) for each in names)
+        velas = {target: environments.python(ENVIRONMENTS[npu[1]], print) for target, npu in NPUS.items() if npu}
     script, seconds = Path(__file__).with_name("by_hand.py"), 0.0
     for target in targets:
         steps: list[list[str | Path]] = [
@@ -46,7 +48,7 @@ def by_hand(project: Path, targets: Sequence[str]) -> float:
             [onnx2tf, "-I", script, "compare", project / "network.onnx"],
         ]
         if npu := NPUS[target]:
-            steps.append([vela, "-m", "ethosu.vela", f"--accelerator-config={npu}", "quantized.tflite"])
+            steps.append([velas[target], "-m", "ethosu.vela", f"--accelerator-config={npu[0]}", "quantized.tflite"])
         with tempfile.TemporaryDirectory() as folder:
             shutil.copy(project / "network.onnx", folder)
             seconds += sum(run(step, Path(folder)).seconds for step in steps)

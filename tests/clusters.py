@@ -27,6 +27,9 @@ class Cluster:
     def scheduler(self):
         self._start("scheduler", ["dask", "scheduler", "--host", self.address, *_NO_DASHBOARD], {}, "Scheduler at")
 
+    def our_scheduler(self):
+        self._start("scheduler", ["modelmake", "scheduler", self.address], {}, "listens on")
+
     def worker(self, name, slots=1, **env):
         argv = ["modelmake", "worker", self.address, "--host", HOST, "--name", name, "--slots", str(slots)]
         self._start(name, argv, env, "works for")
@@ -55,11 +58,11 @@ class Cluster:
 
 
 @contextmanager
-def running(folder, **options):
+def running(folder, ours=False, **options):
     """With a scheduler, and no worker yet."""
     cluster = Cluster(folder, **options)
     try:
-        cluster.scheduler()
+        cluster.our_scheduler() if ours else cluster.scheduler()
         yield cluster
     finally:
         for process in cluster.processes.values():

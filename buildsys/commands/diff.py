@@ -47,7 +47,13 @@ def run(before: str, after: str, markdown: bool) -> str:
             return replace(found, manifest=outgoing.manifest(found.manifest, markdown), board=board)
         return found and found._replace(why=outgoing.text("", found.why, public=False))
 
-    sections = [_section(*map(filtered, pair)) for pair in pairs(before, after)]
+    def section(old: Found | None, new: Found | None) -> Section:
+        old, new = filtered(old), filtered(new)
+        if isinstance(old, Built) and isinstance(new, Built):
+            old = replace(old, manifest=outgoing.earlier(old.manifest, new.manifest, markdown))
+        return _section(old, new)
+
+    sections = [section(*pair) for pair in pairs(before, after)]
     kinds = Counter(section.kind for section in sections)
     shown = sorted((each for each in sections if each.kind != "unchanged"), key=lambda each: not each.newly_failing)
     totals = ", ".join(

@@ -67,6 +67,13 @@ class Outgoing:
             filtered |= self._metrics(manifest)
         return filtered
 
+    def earlier(self, before: dict[str, Any], after: Mapping[str, Any], public: bool) -> dict[str, Any]:
+        """A metric that a user's validator has since dropped may be named after a sample that is no longer listed."""
+        if before["task"] or not (public or self._plan.settings.private_samples):
+            return before
+        kept = {*after["metrics"], *(limit[4:] for limit in before["limits"])}
+        return {**before, "metrics": {name: each for name, each in before["metrics"].items() if name in kept}}
+
     def _metrics(self, manifest: Mapping[str, Any]) -> dict[str, Any]:
         """A user's validator may name a metric after a file."""
         recipe, metrics = manifest["recipe"], manifest["metrics"]

@@ -159,8 +159,17 @@ class Trials:
         if key not in self.done and (planned := self.plan(changes)):
             self._tell(f"{'confirming' if half == CONFIRMING else 'trying'} {words(changes)}")
             planned = self._on_half(planned, half)
-            self.done[key] = self._bench.persist(planned.name, lambda: self._build(changes, planned)[0])
+            trial = self._bench.persist(planned.name, lambda: self._build(changes, planned)[0])
+            self.done[key] = self._still_measured(trial)
         return self.done.get(key)
+
+    def _still_measured(self, trial: Trial) -> Trial:
+        """Outputs whose task is no longer recognised escape its checks, and that must not count as a cure."""
+        known = {each.manifest.get("task") or "generic" for each in self.done.values()} - {"generic"}
+        if not known or trial.manifest.get("task") != "generic":
+            return trial
+        error = Mistake(f"the outputs are no longer read as {min(known)}.\nFix: set task in [validate]")
+        return replace(trial, manifest={}, error=error)
 
     def layers(self, trial: Trial) -> Sequence[Mapping[str, Any]]:
         """Worst first. None are ranked if its converter cannot."""

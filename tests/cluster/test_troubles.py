@@ -177,7 +177,7 @@ def test_dasks_tls_settings_apply(project, tmp_path):
     with clusters.running(tmp_path / "cluster", protocol="tls", variables=variables) as cluster:
         cluster.worker("one")
         without = {name: value for name, value in cluster.env().items() if name not in variables}
-        assert "cannot be reached" in project.doit(env=without, status=2)
+        assert "needs a certificate" in project.doit(env=without, status=3)
         project.doit(env=cluster.env())
     assert project.result() == CHAIN_RESULT
 

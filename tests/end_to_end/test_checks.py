@@ -72,10 +72,10 @@ def test_a_yolo_head_fails_until_its_outputs_are_split_and_then_has_its_map(proj
 def test_a_model_calibrated_on_0_to_1_and_fed_0_to_255_fails_and_a_waiver_runs_no_tool(built):
     np.save(built / "unit.npy", np.load(EXAMPLE / "calibration.npz")["image"][:20] / 255)
     built.edit('"data/calibration"', '"unit.npy"')
-    built.edit("std = 255", "")
+    built.edit("std = 255", "std = 1")
     built.edit("min_top1_agreement = 0.95", "")
     assert 'input "image" was calibrated on values from 0 to 1, and is fed 0 to 255' in built.doit(status=1)
-    built.append('waive = ["range-mismatch", "default-accuracy", "constant-output"]')
+    built.append('waive = ["range-mismatch", "default-accuracy", "constant-output", "sample-range", "near-chance"]')
     assert built.ran() == []
     assert any(each["name"] == "sample-range" for each in built.manifest()["checks"])
 

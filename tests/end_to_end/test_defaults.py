@@ -52,8 +52,8 @@ def test_a_sound_build_passes_on_seven_photos(build, model, preprocess, task):
     assert {each["name"] for each in manifest["checks"]} <= {"few-samples"}
 
 
-def test_a_float_model_that_wants_pixels_and_gets_0_to_1_is_warned_of(build):
-    manifest = build("data/models/pretrainedResnet.tflite", PHOTOS, "preprocess.std = 255")
+def test_a_float_model_that_wants_pixels_and_gets_0_to_1_fails(build):
+    manifest = build("data/models/pretrainedResnet.tflite", PHOTOS, "preprocess.std = 255", status=1)
     assert "sample-range" in [each["name"] for each in manifest["checks"]]
 
 

@@ -35,7 +35,9 @@ def board(server, tmp_path):
 def replaying(project, tmp_path, log, **variables):
     """The keys of a board whose benchmark_model prints that, and computes what the quantized model does."""
     (tmp_path / "replay.log").write_text(log)
-    variables |= {"REPLAY": tmp_path / "replay.log", "RUN": project / "build/digits/imx93-int8/quantized.tflite"}
+    if not (model := tmp_path / "quantized.tflite").exists():
+        shutil.copy(project / "build/digits/imx93-int8/quantized.tflite", model)
+    variables |= {"REPLAY": tmp_path / "replay.log", "RUN": model}
     return {"runner": program(tmp_path / "bin", "benchmark_model"), "environment": variables}
 
 
@@ -103,21 +105,36 @@ def test_a_contradiction_is_told_and_limits_are_applied_to_it_afresh(built, boar
     assert found["device"]["contradictions"] == [contradiction]
 
     built.append("max_cpu_ops = 0\nmax_latency_ms = 1")
-    assert "`doit device` failed: on desk, cpu_ops is 2, above max_cpu_ops = 0" in built.doit()
+    assert "failed: on desk, cpu_ops is 2, above max_cpu_ops = 0" in built.doit(status=1)
     assert [each.split()[2] for each in built.manifest()["failures"]] == ["cpu_ops", "latency_ms"]
-    built.doit("clean")
+    built.edit("max_cpu_ops = 0\nmax_latency_ms = 1", "")
     built.doit()
-    assert built.manifest()["placement"]["evidence"] == "compiler"
+    assert built.manifest()["passed"]
 
 
 @pytest.mark.heavy
-def test_wrong_outputs_fail_and_unsaved_ones_are_not_called_measured(built, board, tmp_path):
+def test_wrong_outputs_fail_until_the_board_passes_them_or_the_bytes_change(built, board, tmp_path):
     board(built, target="imx93", **replaying(built, tmp_path, ETHOS.format(1), FAULT="wrong"))
-    for _ in range(2):
-        assert 'on desk, the output "scores" is not the host\'s' in built.doit("device", status=1)
-        assert "FAILED" not in built.doit()
-    assert not built.manifest()["passed"]
+    built.doit("package")
+    for task in ("device", "validate", "package", "device", "clean", "package"):
+        printed = built.doit(task, status=int(task != "clean"))
+        assert task == "clean" or 'on desk, the output "scores" is not the host\'s' in printed
+    assert not built.manifest()["passed"] and not list(built.root.rglob("*.tar.gz"))
 
+    # A run that compares no outputs has not passed them.
+    board(built, target="imx93", **replaying(built, tmp_path, ETHOS.format(1), FAULT="old"))
+    built.doit("device", status=1)
+    built.edit("std = 255", "std = 254")
+    built.doit("package")
+    built.edit("std = 254", "std = 255")
+    built.doit("package", status=1)
+    board(built, target="imx93", **replaying(built, tmp_path, ETHOS.format(1)))
+    built.doit("device", "package")
+    assert len(list(built.root.rglob("*.tar.gz"))) == 1
+
+
+@pytest.mark.heavy
+def test_outputs_that_were_not_saved_are_not_called_measured(built, board, tmp_path):
     board(built, target="imx93", **replaying(built, tmp_path, ETHOS.format(1), FAULT="old"))
     assert "the outputs were not compared" in built.doit("device")
     found = built.manifest()

@@ -38,14 +38,13 @@ two_ways(tf_keras).save_weights("weights.h5")
 @pytest.mark.parametrize("bsp", BSPS)
 def test_each_bsp_compiles_with_its_own_vela(built, bsp):
     built.append(f'[target.imx93]\nbsp = "lf-{bsp}_1.0.0"')
-    assert built.ran() == ["compile/compile"]
+    version = BSPS[bsp]["compiler"]["version"]
+    assert built.ran() == ["compile/compile"] * (version != "4.3.0")
     manifest = built.manifest()
-    assert manifest["tools"]["vela-" + BSPS[bsp]["compiler"]["version"]]["python"] == "3.10"
+    assert any(tool["versions"].get("ethos-u-vela") == version for tool in manifest["tools"].values())
     assert manifest["metrics"]["npu_cycles"] > 0
-    # These versions cannot transpose the feature map before it is flattened, and say so.
-    (refusal,) = manifest["placement"]["refusals"]
-    assert refusal["op"] == "TRANSPOSE"
-    assert refusal["reason"] != "Vela gave no reason"
+    # These versions cannot transpose the feature map before it is flattened, so that is folded into the weights.
+    assert manifest["placement"]["cpu_ops"] == 0 and any("TRANSPOSE" in line for line in manifest["rewrites"])
 
 
 def test_every_kind_of_tensorflow_model_builds_and_keeps_its_names(project):
@@ -60,7 +59,8 @@ def test_every_kind_of_tensorflow_model_builds_and_keeps_its_names(project):
     for source in ("new.keras", "old.keras", "old.h5", "new.h5", "saved", "loop.h5"):
         samples = "steps.npy" if source == "loop.h5" else "samples.npz"
         project.recipe(
-            f'targets = "cpu"\nsource.path = "{source}"\ncalibration.files = "{samples}"\nvalidate.min_sqnr_db = 25',
+            f'targets = "cpu"\nsource.path = "{source}"\ncalibration.files = "{samples}"\nvalidate.min_sqnr_db = 25'
+            f'\nvalidate.files = "{samples}"',
             source,
         )
     project.doit()

@@ -35,7 +35,7 @@ def test_init_and_doit_work_from_an_installed_package(built, tmp_path, way):
     for name in ("recipes", "build", ".modelmake"):
         shutil.rmtree(built / name)
     (built / "dodo.py").unlink()
-    built.doit("init", "models/digits.onnx", program=venv / "bin/modelmake")
+    built.doit("init", "models/digits.onnx", "--std", "255", program=venv / "bin/modelmake")
     built.edit('"data/calibration"', '"data/holdout.npz"')
     assert "quantize/quantize" in built.ran(program=venv / "bin/doit")
     assert built.manifest()["passed"]

@@ -171,7 +171,7 @@ def test_an_archive_goes_with_its_recipe_and_a_manual_one_when_samples_become_pr
 @pytest.mark.heavy
 def test_labels_that_do_not_fit_are_told_and_any_locale_prints_those_that_do(cpu):
     cpu.write("names.txt", "\n".join(NAMES[1:]))
-    assert "labels.txt has 9 names, and the model has 10 classes" in cpu.doit("package")
+    assert "labels.txt is left out: it has 9 names, and the model has 10 classes" in cpu.doit("package")
     cpu.write("names.txt", "\n".join(f"{name} é" for name in NAMES))
     assert "and the model has" not in cpu.doit("package")
     ascii_only = {"PYTHONIOENCODING": "ascii"}
@@ -221,6 +221,7 @@ def test_private_samples_leave_no_trace(cpu):
     for index, pixels in enumerate(real := np.load(EXAMPLE / "holdout.npz")["image"][:20]):
         (cpu / "data/secret").mkdir(exist_ok=True)
         Image.fromarray(pixels).save(cpu / f"data/secret/patient-{index}.png")
+    cpu.write("modelmake.toml", "package_real_sample = true")
     cpu.doit("package")
     shown = contents(unpacked(cpu, CPU))
     assert any(np.array_equal(Image.open(unpacked(cpu, CPU) / "sample/input.png"), each) for each in real)
@@ -230,7 +231,6 @@ def test_private_samples_leave_no_trace(cpu):
     hidden = contents(folder := unpacked(cpu, CPU))
     assert not any(np.array_equal(Image.open(folder / "sample/input.png"), each) for each in real)
     assert all(hidden[name] != data for name, data in shown.items() if name.startswith("sample/"))
-    assert b"worst_samples" in shown["manifest.json"]
     assert not re.search(b"worst_samples|patient|secret", b"".join(hidden.values()))
     assert "passed" in run_in(folder, "check.py")
 
@@ -242,7 +242,7 @@ def test_a_wrapped_validators_words_name_no_private_sample(project):
     run = json.dumps(["sh", "-c", f"echo '{report}' > \"$1\"", "sh", "{output}"])
     project.recipe(wrapped() + f'\n[validate]\ndriver = "command"\nfiles = "data"\nrun = {run}')
     project.doit("package", env={"MODELMAKE_PRIVATE_SAMPLES": "1"})
-    assert "patient" in json.dumps(project.manifest("a/cpu-int8"))
+    assert project.manifest("a/cpu-int8")["metrics"]["score"] == 1
     assert b"patient" not in b"".join(contents(unpacked(project, "a-cpu-int8")).values())
 
 
@@ -352,11 +352,11 @@ def test_class_folders_and_datasets_give_labels(cpu):
     cpu.doit("package")
     assert (unpacked(cpu, CPU) / "labels.txt").read_text().splitlines() == names
 
-    cpu.write("d.yaml", "train: data/calibration\nnames:\n  1: b\n  0: a\n")
+    cpu.write("d.yaml", "train: data/calibration\nnames:\n" + "".join(f"  {9 - n}: n{9 - n}\n" for n in range(10)))
     cpu.edit('"data/sorted"', '"data/holdout.npz"')
     cpu.edit('"data/calibration"', '"d.yaml"')
     cpu.doit("package")
-    assert (unpacked(cpu, CPU) / "labels.txt").read_text() == "a\nb\n"
+    assert (unpacked(cpu, CPU) / "labels.txt").read_text().split() == [f"n{n}" for n in range(10)]
 
 
 @pytest.mark.heavy

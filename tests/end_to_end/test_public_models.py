@@ -84,7 +84,7 @@ def test_precision_is_read_from_the_tensors_not_the_name(project, shared):
 
 
 def test_a_keras_2_file_sees_the_cat(project, shared):
-    manifest, cpu = build(project, shared, "pretrainedResnet.h5", PHOTOS)
+    manifest, cpu = build(project, shared, "pretrainedResnet.h5", PHOTOS, "preprocess.std = 1")
     assert (manifest["inputs"][0]["shape"], manifest["placement"]["cpu_ops"]) == ([1, 32, 32, 3], 0)
     assert run_in_litert(cpu, photo(shared, "chelsea.png", 32, 32))[0].argmax() == 3
 

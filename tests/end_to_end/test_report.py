@@ -173,7 +173,8 @@ def test_samples_stay_out_of_a_private_report_of_build_folders_and_of_the_remote
     built.doit("report")
     assert "data:image" in everything_in(built)
     built.write("modelmake.toml", "private_samples = true")
-    assert "1 passed\n" in built.doit("report")
+    assert "1 stale" in built.doit("report") and "data:image" not in everything_in(built)
+    assert "1 passed\n" in built.doit("validate", "report")
     assert "data:image" not in (page := everything_in(built)) and "labelled" not in page
     assert "Left out, since private_samples is set" in page
     (built / "modelmake.toml").unlink()

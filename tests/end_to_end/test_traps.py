@@ -1,5 +1,8 @@
 """Small models, each made to spring one trap in a real tool."""
 
+import contextlib
+import shutil
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -7,6 +10,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from tests import models
 from tests.models import TfliteModel, noise, run_in_litert
+from toolchains.drivers.vela import products
 from toolchains.tflite import file, reader
 
 pytestmark = pytest.mark.heavy
@@ -56,7 +60,8 @@ def test_a_max_pool_padded_with_minus_infinity_quantizes(project, before):
     manifest = build(project, "m.onnx", {"x": noise(20, 3, 8, 8)}, 'targets = "imx93"', folder="a/imx93-int8")
     assert manifest["metrics"]["sqnr_db"] > 30
     assert any("instead of -infinity" in line for line in manifest["rewrites"])
-    assert manifest["placement"]["cpu_ops"] == 0
+    # Before version 5, Vela pads only with zero.
+    assert [each["op"] for each in manifest["placement"]["refusals"]] == ["PADV2"] * (before == "Identity")
 
 
 @pytest.mark.parametrize("precision", ["int8", "int16x8"])
@@ -227,10 +232,23 @@ def test_fp16_halves_the_weights_of_a_matrix_product(project):
 def test_a_recurrent_layer_reaches_the_npu_and_keeps_no_state_between_runs(project, cell, gates):
     nodes = [(cell, ["x", "w", "r"], ["", "h"], {"hidden_size": 4}), ("Flatten", ["h"], "f"), ("Gemm", ["f", "d"], "y")]
     weights = {"w": noise(1, 4 * gates, 3) / 2, "r": noise(1, 4 * gates, 4) / 2, "d": noise(4, 5)}
-    manifest = build_onnx(project, nodes, (5, 1, 3), ["y"], weights, "validate.min_sqnr_db = 20", target="imx93")
+    lines = "validate.min_sqnr_db = 20", 'validate.files = "samples.npz"'
+    manifest = build_onnx(project, nodes, (5, 1, 3), ["y"], weights, *lines, target="imx93")
     assert manifest["placement"]["cpu_ops"] == 0
     model = file.load(str(project / "build/a/imx93-int8/quantized.tflite"))
     assert not any(tensor.isVariable for tensor in model.subgraphs[0].tensors)
+
+
+def test_a_product_with_constant_weights_reaches_the_npu_with_the_same_results(project):
+    manifest = build_onnx(
+        project, [("MatMul", ["x", "w"], "y")], (1, 5, 16), ["y"], {"w": noise(16, 8)}, target="imx93"
+    )
+    assert manifest["placement"]["cpu_ops"] == 0 and "BATCH_MATMUL" in manifest["rewrites"][-1]
+    quantized = shutil.copy(project / "build/a/imx93-int8/quantized.tflite", project / "model.tflite")
+    with contextlib.chdir(project.root):
+        products.make_dense()
+    before, after = (run_in_litert(each, noise(1, 5, 16))[0] for each in (quantized, project / "result.tflite"))
+    np.testing.assert_allclose(after, before, atol=1.01 * manifest["outputs"][0]["scale"])
 
 
 def test_an_input_that_calibration_leaves_at_zero_is_named(project):

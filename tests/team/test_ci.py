@@ -72,7 +72,7 @@ def test_the_github_example_passes_actionlint(tmp_path):
 
 def test_the_gitlab_example_names_files_that_a_build_writes(project):
     project.recipe(chain())
-    project.doit()
+    project.doit("package")
     artifacts = yaml.safe_load(examples()[1])["models"]["artifacts"]
     assert all((project / path).exists() for path in [*artifacts["paths"], artifacts["reports"]["junit"]])
 

@@ -31,6 +31,8 @@ def parsed(root: Path, name: str) -> dict[str, Any]:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or brief(error)
         fix = "write paths with /" if "escape" in cause else "indent with spaces, and put a space after each colon"
+        if "nesting" in cause or "recursive" in cause:
+            raise _too_large(name, mark.line if mark else 0) from None
         raise Mistake(f"{name}{f':{mark.line + 1}' if mark else ''}: not valid YAML: {cause}.\nFix: {fix}") from None
     if not isinstance(data, dict):
         raise Mistake(f'{name} is not a YOLO dataset.\nFix: give it the keys "train" and "val"')
@@ -59,7 +61,11 @@ def _check_size(name: str, events: Any) -> None:
             anchor, start = opened.pop()
             sizes[anchor] = total - start
         if total > _MOST_VALUES or len(opened) > _DEEPEST:
-            raise Mistake(
-                f"{name}:{event.start_mark.line + 1}: with its aliases written out, it has over {_MOST_VALUES:,} "
-                f"values or is nested over {_DEEPEST} levels deep.\nFix: check that it is the file you meant"
-            )
+            raise _too_large(name, event.start_mark.line)
+
+
+def _too_large(name: str, line: int) -> Mistake:
+    return Mistake(
+        f"{name}:{line + 1}: with its aliases written out, it has over {_MOST_VALUES:,} values or is nested over "
+        f"{_DEEPEST} levels deep.\nFix: check that it is the file you meant"
+    )

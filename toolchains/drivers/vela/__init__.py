@@ -66,9 +66,18 @@ def check(stage: str, variant: Variant, options: VelaOptions) -> Iterator[tuple[
         )
 
 
+def _with_dense_products(job: Job, model: Model) -> Model:
+    rewrites = (f"toolchains.rewrites.{name}" for name in ("layers", "parts", "products"))
+    worker = Worker(f"{__name__}.products", "make_dense", (*rewrites, *litert.modules("file", "writer")))
+    result = job.run(Action("dense", litert.ENVIRONMENT, worker, {"model.tflite": model.file}, ("result.tflite",)))
+    return replace(model, file=result.outputs["result.tflite"], rewrites=(*model.rewrites, *result.data["rewrites"]))
+
+
 def compile_model(job: Job, model: Model, options: VelaOptions) -> Model:
     model = job.read(model, ".tflite")
     require_integer(model.precision, "an Ethos-U")
+    if "BATCH_MATMUL" in model.ops and options.version.startswith(("3.", "4.")):
+        model = _with_dense_products(job, model)
     inputs: dict[str, Input] = {"model.tflite": model.file}
     if options.config != _ARMS_CONFIG:
         inputs["config.ini"] = File(options.config, "config")
