@@ -127,6 +127,13 @@ def test_an_operator_that_the_npu_lacks_fails_max_cpu_ops_by_name(project):
     assert (placement["evidence"], placement["accelerator_ops"], placement["partitions"]) == ("compiler", 2, 2)
 
 
+def test_an_operator_that_rockchip_lists_as_unsupported_fails(project):
+    nodes = [CONV, ("Sign", ["c"], "s"), ("Conv", ["s", "v"], "y")]
+    small(project, nodes, weights={"v": noise(4, 4, 1, 1)})
+    printed = project.doit(status=1)
+    assert "Rockchip lists Sign as not supported" in printed and '"unsupported-operator"' in printed
+
+
 def test_a_failure_of_the_toolkit_is_told_in_its_words_and_leaves_no_deliverable(project):
     small(project, [CONV, ("LayerNormalization", ["c", "gain"], "y")], weights={"gain": noise(8)})
     printed = project.doit(status=2)

@@ -1,11 +1,13 @@
 """Small models, each made to spring one trap in a real tool."""
 
 import contextlib
+import copy
 import shutil
 
 import numpy as np
 import onnxruntime
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from tests import models
@@ -249,6 +251,19 @@ def test_a_product_with_constant_weights_reaches_the_npu_with_the_same_results(p
         products.make_dense()
     before, after = (run_in_litert(each, noise(1, 5, 16))[0] for each in (quantized, project / "result.tflite"))
     np.testing.assert_allclose(after, before, atol=1.01 * manifest["outputs"][0]["scale"])
+
+
+def test_a_model_that_would_lose_a_signature_fails(project):
+    model = TfliteModel()
+    model.conv(model.input((1, 4, 4, 3)), (1, 4, 4, 3), "y")
+    model.model.subgraphs.append(copy.deepcopy(model.main))
+    ends = [
+        [schema.TensorMapT(name, each[0])] for name, each in ((b"x", model.main.inputs), (b"y", model.main.outputs))
+    ]
+    model.model.signatureDefs = [schema.SignatureDefT(*ends, name, index) for index, name in enumerate((b"a", b"b"))]
+    model.save(project / "m.tflite")
+    manifest = build(project, "m.tflite", {"x": noise(9, 4, 4, 3)}, 'targets = "cpu"', status=1)
+    assert "only the first of the model's 2 signatures" in manifest["failures"][0]
 
 
 def test_an_input_that_calibration_leaves_at_zero_is_named(project):

@@ -69,8 +69,8 @@ def test_tune_takes_a_detector_s_scores_out_of_its_boxes_scale(project):
     spots(project)
     project.recipe('targets = "cpu"\nsource.path = "m.onnx"\npreprocess.std = 255\ncalibration.files = "set/data.yaml"')
     # Stretched pictures leave the source near chance. With normalized boxes it is no longer seen to be a detector.
-    assert "no longer read as detection" in project.modelmake("tune", "a", status=1)
-    project.append('preprocess.resize = "letterbox"\npreprocess.pad = 0')
+    assert "near-chance" in project.modelmake("tune", "a", status=1)
+    project.append('preprocess.resize = "letterbox"\npreprocess.pad = 0', "recipes/a.toml")
     assert "split_outputs = true" in project.modelmake("tune", "a", "--write")
     project.doit()
     assert project.manifest("a/cpu-int8")["metrics"]["detection_agreement"] > 0.9
