@@ -8,6 +8,13 @@ from pathlib import Path
 import webencodings
 
 _UNMARKED = "utf-8"
+PASTING_FAULTS = (
+    (r"^(<<<<<<<|=======|>>>>>>>)", "finish the merge: keep one side, and remove the conflict markers"),
+    (r"^```", "remove the Markdown fence"),
+    (r"[“”‘’]", "use straight quotes"),  # noqa: RUF001
+    (r"[\u00a0\u200b\u3000\ufeff]", "the line holds a non-breaking or invisible space; type it again"),
+)
+"""What a merge, a word processor or a web page does to a line, and the cure."""
 
 
 class NotText(Exception):

@@ -12,18 +12,15 @@ import tomli
 
 from buildsys.project.key_lines import KeyPath, key_lines
 from buildsys.project.problems import Place, Problems
-from toolchains.text import NotText, read
+from toolchains.text import PASTING_FAULTS, NotText, read
 
 _ABSENT: Any = object()
 _MOST_MB = 1
 _DEEPEST = 32
 
-# What a word processor, a web page or Windows does to a line, and the cure.
+# What may be wrong with a line that is not TOML, and the cure.
 _HINTS = (
-    (r"^(<<<<<<<|=======|>>>>>>>)", "finish the merge: keep one side, and remove the conflict markers"),
-    (r"^```", "remove the Markdown fence"),
-    (r"[“”‘’]", "use straight quotes"),  # noqa: RUF001
-    (r"[\u00a0\u200b\u3000\ufeff]", "the line holds a non-breaking or invisible space; type it again"),
+    *PASTING_FAULTS,
     (r'"[^"]*\\', "write paths with /, or between single quotes"),
     (r"=\s*(True|False)\b", "write true and false in lower case"),
     (r"=\s*\[?\s*(?!true\b|false\b)[A-Za-z_./]", "put text between quotes"),

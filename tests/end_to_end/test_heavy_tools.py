@@ -39,7 +39,7 @@ two_ways(tf_keras).save_weights("weights.h5")
 def test_each_bsp_compiles_with_its_own_vela(built, bsp):
     built.append(f'[target.imx93]\nbsp = "lf-{bsp}_1.0.0"')
     version = BSPS[bsp]["compiler"]["version"]
-    assert built.ran() == ["compile/compile"] * (version != "4.3.0")
+    assert ("compile/compile" in built.ran()) == (version != "4.3.0")
     manifest = built.manifest()
     assert any(tool["versions"].get("ethos-u-vela") == version for tool in manifest["tools"].values())
     assert manifest["metrics"]["npu_cycles"] > 0

@@ -152,7 +152,10 @@ def test_a_qdq_source_keeps_its_scales_and_needs_no_calibration(project, edges):
     shutil.copy(project / f"build/{BUILT}/quantized.onnx", project / "qdq.onnx")
     # Large values, on which a host's fast integer kernels would saturate.
     np.savez(project / "t.npz", x=np.abs(noise(8, 3, 8, 8) * (50 if edges == "uint8" else 1)).astype(edges))
-    project.recipe('targets = "qcs6490"\nsource.path = "qdq.onnx"\nvalidate = { files = "t.npz", min_sqnr_db = 30 }')
+    project.recipe(
+        'targets = "qcs6490"\nsource.path = "qdq.onnx"\n'
+        'validate = { files = "t.npz", min_sqnr_db = 30, waive = ["sample-range"] }'
+    )
     assert "quantize/calibrate" not in project.ran()
     (given,) = project.manifest(BUILT)["inputs"]
     samples = noise(8, 3, 8, 8)

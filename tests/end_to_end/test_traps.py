@@ -1,8 +1,6 @@
 """Small models, each made to spring one trap in a real tool."""
 
-import contextlib
 import copy
-import shutil
 
 import numpy as np
 import onnxruntime
@@ -12,7 +10,6 @@ from ai_edge_litert.interpreter import Interpreter
 
 from tests import models
 from tests.models import TfliteModel, noise, run_in_litert
-from toolchains.drivers.vela import products
 from toolchains.tflite import file, reader
 
 pytestmark = pytest.mark.heavy
@@ -241,16 +238,26 @@ def test_a_recurrent_layer_reaches_the_npu_and_keeps_no_state_between_runs(proje
     assert not any(tensor.isVariable for tensor in model.subgraphs[0].tensors)
 
 
-def test_a_product_with_constant_weights_reaches_the_npu_with_the_same_results(project):
+def test_a_product_with_constant_weights_reaches_the_npu(project):
     manifest = build_onnx(
         project, [("MatMul", ["x", "w"], "y")], (1, 5, 16), ["y"], {"w": noise(16, 8)}, target="imx93"
     )
     assert manifest["placement"]["cpu_ops"] == 0 and "BATCH_MATMUL" in manifest["rewrites"][-1]
-    quantized = shutil.copy(project / "build/a/imx93-int8/quantized.tflite", project / "model.tflite")
-    with contextlib.chdir(project.root):
-        products.make_dense()
-    before, after = (run_in_litert(each, noise(1, 5, 16))[0] for each in (quantized, project / "result.tflite"))
-    np.testing.assert_allclose(after, before, atol=1.01 * manifest["outputs"][0]["scale"])
+
+
+def test_open_ended_slices_between_transposes_reach_the_npu(project):
+    """As the converter leaves the blocks of YOLOv8."""
+    model, shape, half = TfliteModel(), (1, 8, 5, 6), (1, 4, 5, 6)
+    moved = model.op(
+        "TRANSPOSE", [model.conv(model.input((1, 5, 6, 8)), (1, 5, 6, 8)), model.constant([0, 3, 1, 2])], shape
+    )
+    size = model.constant([-1, 4, -1, -1])
+    first, second = (model.op("SLICE", [moved, model.constant([0, start, 0, 0]), size], half) for start in (0, 4))
+    joined = model.op("ADD", [model.op("LOGISTIC", [first], half), second], half, ("AddOptions", {}))
+    model.op("TRANSPOSE", [joined, model.constant([0, 2, 3, 1])], (1, 5, 6, 4), output="y")
+    model.save(project / "m.tflite")
+    manifest = build(project, "m.tflite", {"x": noise(9, 5, 6, 8)}, 'targets = "imx93"', folder="a/imx93-int8")
+    assert manifest["placement"]["cpu_ops"] == 0
 
 
 def test_a_model_that_would_lose_a_signature_fails(project):

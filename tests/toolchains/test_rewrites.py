@@ -199,7 +199,7 @@ def checked(model):
     data = model.packed()
     graph = reader.read(data)
     rewritten(model)
-    return verify.require_exact("before", "after", data, graph, legalize(graph, NNAPI))
+    return verify.require_exact("before", "after", data, graph, legalize(graph, NNAPI), "wait")
 
 
 def test_the_check_allows_for_kernels_that_round_differently():

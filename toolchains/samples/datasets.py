@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ def parsed(root: Path, name: str) -> dict[str, Any]:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or brief(error)
         fix = "write paths with /" if "escape" in cause else "indent with spaces, and put a space after each colon"
+        near = source.split("\n")[max(mark.line - 1, 0) : mark.line + 1] if mark else []
+        fix = next((cure for fault, cure in text.PASTING_FAULTS for line in near if re.search(fault, line)), fix)
         if "nesting" in cause or "recursive" in cause:
             raise _too_large(name, mark.line if mark else 0) from None
         raise Mistake(f"{name}{f':{mark.line + 1}' if mark else ''}: not valid YAML: {cause}.\nFix: {fix}") from None

@@ -75,12 +75,6 @@ class Table:
         assert at is not None
         struct.pack_into(f"<{kind}", self._source.view, at, value)
 
-    def overwrite_first(self, slot: int, kind: str, value: int) -> None:
-        """The first element of a vector, in bytes that can be written."""
-        start, count = self._vector(slot)
-        assert count
-        struct.pack_into(f"<{kind}", self._source.view, start, value)
-
     def numbers(self, slot: int, kind: str) -> tuple[Any, ...]:
         return self._source.numbers(*self._vector(slot), kind)
 

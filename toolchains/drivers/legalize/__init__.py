@@ -24,7 +24,7 @@ RUNTIMES = {
 
 _PLACEMENT = ("conditions", "loading", "objections", "partitions", "predict", "rules")
 _REWRITES = ("account", "constants", "edges", "layers", "legalize", "moves", "parts", "products", "resizes")
-_NEEDS = (
+REWRITING = (
     f"{__name__}.verify",
     "toolchains.samples.stream",
     *(f"toolchains.metrics.{name}" for name in ("closeness", "intervals")),
@@ -32,6 +32,7 @@ _NEEDS = (
     *(f"toolchains.rewrites.{name}" for name in _REWRITES),
     *litert.modules("file", "kernels", "macs", "repair", "runtime", "writer"),
 )
+"""What a worker needs to rewrite a model and to check the result."""
 
 
 class LegalizeOptions(Options):
@@ -72,7 +73,7 @@ def compile_model(job: Job, model: Model, options: LegalizeOptions) -> Model:
         "chosen_types": list(model.chosen_types),
         "input_axes": litert.axes_of(model.inputs),
     }
-    worker = Worker(f"{__name__}.worker", "compile_model", _NEEDS)
+    worker = Worker(f"{__name__}.worker", "compile_model", REWRITING)
     result = job.run(Action("compile", litert.ENVIRONMENT, worker, inputs, ("result.tflite",), settings))
     placement = Placement.from_json(result.data["placement"])
     built = replace(litert.model_from(result, model), placement=placement, metrics=result.data["metrics"])

@@ -54,7 +54,7 @@ def error_db(
     return worst_sqnr_db(_pairs(original, rewritten, samples, axes if samples else None))
 
 
-def require_exact(original: str, rewritten: str, data: bytes, graph: Graph, done: Legalized) -> str:
+def require_exact(original: str, rewritten: str, data: bytes, graph: Graph, done: Legalized, way_out: str) -> str:
     """Says what was found. `graph` is that of `data`, and `done` what the second file was written from."""
     try:
         if all(
@@ -68,7 +68,7 @@ def require_exact(original: str, rewritten: str, data: bytes, graph: Graph, done
         fault = f"made a model that LiteRT cannot run ({brief(error)})"
     raise ToolFailure(
         f"rewrites that should be exact {fault}. That is a fault in modelmake.\n"
-        "Fix: report it, with this log. Until then, name the rewrite at fault in skip of [compiler]"
+        f"Fix: report it, with this log. Until then, {way_out}"
     )
 
 

@@ -44,9 +44,9 @@ def compile_model(
     print(*rewrites, sep="\n")
     warnings, metrics = [], {}
     if rewrites and runs:
-        rewrites.append(
-            f"checked: after the exact rewrites, it {verify.require_exact(_MODEL, _RESULT, data, graph, done)}"
-        )
+        way_out = "name the rewrite at fault in skip of [compiler]"
+        outcome = verify.require_exact(_MODEL, _RESULT, data, graph, done, way_out)
+        rewrites.append(f"checked: after the exact rewrites, it {outcome}")
     elif done.restructured:
         warnings.append("the rewrites were not run against the original, which this host cannot run")
 

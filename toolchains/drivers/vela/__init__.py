@@ -9,6 +9,7 @@ from pydantic import Field
 
 from toolchains.action import Action, File, Input, Worker
 from toolchains.driver import Driver, Job, Model, Placement, Variant
+from toolchains.drivers.legalize import REWRITING
 from toolchains.envs.pins import Environment
 from toolchains.options import Options, ProjectPath
 from toolchains.precisions import require_integer
@@ -18,6 +19,7 @@ _NEWEST = "5.2.0"
 _DEFAULTS = (_NEWEST, "4.3.0")
 """Those that some target uses when a recipe names no BSP, and so those that `pins/vela.txt` replaces."""
 _ARMS_CONFIG = "Arm/vela.ini"
+_ADAPTED = {"BATCH_MATMUL", "SLICE", "TRANSPOSE"}
 ENVIRONMENTS = {
     path.stem: Environment(
         "vela" if path.stem in _DEFAULTS else f"vela-{path.stem}",
@@ -66,24 +68,24 @@ def check(stage: str, variant: Variant, options: VelaOptions) -> Iterator[tuple[
         )
 
 
-def _with_dense_products(job: Job, model: Model) -> Model:
-    rewrites = (f"toolchains.rewrites.{name}" for name in ("layers", "parts", "products"))
-    worker = Worker(f"{__name__}.products", "make_dense", (*rewrites, *litert.modules("file", "writer")))
-    result = job.run(Action("dense", litert.ENVIRONMENT, worker, {"model.tflite": model.file}, ("result.tflite",)))
+def _adapted(job: Job, model: Model, version: tuple[int, ...]) -> Model:
+    if version >= (5,) or _ADAPTED.isdisjoint(model.ops):
+        return model
+    worker, inputs = Worker(f"{__name__}.adapt", "adapt", REWRITING), {"model.tflite": model.file}
+    settings = {"can_transpose": version >= (3, 10)}
+    result = job.run(Action("adapt", litert.ENVIRONMENT, worker, inputs, ("result.tflite",), settings))
     return replace(model, file=result.outputs["result.tflite"], rewrites=(*model.rewrites, *result.data["rewrites"]))
 
 
 def compile_model(job: Job, model: Model, options: VelaOptions) -> Model:
     model = job.read(model, ".tflite")
     require_integer(model.precision, "an Ethos-U")
-    if "BATCH_MATMUL" in model.ops and options.version.startswith(("3.", "4.")):
-        model = _with_dense_products(job, model)
+    model = _adapted(job, model, tuple(map(int, options.version.split("."))))
     inputs: dict[str, Input] = {"model.tflite": model.file}
     if options.config != _ARMS_CONFIG:
         inputs["config.ini"] = File(options.config, "config")
     flags: dict[str, Any] = options.model_dump(exclude={"timeout", "version", "config"})
     needs = (
-        f"{__name__}.flatten",
         f"{__name__}.log",
         "toolchains.placement.costs",
         *litert.modules("compiled", "macs", "reader"),

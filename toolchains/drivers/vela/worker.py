@@ -9,7 +9,7 @@ from typing import Any
 
 from ethosu.vela.tflite.Model import Model
 
-from toolchains.drivers.vela import flatten, log
+from toolchains.drivers.vela import log
 from toolchains.errors import ToolFailure
 from toolchains.placement import costs
 from toolchains.tflite import compiled, reader
@@ -20,9 +20,8 @@ from toolchains.tflite.graph import Node
 def compile_model(**flags: Any) -> dict[str, Any]:
     data = bytearray(Path("model.tflite").read_bytes())
     rewrites = _close_shapes(data)
-    before = reader.read(data)
-    rewrites += flatten.fold_transposes(data)
     Path("model.tflite").write_bytes(data)
+    before = reader.read(data)
 
     printed = _run_vela(flags)
     try:

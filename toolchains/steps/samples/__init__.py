@@ -31,7 +31,7 @@ RANGES = ("toolchains.samples.ranges", "toolchains.samples.stream")
 """What a worker that calibrates needs."""
 _NEEDS = tuple(
     f"toolchains.samples.{name}"
-    for name in ("arrays", "holdout", "images", "layout", "parallel", "select", "stream", "survey", "video")
+    for name in ("arrays", "fitting", "holdout", "images", "layout", "parallel", "select", "stream", "survey", "video")
 )
 
 
