@@ -69,7 +69,9 @@ class Session:
 
         with _stopping_on_signals() as received:
             try:
-                self.drop_replaced_results([each for task in ours for each in task.covers] if only_ours else None)
+                # A package or a board must never get a replaced result, so those tasks always ask.
+                builds_only = only_ours and not any(task.on_request for task in ours)
+                self.drop_replaced_results([each for task in ours for each in task.covers] if builds_only else None)
                 options |= _threads(builder, options["num_process"], choose_threads)  # Ctrl-C may come meanwhile
                 status = execute(**options) if needed else 0
                 with suppress(OSError):  # the build has already told of a cache that cannot be opened

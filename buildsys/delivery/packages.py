@@ -9,7 +9,7 @@ from buildsys.delivery.labels import labels_of, misfit
 from buildsys.engine.boards import as_built
 from buildsys.engine.builder import Builder
 from buildsys.engine.events import Failure
-from buildsys.engine.leftovers import note_private
+from buildsys.engine.leftovers import note_written
 from buildsys.engine.stages import Task
 from buildsys.engine.state import open_ledger
 from buildsys.project.layout import PACKAGES
@@ -108,7 +108,7 @@ class Packages:
                 own.writing(PACKAGES, {path.name: None}),
             ):
                 archives.write(path, package.files)
-            note_private(self._plan, own, planned.archive)
+            note_written(self._plan, own, planned.archive)
             self._ledger.put(_KIND, {planned.name: {"facts": facts, "archive": digest_file(path)}})
             self._terminal.say(f".  {name}  wrote {planned.archive} ({show_size(path.stat().st_size)})")
             if package.kit.no_sample:

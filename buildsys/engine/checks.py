@@ -155,8 +155,9 @@ def _calibration_samples(build: Build) -> Iterator[Finding]:
     if 2 * distinct <= count:
         cause = "are all the same" if distinct == 1 else f"hold only {distinct} different ones"
         message = f'the {count} calibration samples of "{names[0]}" {cause}, so other inputs may be clipped.'
+        fails = distinct == 1 and count >= 5  # as when pictures are drawn only in their alpha channel
         yield Finding(
-            "identical-samples", False, f"{message}\nFix: give varied samples as files in [calibration]", names[0]
+            "identical-samples", fails, f"{message}\nFix: give varied samples as files in [calibration]", names[0]
         )
     elif count < _FEWEST_SAMPLES:
         message = (

@@ -22,7 +22,7 @@ PREPROCESS = (
 _HEAVY_CLIPPING, _RUINOUS_CLIPPING = 0.05, 0.25
 _OTHER_UNITS = 4
 """One set's typical value is this many times the other's greatest."""
-_NO_SKILL, _SOME_SKILL = 0.1, 0.5
+_NO_SKILL, _SOME_SKILL = 0.1, 0.65
 """As shares of the way from chance to a perfect score."""
 _SAME_SCALING = 0.05
 """Of the range of the values. 127 and 128 are both in use for the middle of a byte."""

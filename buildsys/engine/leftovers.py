@@ -2,6 +2,8 @@
 
 import posixpath
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from buildsys.engine.ownership import OwnFiles
 from buildsys.engine.state import open_ledger
@@ -9,14 +11,16 @@ from buildsys.project.layout import ARCHIVE_SUFFIX, BUILD, PACKAGES, PAGE, REPOR
 from buildsys.project.plan import Plan
 
 _PRIVATE = "written with private_samples"
+_SYNTHETIC = "holds no real sample"
 _GONE = "no recipe has that variant now"
 
 
-def note_private(plan: Plan, own: OwnFiles, path: str) -> None:
+def note_written(plan: Plan, own: OwnFiles, path: str) -> None:
     """Call this after writing the report or an archive."""
-    if plan.settings.private_samples:
-        folder, name = posixpath.split(path)
-        open_ledger(plan.root).put(_PRIVATE, {path: own.within(folder)[name]})
+    folder, name = posixpath.split(path)
+    settings = plan.settings
+    for kind in (*[_PRIVATE] * settings.private_samples, *[_SYNTHETIC] * (not settings.package_real_sample)):
+        open_ledger(plan.root).put(kind, {path: own.within(folder)[name]})
 
 
 def remove_leftovers(plan: Plan, own: OwnFiles, recipes: Collection[str]) -> Iterator[tuple[str, str]]:
@@ -33,6 +37,8 @@ def remove_leftovers(plan: Plan, own: OwnFiles, recipes: Collection[str]) -> Ite
             ours = own.within(folder)
             if doomed := [name for name in ours if f"{folder}/{name}" not in sources]:
                 own.remove(folder, doomed)
+                if own.has(f"{BUILD}/{PAGE}"):  # which still shows them
+                    own.remove(BUILD, [PAGE])
                 yield folder, _GONE if top in folders else "there is no such recipe now"
             own.remove_if_empty(folder)
             stale_archives.add("-".join(folder.split("/")[1:]) + ARCHIVE_SUFFIX)
@@ -53,6 +59,25 @@ def remove_leftovers(plan: Plan, own: OwnFiles, recipes: Collection[str]) -> Ite
         for path in (path for path, digest in shareable.items() if digest and private.get(path) != digest):
             own.remove_file(path)
             yield path, "it was written before private_samples was set"
+    elif not plan.settings.package_real_sample:
+        ledger = open_ledger(plan.root)
+        synthetic = ledger.items(_SYNTHETIC)
+        for path in (path for path, digest in shareable.items() if digest and synthetic.get(path) != digest):
+            if _holds_real_sample(plan.root / path):
+                own.remove_file(path)
+                yield path, "it holds one of your samples, and package_real_sample is not set"
+            else:
+                ledger.put(_SYNTHETIC, {path: shareable[path]})
+
+
+def _holds_real_sample(archive: Path) -> bool:
+    import tarfile  # which a run with nothing to do never waits for
+
+    with suppress(OSError, EOFError, tarfile.TarError), tarfile.open(archive, "r|gz") as members:
+        for member in members:
+            if posixpath.basename(member.name) == "README.md" and (file := members.extractfile(member)):
+                return b"It is one of the build's own samples." in file.read()
+    return False
 
 
 def remove_reports_if_alone(own: OwnFiles) -> None:

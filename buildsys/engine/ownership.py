@@ -7,8 +7,8 @@ only those are ever replaced or removed. A run with nothing to do uses this too,
 import os
 import posixpath
 import shutil
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from buildsys.engine import recognition
@@ -17,6 +17,7 @@ from buildsys.project.layout import BUILD, MANIFEST, PACKAGES, is_variant_folder
 from buildsys.project.looks import listing
 from cache import atomic
 from cache.digest import Digest, digest_bytes
+from cache.locks import locked
 from cache.memo import DigestMemo
 from toolchains.errors import Mistake
 
@@ -68,33 +69,31 @@ class OwnFiles:
         folder, name = posixpath.split(path)
         return os.path.lexists(self._root / path) and name in self.within(folder)
 
-    def require(self, folder: str, names: Iterable[str]) -> Written:
-        """Raises Mistake if a user's file has one of those names. Returns our files in the folder."""
-        ours = self.within(folder)
-        taken = (f"{folder}/{name}" for name in names if name not in ours)
-        if path := next((each for each in taken if os.path.lexists(self._root / each)), None):
-            raise Mistake(
-                f"{path} is in the way: modelmake needs that name, and did not write what is there.\n"
-                "Fix: move it out of build/, or delete it"
-            )
-        return ours
+    def require(self, folder: str, names: Collection[str]) -> None:
+        """Raises Mistake if a user's file has one of those names."""
+        with suppress(Mistake):
+            self._claim(folder, names)
+            return
+        with self._locked(folder, names):  # another run may have been writing that file
+            self._claim(folder, names)
 
     @contextmanager
     def writing(self, folder: str, files: Written) -> Iterator[None]:
         """The block may replace the files of those names. Raises Mistake."""
-        ours = self.require(folder, files)
-        for name in files.keys() & ours.keys():
-            self._save_edits(folder, name, ours[name])
-        self._ledger.put(_kind(folder), dict.fromkeys(files))  # first, so that a kill leaves no file unrecorded
-        try:
-            yield
-        except BaseException:
-            files = dict.fromkeys(files)
-            raise
-        finally:
-            written = {name: digest or self._digest(folder, name) for name, digest in files.items()}
-            self._ledger.put(_kind(folder), {name: digest for name, digest in written.items() if digest})
-            self._ledger.remove(_kind(folder), [name for name, digest in written.items() if not digest])
+        with self._locked(folder, files):
+            ours = self._claim(folder, files)
+            for name in files.keys() & ours.keys():
+                self._save_edits(folder, name, ours[name])
+            self._ledger.put(_kind(folder), dict.fromkeys(files))  # first, so that a kill leaves no file unrecorded
+            try:
+                yield
+            except BaseException:
+                files = dict.fromkeys(files)
+                raise
+            finally:
+                written = {name: digest or self._digest(folder, name) for name, digest in files.items()}
+                self._ledger.put(_kind(folder), {name: digest for name, digest in written.items() if digest})
+                self._ledger.remove(_kind(folder), [name for name, digest in written.items() if not digest])
 
     def write(self, folder: str, files: Mapping[str, bytes]) -> None:
         with self.writing(folder, {name: digest_bytes(data) for name, data in files.items()}):
@@ -103,12 +102,15 @@ class OwnFiles:
 
     def remove(self, folder: str, names: Collection[str] | None = None, keep: Collection[str] = ()) -> None:
         """Removes our files of those names, or all of ours but `keep`."""
-        ours = self.within(folder)
-        doomed = [name for name in ours if name not in keep and (names is None or name in names)]
-        for name in sorted(doomed, key=lambda name: name != MANIFEST):  # a kill must not leave a verdict alone
-            self._save_edits(folder, name, ours[name])
-            (self._root / folder / name).unlink(missing_ok=True)
-        self._ledger.remove(_kind(folder), doomed)
+        if not os.path.isdir(self._root / folder):
+            return
+        with self._locked(folder, names or ()):
+            ours = self.within(folder)
+            doomed = [name for name in ours if name not in keep and (names is None or name in names)]
+            for name in sorted(doomed, key=lambda name: name != MANIFEST):  # a kill must not leave a verdict alone
+                self._save_edits(folder, name, ours[name])
+                (self._root / folder / name).unlink(missing_ok=True)
+            self._ledger.remove(_kind(folder), doomed)
 
     def remove_file(self, path: str) -> None:
         if os.path.lexists(self._root / path):
@@ -117,6 +119,24 @@ class OwnFiles:
     def remove_if_empty(self, folder: str) -> None:
         with suppress(OSError):  # which a link to a folder gives too
             (self._root / folder).rmdir()
+
+    def _locked(self, folder: str, names: Collection[str]) -> AbstractContextManager[None]:
+        """So that a run never sees another's file without its record. Archives take long, so each has its own lock."""
+        what = posixpath.join(folder, *names) if folder == PACKAGES else folder
+        return locked(self._root / FOLDER / "locks" / digest_bytes(f"files of {what}".encode(errors="surrogateescape")))
+
+    def _claim(self, folder: str, names: Collection[str]) -> Written:
+        """Our files in the folder. Raises Mistake if another has one of those names."""
+        ours = dict(self.within(folder))
+        for name in (name for name in names if name not in ours and os.path.lexists(self._root / folder / name)):
+            # A log of a plug-in's action has a name that recognition does not know.
+            if not (self._is_file(folder, name) and recognition.is_log(self._root / folder / name)):
+                raise Mistake(
+                    f"{folder}/{name} is in the way: modelmake needs that name, and did not write what is there.\n"
+                    "Fix: move it out of build/, or delete it"
+                )
+            ours[name] = self._digest(folder, name)
+        return ours
 
     def _is_file(self, folder: str, name: str) -> bool:
         """We write no links."""

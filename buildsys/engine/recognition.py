@@ -22,9 +22,14 @@ _OPENINGS = {
     layout.SUMMARY: rb"## modelmake: ",
     layout.PAGE: rb"(?s)<!doctype html>.*: modelmake report</title>",
 }
-_LOG_NAME = rf"({'|'.join(STAGES)})(-.+)?\.log"
+_ACTIONS = """adapt build calibrate cast compare convert describe download examine export function layers listen
+lock measure move-samples opset rank-layers read read-samples run-model run-source samples to-onnx try unpack verify"""
+_LOG_NAME = rf"({'|'.join(STAGES)})(-({'|'.join(_ACTIONS.split())})(-\d)?)?\.log"
 _LOG_OPENING = rb'# \{"module": '
-_EXPORTED = rf"exported(-{layout.VARIANT})?(\.\w+)?"
+_EXPORTED = rf"exported(-{layout.VARIANT})?"
+_SUFFIXES = ("", ".onnx", ".tflite", ".rknn", ".dla")
+_UNKNOWN = "unknown"
+"""Stands for the digest of what we wrote, where that is lost. The file then counts as edited, so a copy is kept."""
 _LARGEST_MANIFEST = 64 << 20
 
 
@@ -53,16 +58,15 @@ def recognised(
     if own and not re.fullmatch(rf"{re.escape(own['target'])}-(dynamic-)?\w+", place.name):
         return {}
 
-    found = {
-        name: digest(name) for name in names if re.fullmatch(_LOG_NAME, name) and _opens(place / name, _LOG_OPENING)
-    }
+    found = {name: digest(name) for name in names if re.fullmatch(_LOG_NAME, name) and is_log(place / name)}
     results = {each for manifest in manifests.values() for each in _results(manifest)}
-    # Before validation there is no manifest, and then only the cache knows the models.
-    cache_dir = cache_dir if found and not own else None
-    models = _EXPORTED if depth == 1 else rf"(quantized|{re.escape(of_recipe.name)})(\.\w+)?"
-    for name in (each for each in names if re.fullmatch(models, each)):
-        if (its := digest(name)) in results or (cache_dir and (cache_dir / path_of(BLOBS, its)).is_file()):
+    stem = _EXPORTED if depth == 1 else rf"(quantized|{re.escape(of_recipe.name)})"
+    suffixes = {*_SUFFIXES, *_wrapped_suffixes(of_recipe)} if found or results else ()
+    for name in (name for name in names for suffix in suffixes if re.fullmatch(stem + re.escape(suffix), name)):
+        if (its := digest(name)) in results:
             found[name] = its
+        elif not manifests:  # there is none before validation, and then only the cache knows the models
+            found[name] = its if cache_dir and (cache_dir / path_of(BLOBS, its)).is_file() else _UNKNOWN
     if own:
         listed = {own.get("artifact"): own.get("digest"), **own.get("extras", {})}
         of_board = (layout.BOARD_MANIFEST, layout.BOARD_LOG) if "device" in own else ()
@@ -70,6 +74,17 @@ def recognised(
             name: listed.get(name) or digest(name) for name in names if name in (*listed, layout.MANIFEST, *of_board)
         }
     return found
+
+
+def is_log(path: Path) -> bool:
+    return path.suffix == ".log" and _opens(path, _LOG_OPENING)
+
+
+def _wrapped_suffixes(of_recipe: Path) -> Iterator[str]:
+    """A wrapped tool reads and writes any kind of file, and the first line of its log tells which."""
+    for path in (*of_recipe.glob("*.log"), *of_recipe.glob("*/*.log")):
+        with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+            yield from re.findall(r'(?:_input/model|"output": "[^"]*)(\.\w+)\b', file.readline(100_000))
 
 
 def _opens(path: Path, pattern: bytes) -> bool:

@@ -13,14 +13,15 @@ Hide = Callable[[str], str]
 
 _SURELY_NO_CHANCE, _SHORTEST_SECRET, _SHORTEST_NUMBER = 8, 4, 6
 """In characters. A value of the first length is hidden anywhere, and one of the second where it stands as a word."""
+_SHORTEST_IN_NAMES = 12
 
 
-def everywhere(value: Any, hide: Hide) -> Any:
-    """A copy of a JSON value, with every text and key passed through `hide`."""
+def everywhere(value: Any, hide: Hide, in_keys: Hide | None = None) -> Any:
+    """A copy of a JSON value, with every text passed through `hide`, and every key too unless `in_keys` is given."""
     if isinstance(value, Mapping):
-        return {hide(key): everywhere(each, hide) for key, each in value.items()}
+        return {(in_keys or hide)(key): everywhere(each, hide, in_keys) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [everywhere(each, hide) for each in value]
+        return [everywhere(each, hide, in_keys) for each in value]
     return hide(value) if isinstance(value, str) else value
 
 
@@ -54,6 +55,13 @@ def values_hidden(variables: Mapping[str, str]) -> Hide:
         if len(form) >= _SHORTEST_SECRET
     }
     return replacing(forms, pattern_of)
+
+
+def values_hidden_in_names(variables: Mapping[str, str]) -> Hide:
+    """A short value that is a part of a metric's name is no secret: SPLIT=test gives test_accuracy."""
+    secrets = _secrets(variables)
+    hide = values_hidden({name: value for name, value in variables.items() if len(value) >= _SHORTEST_IN_NAMES})
+    return lambda name: secrets[name] if len(name) >= _SHORTEST_SECRET and name in secrets else hide(name)
 
 
 def without_numbers(value: Any, variables: Mapping[str, str]) -> Any:

@@ -12,13 +12,14 @@ from buildsys.privacy.sample_names import HIDDEN, names_hidden, parts_of, words_
 from buildsys.project.plan import Plan
 from toolchains.driver import is_built_in
 from toolchains.errors import Mistake
-from toolchains.samples.select import SAMPLE_SUFFIXES, SOUND_SUFFIXES, Selection
+from toolchains.samples.select import SAMPLE_SUFFIXES, SOUND_SUFFIXES, Selection, may_be_sample
 
 _QUOTED_LOG = re.compile(r"\n *\| .*")
 _RAISED = re.compile(r"(\.py:\w+: \w+(?: on sample \d+)?): .*")
 """As `toolchains.user_code` tells of an exception in a user's function."""
 _LISTED = re.compile(r'".*"(?= names no sample)')
 _CHANGED_FILES = re.compile(r"(\d+ files? (?:changed|added|removed)) \(")
+_INPUTS = "inputs"
 _OUR_METRICS = ("samples", "labelled_samples", "samples_from", "worst_samples", "outputs", "intervals")
 
 
@@ -99,13 +100,24 @@ class Outgoing:
         recipes = [self._plan.recipes[recipe]] if recipe in self._plan.recipes else list(self._plan.recipes.values())
         variants = [planned for each in recipes for planned in each.variants]
         stated = (each.recipe.calibration.selection("calibration") for each in recipes)
-        selections = tuple(dict.fromkeys(filter(None, (*stated, *(each.variant.validation for each in variants)))))
-        choices = (choice for planned in variants for choice in planned.choices.values())
+        choices = [choice for planned in variants for choice in planned.choices.values()]
+        given = dict.fromkeys(
+            tuple(getattr(each.options, "inputs", None) or ()) for each in choices if each.driver.opaque
+        )
+        named = (*stated, *(each.variant.validation for each in variants), *map(self._among_inputs, given))
+        selections = tuple(dict.fromkeys(filter(None, named)))
         own_code = any(each.reader for each in selections) or any(
             each.driver.opaque or not is_built_in(each.name) or getattr(each.options, "function", None)
             for each in choices
         )
         return self._of_selections(selections, bool(selections and own_code))
+
+    def _among_inputs(self, patterns: tuple[str, ...]) -> Selection | None:
+        """A wrapped tool's `inputs`, if they may hold a sample."""
+        selection = Selection(_INPUTS, patterns, hidden=True)
+        with suppress(Mistake):
+            return selection if patterns and any(map(may_be_sample, self._plan.files(selection))) else None
+        return None
 
 
 class _Samples:
@@ -127,7 +139,10 @@ class _Samples:
 
     @cached_property
     def _sets(self) -> list[set[str]]:
-        return [set(self._listed(each)) for each in self._selections]
+        return [
+            {path for path in self._listed(each) if each.label != _INPUTS or may_be_sample(path)}
+            for each in self._selections
+        ]
 
     @cached_property
     def _parts(self) -> set[str]:

@@ -29,7 +29,11 @@ class Seal:
         action, sealed = self._action, dict(data)
         if isinstance(action.tool, Program) or action.variables:
             numbered = host.without_numbers(data, action.variables)
-            sealed = {key: host.everywhere(each, self.text) for key, each in numbered.items()}
+            in_names = host.values_hidden_in_names(action.variables)
+            sealed = {
+                key: host.everywhere(each, self.text, lambda name: self._paths(in_names(name)))
+                for key, each in numbered.items()
+            }
         elif "warnings" in data:  # the rest is of our own making, and a tensor's name may look like a path
             sealed["warnings"] = host.everywhere(data["warnings"], self.text)
         places = {name: f"<sample {place}>" for place, name in enumerate(_names_known_to(action))}

@@ -9,7 +9,7 @@ from toolchains.samples.select import SAMPLE_SUFFIXES, SOUND_SUFFIXES, UNREAD_PI
 
 HIDDEN = "(a sample)"
 _SUFFIXES = (*SAMPLE_SUFFIXES, *SOUND_SUFFIXES, *UNREAD_PICTURES)
-_SHORTEST_STEM = 4
+_SHORTEST_STEM, _SURELY_NO_CHANCE = 4, 12
 _CLAUSE = re.compile(r'(\n|"|: )')
 
 
@@ -20,14 +20,22 @@ def _stem(path: str) -> str:
 def parts_of(paths: Collection[str]) -> set[str]:
     """What a program may call those files: their names, their stems, and the folders that tell them apart."""
     shared = len(posixpath.commonprefix([path.split("/")[:-1] for path in paths]))
-    return {part for path in paths for part in (*path.split("/")[shared:], _stem(path)) if part}
+    parts = {part for path in paths for part in (*path.split("/")[shared:], _stem(path)) if part}
+    return parts | {form for part in filter(_is_distinctive, parts) for form in (part.lower(), part.upper())}
+
+
+def _is_distinctive(word: str) -> bool:
+    """So that it is no chance if it turns up inside a longer word, or in another case."""
+    return len(word) >= _SURELY_NO_CHANCE or (len(word) > _SHORTEST_STEM and not word.isalpha() and not word.isdigit())
 
 
 def words_replaced(text: str, words: Iterable[str], stand_in: Callable[[str], str]) -> str:
-    """Each of `words` is replaced wherever no letter or digit touches it."""
+    """Each of `words` is replaced wherever no letter or digit touches it, and a distinctive one anywhere."""
     if not (present := _longest_first(word for word in words if word in text)):
         return text
-    pattern = rf"(?<![^\W_])(?:{'|'.join(map(re.escape, present))})(?![^\W_])"
+    pattern = "|".join(
+        re.escape(word) if _is_distinctive(word) else rf"(?<![^\W_]){re.escape(word)}(?![^\W_])" for word in present
+    )
     return re.sub(pattern, lambda found: stand_in(found[0]), text)
 
 

@@ -152,20 +152,22 @@ def test_samples_in_other_units_than_the_calibrations_fail_even_if_the_classes_a
     assert failure.startswith('input "x" was calibrated on values from 0 to') and "[preprocess]" in failure
 
 
+def test_calibration_samples_that_are_all_the_same_fail(verdict):
+    assert "are all the same" in verdict(SOUND, calibration=UNIT | {"distinct": 1}).failures[0]
+
+
 def test_doubtful_samples_are_warned_of(verdict):
     def fed(share, *given):
         return {"inputs": {"x": {"clipping": {"share": share, "holds": [0, 1], "given": given}}}}
 
     cases = {
         "few-samples": [verdict(SOUND, calibration=UNIT | {"count": 3, "distinct": 3})],
-        "identical-samples": [verdict(SOUND, calibration=UNIT | {"distinct": 1})],
+        "identical-samples": [verdict(SOUND, calibration=UNIT | {"distinct": 2})],
         "clipping": [verdict(SOUND, observed=fed(0.2, 0, 2)), verdict(at_int8(noise(9, 4, 6), -1.5, 1.5))],
-        "sample-range": [
-            verdict(SOUND, observed=fed(0.9, 0, 255), source="int8"),
-            verdict(SOUND, observed=fed(0, 0, 1 / 255), source="int8"),
-            verdict(measure(np.eye(10)[[0] * 7] + noise(7, 10) / 100)),
-        ],
+        "sample-range": [verdict(measure(np.eye(10)[[0] * 7] + noise(7, 10) / 100))],
     }
+    for far_outside in (fed(0.9, 0, 255), fed(0, 0, 1 / 255)):
+        assert "do not suit the model" in verdict(SOUND, observed=far_outside, source="int8").failures[0]
     for name, found in cases.items():
         assert [(names(each), each.failures) for each in found] == [([name], [])] * len(found)
         assert all(f'waive = ["{name}"]' in each.warnings[0] for each in found)

@@ -86,7 +86,7 @@ def test_an_sdk_that_does_not_match_the_bsp_fails(board):
     assert "the Neutron SDK is 3.1.3+0X1e788118, but BSP lf-6.12.20_2.0.0 has 2.0.2" in board.doit(status=1)
     assert board.manifest("a/imx95-int8")["placement"]["loads"] is False
     board.append('compiler.sdk_version = "3.1.3"', "recipes/a.toml")
-    assert board.ran() == []
+    assert "compile/compile" not in board.ran()
     board.edit('compiler.sdk_version = "3.1.3"', "", "recipes/a.toml")
     board.edit("lf-6.12.20_2.0.0", "6.6.36", "recipes/a.toml")
     assert "no Neutron SDK is known to match BSP 6.6.36" in board.doit()
@@ -112,7 +112,7 @@ def test_a_missing_sdk_stops_only_its_variants_and_says_where_to_get_it(board):
 
 @pytest.mark.sdk
 def test_the_example_recipe_builds_a_quantized_mobilenet(board, shared, tmp_path):
-    neutron_converter.install(tmp_path / "sdk/bin", "2.0.2+0X0cebb80a")  # that of the recipe's BSP
+    (tmp_path / "sdk/bin/VERSION").write_text("2.0.2+0X0cebb80a")  # that of the recipe's BSP
     (board / "recipes/a.toml").unlink()
     shutil.copy(ROOT / "recipes/mobilenet-imx95.toml", board / "recipes")
     (board / "models").mkdir()

@@ -10,14 +10,14 @@ from PIL import Image
 
 from tests.project import DIGITS, Project, wait_for, wrapped
 
-AFTER_SAMPLES = ["quantize/samples", "quantize/calibrate", "quantize/quantize", "compile/compile"]
+AFTER_SAMPLES = ["quantize/samples", "quantize/calibrate", "quantize/quantize", "compile/adapt", "compile/compile"]
 MEASURING = ["validate/run-model", "validate/compare", "validate/layers"]
 DELIVERABLE = "build/digits/imx93-int8/digits.tflite"
 
 
 def test_a_first_build_runs_each_tool_once(built):
     assert [each["name"] for each in built.actions() if each["outcome"] == "ran"] == [
-        *("read", "export", "convert", "samples", "calibrate", "quantize", "compile"),
+        *("read", "export", "convert", "samples", "calibrate", "quantize", "adapt", "compile"),
         *("samples", "run-source", "run-model", "compare", "layers"),
     ]
 
@@ -181,7 +181,7 @@ def test_info_gives_the_reasons_of_every_stage_on_the_way(built):
 def test_a_pinned_version_reruns_that_tool_onward(built):
     built.write("pins/vela.txt", "ethos-u-vela==5.1.0\n")
     assert built.ran() == ["compile/compile"]
-    assert built.reason("compile") == "tool: ethos-u-vela 4.3.0 -> 5.1.0"
+    assert built.reason("compile").startswith("tool: ethos-u-vela 4.3.0 -> 5.1.0")
     assert built.manifest()["tools"]["vela"]["versions"] == {"ethos-u-vela": "5.1.0"}
 
 

@@ -35,6 +35,7 @@ import json, os, pathlib, sys
 given = sorted(pathlib.Path(sys.argv[1]).rglob("*.*"))
 said = {f"error_{path.stem}": 0.5 for path in given} | {"worst": given[0].name, "heard": given[0].read_text()[:9]}
 said |= {"licence": os.environ["LICENCE"], "pin": os.environ["PIN"]}
+said |= {f"worst{given[0].stem.upper()}": 1, f"{os.environ.get('SPLIT')}_score": 1}
 said |= {"seat": int(os.environ["SEAT"]), "cwd": os.getcwd()}
 print(said)
 json.dump(said, open(sys.argv[2], "w"))
@@ -62,7 +63,7 @@ def unpacked(data):
 def leaks(*paths):
     files = [file for path in paths for file in ([path] if path.is_file() else path.rglob("*")) if file.is_file()]
     assert len(files) >= len(paths)
-    found = {file.name: re.search(rb".{0,60}(mrkr|48151623).{0,60}", unpacked(file.read_bytes())) for file in files}
+    found = {file.name: re.search(rb"(?i).{0,60}(mrkr|48151623).{0,60}", unpacked(file.read_bytes())) for file in files}
     return {name: each[0] for name, each in found.items() if each}
 
 
@@ -142,6 +143,29 @@ def test_a_variables_value_is_blanked_in_metrics_that_may_hold_text(project, tmp
     assert leaks(tmp_path / "remote", project / "build") == {}
 
 
+def test_files_among_a_wrapped_tools_inputs_count_as_samples(project, tmp_path):
+    for index in range(3):
+        project.write(f"words/mrkr{index}.dat", "mrkr said this")
+    project.write("validate.py", VALIDATOR)
+    validator = WRAPPED_VALIDATOR.format(files="", home="").replace('files = ""', "").replace("{validation}", "words")
+    project.recipe(wrapped() + validator.replace('inputs = "validate.py"', 'inputs = ["validate.py", "words"]'))
+    env = SECRETS | servers.Folder(tmp_path / "remote").env(push=True)
+    project.doit("package", env=env)
+    assert leaks(tmp_path / "remote", project / "build/packages") == {}
+    project.write("words/mrkr0.dat", "mrkr bad")
+    project.doit(env=env, status=2)
+    assert leaks(project / "build/junit.xml", project / "build/summary.md") == {}
+
+
+def test_a_metric_keeps_a_name_that_is_made_of_a_variable(project):
+    project.write("words/a.dat", "fine")
+    project.write("validate.py", VALIDATOR)
+    validator = WRAPPED_VALIDATOR.format(files="words", home="").replace('"SEAT"', '"SEAT", "SPLIT"')
+    project.recipe(f"{wrapped()}{validator}min_test_score = 1")
+    project.doit(env=SECRETS | {"SPLIT": "test"})
+    assert project.manifest("a/cpu-int8")["metrics"]["test_score"] == 1
+
+
 def test_a_sample_that_cannot_be_read_is_named_on_the_terminal_only(built):
     built.write("data/calibration/mrkr.png", "junk")
     assert "data/calibration/mrkr.png is not a readable image" in built.doit(status=3)
@@ -163,6 +187,11 @@ def test_a_package_holds_a_real_sample_only_when_asked(built):
         built.doit("package")
         found.append(holds_one())
     assert found == [False, True, False]
+
+    built.write("modelmake.toml", "package_real_sample = true")
+    built.doit("package")
+    built.write("modelmake.toml", "")
+    assert "it holds one of your samples" in built.doit() and not list(built.root.glob("build/packages/*"))
 
 
 def test_what_the_released_version_cached_is_not_pushed_with_its_secrets(project, tmp_path):

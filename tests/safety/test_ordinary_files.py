@@ -85,11 +85,21 @@ def test_label_folders_are_found_in_any_case(here, pictures, labels):
     assert label_files(here, [("0.jpg", f"set/{pictures}/val/a.jpg")]) == (("0.txt", f"set/{labels}/val/a.txt"),)
 
 
-def test_class_folders_that_count_from_1_are_refused(here):
-    for name in "123":
-        (here / "samples" / name).mkdir()
-    with pytest.raises(Mistake, match="count from 1 to 3"):
-        labels_of(here, Selection("validation", ("samples",)), ["samples/1/a.png"], [3])
+@pytest.mark.parametrize("numbers", [range(1, 11), range(11), [1, 2, 4, 10]])
+def test_class_folders_that_run_past_the_last_class_are_refused(here, numbers):
+    for number in numbers:
+        (here / f"samples/{number}").mkdir()
+    with pytest.raises(Mistake, match=f"count from {numbers[0]} to 10"):
+        labels_of(here, Selection("validation", ("samples",)), ["samples/1/a.png"], [10])
+
+
+def test_a_tiff_of_several_pictures_is_refused_and_one_with_a_preview_is_read(here):
+    picture = Image.new("L", (8, 6), 7)
+    picture.save("samples/0.tiff", save_all=True, append_images=[picture.resize((4, 3))])
+    assert prepared([1, 6, 8, 1]).max() == 7
+    picture.save("samples/0.tiff", save_all=True, append_images=[picture])
+    with pytest.raises(Mistake, match="holds several pictures"):
+        prepared([1, 6, 8, 1])
 
 
 def test_jfif_is_read_and_pictures_of_other_kinds_are_counted(here):

@@ -88,6 +88,12 @@ def test_a_replaced_result_arrives_with_the_next_run_that_asks_the_remote_anythi
 
 
 @pytest.mark.parametrize("remote", ["folder"], indirect=True)
+def test_a_package_never_holds_the_replaced_result(project, replaced, remote):
+    replaced.doit("package", env=remote.env())
+    assert replaced.result() == project.result()
+
+
+@pytest.mark.parametrize("remote", ["folder"], indirect=True)
 def test_another_project_on_that_local_cache_gets_it_too(project, replaced, remote):
     other = replaced.clone("other")
     other.store = replaced.store
@@ -120,7 +126,7 @@ def test_a_result_that_comes_back_is_no_longer_withdrawn(project, tmp_path):
 def test_a_deleted_recipes_results_go_with_the_next_run(project, forgotten):
     for name in "ab":
         project.recipe(wrapped(), name)
-    project.doit("package")
+    project.doit("package", "report")
     project.doit()
     project.write("build/b/notes.txt", "mine")
     (project / "recipes/b.toml").unlink()
@@ -128,6 +134,7 @@ def test_a_deleted_recipes_results_go_with_the_next_run(project, forgotten):
         shutil.rmtree(project / ".modelmake")
     assert "removed build/b/cpu-int8: there is no such recipe now" in project.doit()
     assert (project.files("b"), project.files("packages")) == (["notes.txt"], ["a-cpu-int8.tar.gz"] * (not forgotten))
+    assert not (project / "build/report.html").exists()
 
     (project / "recipes/a.toml").unlink()
     project.doit(status=3)

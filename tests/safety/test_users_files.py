@@ -4,10 +4,14 @@ import os
 import random
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from buildsys.engine.ownership import OwnFiles
+from buildsys.engine.state import open_ledger
+from cache.memo import DigestMemo
 from tests import servers
 from tests.project import chain, wrapped
 from tests.released import released
@@ -106,6 +110,29 @@ def test_a_users_copy_of_our_outputs_is_the_users(project):
     assert everything_in(project / "build") == copies
 
 
+@pytest.mark.parametrize("forgotten", [False, True])
+def test_so_is_a_backup_beside_them(built, forgotten):
+    backups = {"exported.onnx": "exported.bak", "imx93-int8/digits.tflite": "imx93-int8/digits.old"}
+    backups |= {"imx93-int8/compile.log": "imx93-int8/compile-before.log"}
+    for ours, theirs in backups.items():
+        shutil.copy(built / "build/digits" / ours, built / "build/digits" / theirs)
+    if forgotten:
+        shutil.rmtree(built / ".modelmake")
+    for words in ([], ["clean"], ["clean"]):
+        built.doit(*words)
+    assert sorted(everything_in(built / "build/digits")) == sorted(backups.values())
+
+
+def test_a_half_built_folder_is_known_without_the_cache_too(project):
+    project.recipe(chain(last="date +%N"))
+    project.doit("compile")
+    shutil.rmtree(project / ".modelmake")
+    shutil.rmtree(project.store)
+    first = project.result()
+    project.doit()
+    assert first in [each.read_text() for each in project.root.glob(".modelmake/edited/*/*")]
+
+
 @pytest.mark.parametrize("task", ["validate", "compile"])
 def test_without_the_projects_memory_our_files_are_still_known(built, task):
     built.doit("clean")
@@ -133,6 +160,19 @@ def test_what_the_released_version_wrote_is_still_cleaned_up(project, tmp_path, 
         assert "3 entries and" in project.modelmake("cache", "verify", *where, env=remote.env())
         assert "removed 3 entries" in project.modelmake("cache", "gc", "--max-size", "0", *where, env=remote.env())
     assert everything_in(project.store / "locks") == everything_in(project.store / "blobs") == []
+
+
+def test_runs_at_once_never_take_each_others_files_for_the_users(tmp_path):
+    def churn(number):
+        own = OwnFiles(tmp_path, DigestMemo(open_ledger(tmp_path)))
+        for _ in range(150):
+            own.require("build/a/cpu-int8", ["a.bin"])
+            own.write("build/a/cpu-int8", {"a.bin": bytes([number])})
+            own.remove("build/a/cpu-int8")
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(churn, range(3)))
+    assert everything_in(tmp_path / "build") == []
 
 
 def test_an_environment_is_not_installed_over_a_users_folder(tmp_path):

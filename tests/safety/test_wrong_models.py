@@ -105,6 +105,15 @@ def test_a_source_that_scores_near_chance_fails(built):
     assert built.ran() == []
 
 
+def test_that_shows_on_the_few_samples_that_are_held_out(built):
+    held = np.load(EXAMPLE / "holdout.npz")
+    built.edit(*NO_VALIDATION)
+    built.edit("data/calibration", "few.npz")
+    for count in (20, 30):
+        np.savez(built / "few.npz", image=held["image"][:count], labels=(held["labels"][:count] + 3) % 10)
+        assert "scores near chance" in built.doit(status=1)
+
+
 @pytest.mark.parametrize(
     ("answers", "labels", "chance"), [([0] * 10, [0] * 8 + [1] * 2, 0.8), ([0] * 9 + [1], [0] * 10, 0.25)]
 )

@@ -37,12 +37,17 @@ def labels_of(root: Path, selection: Selection, paths: Sequence[str], counts: Se
     every = {_plain(each.name) for top in tops for each in os.scandir(root / top) if each.is_dir()}
     names = sorted(name for name in every if not is_litter(name, hidden=False))
     if all(name.isascii() and name.isdigit() for name in names):
-        if len(names) in counts and sorted(map(int, names)) == list(range(1, len(names) + 1)):
+        classes = max(counts, default=0)
+        beyond = [int(name) for name in names if int(name) >= classes]
+        # Numbers that lie far beyond are years or people, not classes.
+        if beyond and len(names) >= 2 * len(beyond) and max(beyond) <= classes * 1.1:
             raise Mistake(
-                f"{selection.label}: the class folders count from 1 to {len(names)}, and the model's classes from 0.\n"
-                "Fix: rename them, or list them in the model's order, as classes"
+                f"{selection.label}: the class folders count from {min(map(int, names))} to {max(beyond)}, and the "
+                f"model's classes from 0 to {classes - 1}.\n"
+                "Fix: rename them, or list them in the model's order, as classes. If they are no classes, name the "
+                "files with a glob"
             )
-        return [int(str(folder)) for folder in folders] if max(map(int, names)) < max(counts, default=0) else None
+        return [int(str(folder)) for folder in folders] if not beyond else None
     # In the order of their names, as torchvision and Keras number them.
     return [names.index(str(folder)) for folder in folders] if len(names) in counts else None
 

@@ -12,14 +12,15 @@ import zlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-FEWEST = 20
+_FEWEST = 20
 """With fewer samples, neither side would have enough."""
 NONE_HELD = (
     "measured on the calibration samples, which flatters the result: there are too few to hold a part out.\n"
-    f"Set files in [validate], or give {FEWEST} or more different samples. A wrapped tool needs a file for each."
+    "Set files in [validate], or give more samples: 50 are nearly always enough. A wrapped tool needs a file for each."
 )
 _ONE_IN = 5
-_FEWEST_HELD, _FEWEST_KEPT = 2, 10
+_FEWEST_HELD, _FEWEST_KEPT = 4, 10
+"""Four wrong answers are the fewest that show a source to be near chance."""
 
 
 class Holdout(NamedTuple):
@@ -55,4 +56,4 @@ def frame_is_held(place: int, frames: int) -> bool:
 
 
 def are_enough(held: Sequence[bool]) -> bool:
-    return len(held) >= FEWEST and sum(held) >= _FEWEST_HELD and len(held) - sum(held) >= _FEWEST_KEPT
+    return len(held) >= _FEWEST and sum(held) >= _FEWEST_HELD and len(held) - sum(held) >= _FEWEST_KEPT

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, ImageSequence
 
 from toolchains.errors import Mistake, brief
 from toolchains.samples.layout import image_size
@@ -39,11 +40,20 @@ def read_picture(path: str, most_pixels: float) -> Picture:
     with stored:
         if stored.width * stored.height > most_pixels:
             raise ValueError(f"it has {stored.width} x {stored.height} pixels, and the most is {most_pixels:,}")
+        if is_tiff and _has_pages(stored):
+            raise ValueError("it holds several pictures, and each needs a file of its own")
         bits = head[24] if is_png else np.max(getattr(stored, "tag_v2", {}).get(258, 8))  # TIFF's BitsPerSample
         if bits > 8 and stored.mode[0] not in "IF":
             return _deep_colour(path, stored.getexif())
         image = ImageOps.exif_transpose(stored)
     return np.asarray(image, np.float32)[..., None] if image.mode[0] in "IF" else image
+
+
+def _has_pages(stored: Image.Image) -> bool:
+    """A smaller second one is a preview."""
+    sizes = [page.size for page in islice(ImageSequence.Iterator(stored), 2)]
+    stored.seek(0)
+    return sizes[1:] == sizes[:1]
 
 
 def _deep_colour(path: str, exif: Image.Exif) -> Array:

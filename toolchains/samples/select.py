@@ -20,7 +20,12 @@ SAMPLE_SUFFIXES = (*IMAGE_SUFFIXES, ".npy", ".npz", *VIDEO_SUFFIXES)
 SOUND_SUFFIXES = (".wav", ".flac")
 UNREAD_PICTURES = (
     *(".heic", ".heif", ".hif", ".avif", ".jxl", ".jp2", ".j2k", ".gif", ".tga", ".exr", ".hdr", ".dcm"),
+    *(".mpo", ".apng", ".pcx", ".dib", ".psd", ".sgi", ".qoi"),
     *(".pbm", ".pgm", ".ppm", ".pnm", ".pfm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"),
+)
+_NO_SAMPLES = (
+    *("", ".py", ".sh", ".bash", ".pl", ".so", ".whl", ".jar", ".md", ".txt"),
+    *(".toml", ".json", ".yaml", ".yml", ".ini", ".cfg", ".conf", ".xml", ".onnx", ".tflite"),
 )
 _DEEPEST = 100
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", ".ds_store", ".git"}
@@ -139,6 +144,11 @@ def _refuse_unread_pictures(where: str, found: Sequence[str], usable: Sequence[s
             f"({kinds}): {min(unread)}{' and others' * (len(unread) > 1)}.\n"
             f"Fix: convert them to PNG or JPEG, or leave them out with a glob such as FOLDER/**/*{suffix_of(usable[0])}"
         )
+
+
+def may_be_sample(path: str) -> bool:
+    """Of a file among a wrapped tool's `inputs`: all but programs, settings and models."""
+    return suffix_of(path) not in _NO_SAMPLES
 
 
 def pick(paths: Collection[str], selection: Selection) -> tuple[str, ...]:

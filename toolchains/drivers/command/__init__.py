@@ -5,8 +5,9 @@ import os
 import posixpath
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from itertools import filterfalse
 from pathlib import Path
@@ -19,8 +20,7 @@ from toolchains.errors import Mistake
 from toolchains.options import Options, Paths, ProjectPath
 from toolchains.packing import is_inside
 from toolchains.samples.holdout import NONE_HELD, OneSide
-from toolchains.samples.select import Selection, select, suffix_of
-from toolchains.steps import samples
+from toolchains.samples.select import Selection, may_be_sample, select, suffix_of
 
 _PLACEHOLDERS = ("input", "output", "calibration", "validation", "target", "precision", "sdk")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # ${name} belongs to a shell
@@ -80,6 +80,14 @@ def _samples(root: Path, paths: tuple[str, ...], label: str) -> Folder:
     return Folder(tuple(zip(names, paths, strict=True)), label)
 
 
+def _are_selected(variant: Variant, paths: Iterable[str]) -> bool:
+    """Whether the recipe names any of those files as a sample."""
+    patterns = [
+        each for selection in (variant.calibration, variant.validation) if selection for each in selection.patterns
+    ]
+    return any(fnmatchcase(path, each) or f"{path}/".startswith(f"{each}/") for path in paths for each in patterns)
+
+
 def _program(options: CommandOptions) -> Program:
     if name := options.tool or options.sdk:
         return Program(name, sdk=options.sdk)
@@ -97,7 +105,7 @@ def _run(stage: str, job: Job, model: Model, options: CommandOptions, output: st
     if options.inputs:
         paths = job.files(Selection("inputs", tuple(options.inputs), hidden=True))
         inputs["."] = Folder(tuple((path, path) for path in paths), "inputs")
-        has_samples = has_samples or samples.among(job, paths)
+        has_samples = has_samples or any(map(may_be_sample, paths)) or _are_selected(variant, paths)
     selections = {"calibration": variant.calibration, "validation": variant.measuring}
     for name, selection in selections.items():
         if selection and name in options.placeholders:

@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from toolchains.errors import Mistake
 from toolchains.samples.classes import class_counts, labels_of
 from toolchains.samples.holdout import OneSide
 from toolchains.samples.layout import image_layout
-from toolchains.samples.select import SAMPLE_SUFFIXES, SOUND_SUFFIXES, VIDEO_SUFFIXES, Reader, Selection, suffix_of
+from toolchains.samples.select import SAMPLE_SUFFIXES, VIDEO_SUFFIXES, Reader, Selection, suffix_of
 from toolchains.steps import code
 
 ENVIRONMENT = Environment(
@@ -41,19 +40,6 @@ def environment_for(paths: Iterable[str]) -> Environment:
 
 def environment_of(reader: Reader) -> Environment:
     return replace(ENVIRONMENT, extra=reader.requirements)
-
-
-def among(job: Job, paths: Iterable[str]) -> bool:
-    """Whether any of those files may be one of the variant's samples."""
-    selections = filter(None, (job.variant.calibration, job.variant.validation))
-    patterns = [pattern for each in selections for pattern in each.patterns]
-    # A list or a dataset's YAML file may lead to any file of a sample's kind.
-    kinds = (*SAMPLE_SUFFIXES, *SOUND_SUFFIXES) if patterns else ()
-    return any(
-        suffix_of(path) in kinds
-        or any(path == each or fnmatchcase(path, each) or path.startswith(f"{each}/") for each in patterns)
-        for path in paths
-    )
 
 
 def prepare(job: Job, source: Model, selection: Selection) -> Result:
