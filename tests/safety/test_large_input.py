@@ -16,6 +16,7 @@ from buildsys.project import documents
 from buildsys.project.problems import Problems
 from tests.project import wait_for, wrapped
 from toolchains.errors import Mistake
+from toolchains.placement.logs.rules import knowledge
 from toolchains.samples.lists import sample_files
 from toolchains.samples.select import Selection
 from toolchains.steps.fetch import archives
@@ -142,3 +143,7 @@ def has_begun_to_read(pid, path):
     with suppress(OSError):
         number = next((each.name for each in Path(f"/proc/{pid}/fd").iterdir() if each.resolve() == path), None)
         return number and int(Path(f"/proc/{pid}/fdinfo/{number}").read_text().split()[1]) > 200_000
+
+
+def test_every_log_pattern_has_a_cue_that_lets_unrelated_lines_be_skipped():
+    assert [each.regex for each in knowledge().patterns if not each.rule.within and each.cue in "a 1: b, c."] == []

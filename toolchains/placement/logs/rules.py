@@ -23,6 +23,8 @@ _SHORTHANDS = {
     "<num>": r"\d{1,15}(?:\.\d{1,20})?(?:[eE][+-]?\d\d?)?",
     "<op>": f"(?:{'|'.join(sorted(OPERATORS, key=len, reverse=True))})",
 }
+_DOTS = "\0\0\0"
+"""Stands for three real dots while a pattern's own are taken out."""
 _NOT_LITERAL = re.compile(r"\\.|\[(?:\\.|[^]\\])*]|<\w+>|\{[\d,]+}")
 
 
@@ -113,11 +115,14 @@ class Knowledge:
 
 def _cue(pattern: str) -> str:
     """Text that every match holds. Looking for it first makes an unrelated line many times cheaper."""
+    if wrapped := re.fullmatch(r"\^?\(\?P<reason>((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)", pattern):
+        pattern = wrapped[1]
+    pattern = re.sub(r"\(\?P<\w+>(\w+)\)(?![?*{])", r"\1", pattern).replace(r"\.\.\.", _DOTS)
     outside, groups = _NOT_LITERAL.sub("#", pattern), 1
     while groups:
         outside, groups = re.subn(r"\([^()]*\)", "#", outside)
     assert "|" not in outside, f"list the alternatives of {pattern} apart"
-    return max(re.split(r".[?*]|[#^$.+]", outside), key=len)
+    return max(re.split(r".[?*]|[#^$.+]", outside), key=len).replace(_DOTS, "...")
 
 
 def _pattern(text: str, rule: Line) -> Pattern:
