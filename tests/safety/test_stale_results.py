@@ -56,7 +56,8 @@ def test_after_any_history_with_edits_in_mid_run_the_next_run_is_right(sharing, 
         edit = chance.choice([f"printf {step} > data/{name}.bin" for name in "aabc"] + ["rm -f data/c.bin"])
         meddler, order = chance.choice("ab"), chance.sample("ab", 2)
         sharing.write(f"meddle-{meddler}", edit)
-        sharing.write(f"{meddler}.txt", f"{meddler}{step}")  # so that its export runs
+        for name in chance.choice([meddler, "ab", "ab"]):  # so that its export runs
+            sharing.write(f"{name}.txt", f"{name}{step}")
         sharing.start("-n", chance.choice("112"), *order).communicate()  # a sample that vanishes may fail it
         (sharing / f"meddle-{meddler}").unlink()
         sharing.doit()

@@ -8,10 +8,9 @@ from ai_edge_litert import schema_py_generated as schema
 from tests.boards import judge
 from tests.models import TfliteModel, noise
 from tests.random_graphs import Case
-from toolchains.drivers.legalize import verify
 from toolchains.errors import ToolFailure
 from toolchains.placement.predict import predict
-from toolchains.rewrites import layers
+from toolchains.rewrites import layers, verify
 from toolchains.rewrites.legalize import REWRITES, legalize
 from toolchains.tflite import file, reader, writer
 from toolchains.tflite.runner import Runner

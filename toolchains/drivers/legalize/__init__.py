@@ -22,18 +22,6 @@ RUNTIMES = {
 }
 """The releases of TFLite that are installed on the host to run a result in, by their first two numbers."""
 
-_PLACEMENT = ("conditions", "loading", "objections", "partitions", "predict", "rules")
-_REWRITES = ("account", "constants", "edges", "layers", "legalize", "moves", "parts", "products", "resizes")
-REWRITING = (
-    f"{__name__}.verify",
-    "toolchains.samples.stream",
-    *(f"toolchains.metrics.{name}" for name in ("closeness", "intervals")),
-    *(f"toolchains.placement.{name}" for name in _PLACEMENT),
-    *(f"toolchains.rewrites.{name}" for name in _REWRITES),
-    *litert.modules("file", "kernels", "macs", "repair", "runtime", "writer"),
-)
-"""What a worker needs to rewrite a model and to check the result."""
-
 
 class LegalizeOptions(Options):
     inexact: list[Literal["resize-flags"]] = Field([], description="Rewrites that may change the results.")
@@ -73,7 +61,7 @@ def compile_model(job: Job, model: Model, options: LegalizeOptions) -> Model:
         "chosen_types": list(model.chosen_types),
         "input_axes": litert.axes_of(model.inputs),
     }
-    worker = Worker(f"{__name__}.worker", "compile_model", REWRITING)
+    worker = Worker(f"{__name__}.worker", "compile_model", litert.REWRITING)
     result = job.run(Action("compile", litert.ENVIRONMENT, worker, inputs, ("result.tflite",), settings))
     placement = Placement.from_json(result.data["placement"])
     built = replace(litert.model_from(result, model), placement=placement, metrics=result.data["metrics"])

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import tomli
 
-from toolchains.drivers.legalize import verify
 from toolchains.placement import loading
 from toolchains.placement.predict import predict
 from toolchains.placement.rules import Judge
-from toolchains.rewrites import account
+from toolchains.rewrites import account, verify
 from toolchains.rewrites.legalize import EDGES, Legalized, legalize
 from toolchains.samples import stream
 from toolchains.tflite import file, reader, repair, writer

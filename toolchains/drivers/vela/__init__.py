@@ -9,7 +9,6 @@ from pydantic import Field
 
 from toolchains.action import Action, File, Input, Worker
 from toolchains.driver import Driver, Job, Model, Placement, Variant
-from toolchains.drivers.legalize import REWRITING
 from toolchains.envs.pins import Environment
 from toolchains.options import Options, ProjectPath
 from toolchains.precisions import require_integer
@@ -71,7 +70,7 @@ def check(stage: str, variant: Variant, options: VelaOptions) -> Iterator[tuple[
 def _adapted(job: Job, model: Model, version: tuple[int, ...]) -> Model:
     if version >= (5,) or _ADAPTED.isdisjoint(model.ops):
         return model
-    worker, inputs = Worker(f"{__name__}.adapt", "adapt", REWRITING), {"model.tflite": model.file}
+    worker, inputs = Worker(f"{__name__}.adapt", "adapt", litert.REWRITING), {"model.tflite": model.file}
     settings = {"can_transpose": version >= (3, 10)}
     result = job.run(Action("adapt", litert.ENVIRONMENT, worker, inputs, ("result.tflite",), settings))
     return replace(model, file=result.outputs["result.tflite"], rewrites=(*model.rewrites, *result.data["rewrites"]))

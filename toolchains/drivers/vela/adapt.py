@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from toolchains.drivers.legalize import verify
-from toolchains.rewrites import account, products
+from toolchains.rewrites import account, products, verify
 from toolchains.rewrites.constants import Constants
 from toolchains.rewrites.legalize import Legalized
 from toolchains.rewrites.parts import Nodes, Rewrite, alike, array, changed, holding, integers

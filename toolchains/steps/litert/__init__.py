@@ -25,6 +25,18 @@ def modules(*names: str) -> tuple[str, ...]:
 RUNNING = (*modules("runtime"), "toolchains.samples.parallel", "toolchains.samples.stream")
 """What a worker needs to run a model on samples."""
 
+_PLACEMENT = ("conditions", "loading", "objections", "partitions", "predict", "rules")
+_REWRITES = ("account", "constants", "edges", "layers", "legalize", "moves", "parts", "products", "resizes")
+REWRITING = (
+    "toolchains.rewrites.verify",
+    "toolchains.samples.stream",
+    *(f"toolchains.metrics.{name}" for name in ("closeness", "intervals")),
+    *(f"toolchains.placement.{name}" for name in _PLACEMENT),
+    *(f"toolchains.rewrites.{name}" for name in _REWRITES),
+    *modules("file", "kernels", "macs", "repair", "runtime", "writer"),
+)
+"""What a worker needs to rewrite a model and to check the result."""
+
 
 def axes_of(tensors: Sequence[Tensor]) -> list[Any]:
     return [tensor["axes"] for tensor in tensors]
