@@ -216,6 +216,16 @@ def test_what_was_not_run_neither_passes_nor_fails(built, tmp_path):
 
 
 @pytest.mark.heavy
+def test_a_packages_program_reads_a_tiff_as_it_reads_a_png(cpu):
+    cpu.doit("package")
+    folder = unpacked(cpu, CPU)
+    Image.open(folder / "sample/input.png").save(folder / "sample/input.tiff")
+    png, tiff = (run_in(folder, "run.py", folder / f"sample/input.{kind}") for kind in ("png", "tiff"))
+    named = [[line for line in each.splitlines() if any(name in line for name in NAMES)] for each in (png, tiff)]
+    assert named[0] and named[0] == named[1]
+
+
+@pytest.mark.heavy
 def test_private_samples_leave_no_trace(cpu):
     cpu.edit("data/holdout.npz", "data/secret")
     for index, pixels in enumerate(real := np.load(EXAMPLE / "holdout.npz")["image"][:20]):

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import islice
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, ImageSequence
+from PIL import ExifTags, Image, ImageOps
 
 from toolchains.errors import Mistake, brief
 from toolchains.samples.layout import image_size
@@ -51,9 +50,12 @@ def read_picture(path: str, most_pixels: float) -> Picture:
 
 def _has_pages(stored: Image.Image) -> bool:
     """A smaller second one is a preview."""
-    sizes = [page.size for page in islice(ImageSequence.Iterator(stored), 2)]
+    if getattr(stored, "n_frames", 1) < 2:
+        return False
+    stored.seek(1)
+    second = stored.size
     stored.seek(0)
-    return sizes[1:] == sizes[:1]
+    return second == stored.size
 
 
 def _deep_colour(path: str, exif: Image.Exif) -> Array:
