@@ -40,7 +40,7 @@ class Outgoing:
         self._of_selections = cache(partial(_Samples, plan))
 
     def text(self, recipe: str, text: str, public: bool) -> str:
-        if public or self._plan.settings.private_samples:
+        if self._hides_samples(public):
             text = self._of_recipe(recipe).hidden(text)
         return self._paths(text)
 
@@ -49,7 +49,7 @@ class Outgoing:
 
     def reason(self, recipe: str, reason: str, public: bool) -> str:
         """For why a task is stale. The files that it names may be gone, so only their numbers stay."""
-        if (public or self._plan.settings.private_samples) and (found := list(_CHANGED_FILES.finditer(reason))):
+        if self._hides_samples(public) and (found := list(_CHANGED_FILES.finditer(reason))):
             reason = reason[: found[0].start()] + ", ".join(each[1] for each in found)
         return self.text(recipe, reason, public)
 
@@ -64,16 +64,19 @@ class Outgoing:
             }
             source = {**built_from["source"], "name": self._paths(built_from["source"]["name"])}
             filtered["built_from"] = {**built_from, "source": source, "stages": stages}
-        if public or self._plan.settings.private_samples:
+        if self._hides_samples(public):
             filtered |= self._metrics(manifest)
         return filtered
 
     def earlier(self, before: dict[str, Any], after: Mapping[str, Any], public: bool) -> dict[str, Any]:
         """A metric that a user's validator has since dropped may be named after a sample that is no longer listed."""
-        if before["task"] or not (public or self._plan.settings.private_samples):
+        if before["task"] or not self._hides_samples(public):
             return before
         kept = {*after["metrics"], *(limit[4:] for limit in before["limits"])}
         return {**before, "metrics": {name: each for name, each in before["metrics"].items() if name in kept}}
+
+    def _hides_samples(self, public: bool) -> bool:
+        return public or self._plan.settings.private_samples
 
     def _metrics(self, manifest: Mapping[str, Any]) -> dict[str, Any]:
         """A user's validator may name a metric after a file."""
