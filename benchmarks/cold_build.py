@@ -10,10 +10,10 @@ from pathlib import Path
 
 from benchmarks import network
 from benchmarks.measure import build, compared, run, write_project
-from buildsys.engine.environments import Environments
+from buildsys.execute.environments import Environments
 from buildsys.project import pins, plan
 from buildsys.project.problems import Problems
-from toolchains.drivers.vela import ENVIRONMENTS
+from toolchains.vendors.arm.vela import ENVIRONMENTS
 
 FOLDERS = ("calibration", "holdout")
 NPUS = {"imx93": ("ethos-u65-256", "4.3.0"), "ethos-u55-128": ("ethos-u55-128", "5.2.0"), "imx8mp": None, "cpu": None}

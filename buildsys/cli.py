@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from buildsys.console.text import printable
-from buildsys.engine.events import Status
+from buildsys.events import Status
+from buildsys.text import printable
 from toolchains.errors import Mistake, ToolFailure
 
 

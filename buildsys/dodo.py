@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from buildsys.shadows import refuse_shadows
+from buildsys.name_clashes import refuse_shadows
 
 refuse_shadows()
 

@@ -17,7 +17,7 @@ def _signature(stat: os.stat_result) -> list[int]:
 
 class DigestMemo:
     def __init__(self, ledger: Ledger, clock: Callable[[], int] = time.time_ns) -> None:
-        self._ledger = ledger
+        self.ledger = ledger
         self._clock = clock
         self._known: dict[str, Any] = ledger.items("digest")
         self._unsaved: dict[str, Any] = {}
@@ -48,9 +48,9 @@ class DigestMemo:
     def forget(self, path: str) -> None:
         self._known.pop(path, None)
         self._unsaved.pop(path, None)
-        self._ledger.remove("digest", [path])
+        self.ledger.remove("digest", [path])
 
     def save(self) -> None:
         unsaved, self._unsaved = self._unsaved, {}
         if unsaved:
-            self._ledger.put("digest", unsaved.copy())
+            self.ledger.put("digest", unsaved.copy())

@@ -12,8 +12,8 @@ from cache.backends import Backend, BackendError, Refused
 from cache.backends.address import Address
 from cache.digest import ActionKey, digest_file, read_chunks
 from cache.entry import LARGEST, Blob, DamagedEntry, Entry, Miss, NewerEntry, parse
-from cache.patience import Patience
 from cache.store import Store, WrongBytes
+from cache.timeouts import TimeBudget
 
 T = TypeVar("T")
 Tick = Callable[[int], None]
@@ -46,7 +46,7 @@ class Remote:
         self.trouble = ""
         """What it did, once it has failed."""
         self._warn = warn
-        self._patience = Patience(address.timeout, on_wait)
+        self._patience = TimeBudget(address.timeout, on_wait)
         self._backend: Backend | None = None
         self._lock = threading.Lock()
         self._withdrawing = threading.Lock()

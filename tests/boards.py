@@ -5,7 +5,7 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from buildsys.engine.environments import Environments
+from buildsys.execute.environments import Environments
 from buildsys.inspection.verdicts import judge_of, rule_set
 from buildsys.project import plan
 from buildsys.project.problems import Problems

@@ -7,7 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from onnx import TensorProto, helper, numpy_helper
 
-from toolchains.tflite import file, reader
+from toolchains.formats.tflite import file, reader
 
 
 def noise(*shape, seed=0):

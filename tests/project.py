@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from buildsys.engine.environments import Environments
+from buildsys.execute.environments import Environments
 from buildsys.project import pins, plan
 from buildsys.project.problems import Problems
 

@@ -57,7 +57,8 @@ class Worker:
     module: str
     function: str
     needs: tuple[str, ...] = ()
-    """The other modules of ours that it imports. Only these are shipped and keyed."""
+    """Modules to ship that no `import` statement leads to, such as one that is loaded by its name. What the worker
+    imports from its own package and from `toolchains` is shipped and keyed without being listed."""
 
 
 @dataclass(frozen=True)

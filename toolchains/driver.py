@@ -55,66 +55,106 @@ class Sampler:
 
 
 @dataclass(frozen=True)
+class Operators:
+    """What a model's graph consists of. Converters and compilers choose their options by it."""
+
+    count: int | None = None
+    kinds: tuple[str, ...] = ()
+    opset: int | None = None
+    """The version of the operators, if the model is an ONNX one."""
+
+
+@dataclass(frozen=True)
+class Original:
+    """What fetching and exporting have learnt about the source. Validation and the manifest read it."""
+
+    beside: Callable[[Job, Sequence[str]], Input] | None = None
+    """If the source was fetched, this gets a folder of the files that have those paths from the model's own folder."""
+    infer: Infer | None = None
+    """Runs the source itself, if the export has converted it to another format."""
+    assembly: tuple[Mapping[str, Any], ...] = ()
+    """The steps that join the outputs again, if the export has split them."""
+    scaling: Mapping[str, Sequence[float]] | None = None
+    """The `mean` and `std` in the source's metadata, if the recipe states its own."""
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """What the quantize stage passes on to the compiler and to validation."""
+
+    chosen_types: tuple[str, ...] = ()
+    """Which of `input_type` and `output_type` the recipe chose. No later stage may change those."""
+    source_scales: Result | None = None
+    """The action that wrote `scales.json`, if this is a float model that was made from a quantized source."""
+    float_model: Model | None = None
+    """The float TFLite model that went in, if its tensors have kept their names."""
+    simulated: bool = False
+    """True if `infer` only simulates the file, so that accuracy counts as measured on the quantized model."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What validation has found besides the metrics. The verdict and the report read it."""
+
+    measured_on: str | None = None
+    """This is "deliverable" or "quantized", or None if nothing was measured."""
+    task: str | None = None
+    """What the outputs were taken to mean. A wrapped validator names no task."""
+    observed: Mapping[str, Any] = field(default_factory=dict)
+    """The facts that the checks look at, such as the range of each output."""
+    examples: Product | None = None
+    """The worst samples, with what both models made of them. The file is private."""
+
+
+@dataclass(frozen=True)
 class Model:
-    """A model at one point of a build, with what is known about it."""
+    """A model at one point of a build. Each step gets the model from the stage before, and returns a changed copy."""
 
     file: Input
     suffix: str
-    """Such as ".onnx". A folder's ends in "/", which alone is a SavedModel."""
+    """Such as ".onnx". A folder's suffix ends in "/", and a SavedModel's is just "/"."""
     opaque: bool = True
-    """Nothing has checked that the file is what its suffix says."""
+    """True until a driver has checked that the file is what its suffix says."""
     name: str | None = None
-    """The file name to deliver it under, if not the recipe's."""
+    """The file name to deliver it under, if that is not the recipe's name."""
     precision: str | None = None
     inputs: tuple[Tensor, ...] = ()
     outputs: tuple[Tensor, ...] = ()
-    operators: int | None = None
-    infer: Infer | None = None
-    """None if this host cannot run it."""
-    reference: Infer | None = None
-    """Runs the source, where an export has converted it to another format."""
+    operators: Operators = Operators()
     rewrites: tuple[str, ...] = ()
-    placement: Placement = Placement()
-    metrics: Mapping[str, Any] = field(default_factory=dict)
-    measured_on: str | None = None
-    """Validation sets it. A quantize step says "quantized" if its `infer` only simulates the file."""
-    ops: tuple[str, ...] = ()
-    """The kinds of operator in it."""
-    chosen_types: tuple[str, ...] = ()
-    """Which of `input_type` and `output_type` the recipe chose. No later stage may change those."""
+    infer: Infer | None = None
+    """This is None if the host cannot run the model."""
     runs_in: str | None = None
     """The runtime that `infer` uses, if that is the target's own."""
-    opset: int | None = None
-    """Of an ONNX model."""
-    beside: Callable[[Job, Sequence[str]], Input] | None = None
-    """Of a source that was fetched: gets a folder of the files with those paths from the model's own folder."""
+
+    # An export step may set these.
+    original: Original = Original()
     preprocess: Mapping[str, Any] = field(default_factory=dict)
-    """After an export: what the model was trained with, for the keys that the recipe leaves out."""
-    sampler: Sampler | None = None
-    """After an export: reads samples of a kind that only this model's tool can."""
-    extras: Mapping[str, Product] = field(default_factory=dict)
-    """After an export: files to deliver with the model, by name."""
+    """What the model was trained with. It fills in the keys that the recipe leaves out."""
     labels: tuple[str, ...] = ()
-    """After an export: the names of the classes, if the source has them."""
-    assembly: tuple[Mapping[str, Any], ...] = ()
-    """After an export that split the outputs: the steps that join them."""
-    needs_runtime: str | None = None
-    """What the board must have to load it."""
-    task: str | None = None
-    """What validation took its outputs to mean."""
-    observed: Mapping[str, Any] = field(default_factory=dict)
-    """What validation saw besides the metrics, for the checks."""
-    source_scales: Result | None = None
-    """For a float TFLite model made from a quantized source: the action that wrote `scales.json`."""
+    """The names of the classes."""
+    extras: Mapping[str, Product] = field(default_factory=dict)
+    """More files to deliver with the model, by name."""
+    sampler: Sampler | None = None
+    """Reads samples of a kind that only this model's tool can read."""
     fixed_inputs: Mapping[str, Sequence[int] | None] = field(default_factory=dict)
-    """After an export with `input_layout`: the inputs whose axes no later stage may move, each with the order in
-    which it holds the source's. Until the manifest, `axes` and samples count from the exported model."""
+    """The inputs whose axes no later stage may move, each with the order in which it holds the source's axes.
+    Until the manifest is written, `axes` and samples refer to the exported model."""
+
+    # A quantize step may set these.
+    quantization: Quantization = Quantization()
     rank_layers: Callable[[Job, Product], Sequence[Mapping[str, Any]]] | None = None
-    """Given prepared samples, the layers that lose most, worst first: each a `name`, an `op` and its `sqnr_db`."""
-    unquantized: Model | None = None
-    """After a quantize step: the float TFLite model that went in, if its tensors kept their names."""
-    examples: Product | None = None
-    """After validation: the worst samples and what both models made of them, for the report. It is private."""
+    """Given prepared samples, it lists the layers that lose most, worst first: each a `name`, `op` and `sqnr_db`."""
+
+    # A compile step may set these.
+    placement: Placement = Placement()
+    needs_runtime: str | None = None
+    """What the board must have to load the model."""
+    metrics: Mapping[str, Any] = field(default_factory=dict)
+    """The compiler's estimates, to which validation adds its own figures."""
+
+    # A validate step sets this.
+    measurement: Measurement = Measurement()
 
 
 @dataclass(frozen=True)

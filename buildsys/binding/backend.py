@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from buildsys.project.stages import STAGES
+from buildsys.project.layout import STAGES
 
 _KIND = "doit"
 
@@ -13,7 +13,7 @@ class Backend:
 
     def __init__(self, name: str, codec: Any, *, module_name: str | None = None) -> None:
         # doit imports this module for every project, ours or not, and before it reads `dodo.py`.
-        from buildsys.engine.state import open_ledger
+        from buildsys.project.state import open_ledger
 
         self.name = name
         self._ledger = open_ledger(Path.cwd())

@@ -14,18 +14,18 @@ from doit.task import Task
 from buildsys.binding import delivery, selection
 from buildsys.binding.session import Session
 from buildsys.binding.tasks import OurTask, doit_tasks, explain
-from buildsys.console import reports
+from buildsys.build import leftovers, stages
+from buildsys.build.builder import Builder
+from buildsys.build.receipts import Receipts, Shortcut
+from buildsys.build.stages import tasks_of
 from buildsys.console.terminal import Terminal, discard
-from buildsys.console.text import printable
-from buildsys.engine import leftovers, stages
-from buildsys.engine.builder import Builder
-from buildsys.engine.events import Failure, Status
-from buildsys.engine.stages import tasks_of
+from buildsys.events import Failure, Status
 from buildsys.project import plan
 from buildsys.project.layout import BUILD, PAGE
 from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems
-from buildsys.shortcut.receipts import Receipts, Shortcut
+from buildsys.report import run_files
+from buildsys.text import printable
 from toolchains.errors import Mistake
 
 _REPORT = "report"
@@ -65,10 +65,10 @@ def _wanted(loaded: plan.Plan, tasks: Sequence[stages.Task], words: Sequence[str
 
 
 def _report(builder: Builder, terminal: Terminal, /) -> bool:
-    from buildsys import report  # with the templates
+    from buildsys.report import page  # with the templates
 
     try:
-        report.write(builder, terminal)
+        page.write(builder, terminal)
     except (Mistake, OSError) as error:
         terminal.say(f"no report was written: {error}", sys.stderr)
         return False
@@ -78,8 +78,10 @@ def _report(builder: Builder, terminal: Terminal, /) -> bool:
 def _refusal(builder: Builder, command: Any, message: str) -> Exception:
     if command and command.get_name() == "run":
         with suppress(OSError, Mistake):
-            reports.write(
-                builder.own_files, reports.Run(Status.MISTAKE, {"": Failure(Status.MISTAKE, message)}), builder.outgoing
+            run_files.write(
+                builder.own_files,
+                run_files.Run(Status.MISTAKE, {"": Failure(Status.MISTAKE, message)}),
+                builder.outgoing,
             )
             if _REPORT in (command.sel_tasks or ()):  # the last page would be taken for this run's
                 builder.own_files.remove(BUILD, [PAGE])

@@ -9,14 +9,14 @@ from doit.exceptions import BaseFail, TaskError, TaskFailed
 from doit.task import Task as DoitTask
 
 from buildsys.binding.tasks import Fresh, OurTask, clean
+from buildsys.build.builder import Builder
+from buildsys.build.stages import Task
 from buildsys.console.terminal import Terminal
-from buildsys.engine.builder import Builder
-from buildsys.engine.events import Failure, Status
-from buildsys.engine.stages import Task
+from buildsys.events import Failure, Status
 
 if TYPE_CHECKING:
+    from buildsys.delivery.board_runs import Trials
     from buildsys.delivery.packages import Packages
-    from buildsys.delivery.trials import Trials
 
 _ALWAYS = "a board is measured every time"
 _NO_BOARD = """Fix: name a board in modelmake.toml, with a target that a recipe has:
@@ -37,7 +37,7 @@ def doit_tasks(builder: Builder, terminal: Terminal, tasks: Sequence[Task]) -> I
 
     @cache
     def trials() -> "Trials":
-        from buildsys.delivery.trials import Trials
+        from buildsys.delivery.board_runs import Trials
 
         return Trials(builder, terminal)
 

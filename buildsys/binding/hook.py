@@ -19,10 +19,10 @@ from doit.cmd_base import DoitCmdBase
 from doit.task import Task
 
 from buildsys.binding.reporter import Reporter
-from buildsys.console import reports
+from buildsys.build.receipts import Receipts, Shortcut
 from buildsys.console.terminal import Terminal
-from buildsys.engine.events import Status
-from buildsys.shortcut.receipts import Receipts, Shortcut
+from buildsys.events import Status
+from buildsys.report import run_files
 
 CONFIG = {"default_tasks": ["validate"], "continue": True, "reporter": Reporter, "backend": "modelmake"}
 
@@ -38,9 +38,9 @@ def load_tasks() -> Iterator[Task]:
             command._execute = lambda: _nothing_to_do(receipts, shortcut, started)
             return
         if shortcut and shortcut.programs:
-            from buildsys.engine import servers
+            from buildsys.execute import fork_servers
 
-            servers.start_own_early(receipts.root)
+            fork_servers.start_own_early(receipts.root)
         from buildsys.binding import commands  # with pydantic and the engine, which take longer than doit itself
 
         yield from commands.load_tasks(command, params, receipts, shortcut)
@@ -84,10 +84,10 @@ def _is_plain_run(command: Any, params: Any) -> bool:
 
 def _nothing_to_do(receipts: Receipts, shortcut: Shortcut, started: float) -> int:
     receipts.memo.save()
-    run = reports.Run(Status.PASSED, {}, shortcut.rows, shortcut.events, time.monotonic() - started)
+    run = run_files.Run(Status.PASSED, {}, shortcut.rows, shortcut.events, time.monotonic() - started)
     terminal = Terminal(sys.stdout, sys.stderr)
     try:
-        reports.write(receipts.own_files, run)
+        run_files.write(receipts.own_files, run)
     except OSError as error:
         terminal.cannot_write(error)
     terminal.say_last(run.summary)

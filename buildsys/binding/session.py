@@ -11,18 +11,19 @@ from doit.task import Task
 
 from buildsys.binding.reporter import Reporter
 from buildsys.binding.tasks import OurTask
-from buildsys.console import reports
+from buildsys.build import stages
+from buildsys.build.builder import Builder
+from buildsys.build.leftovers import remove_leftovers
+from buildsys.build.receipt_writing import issue
+from buildsys.build.receipts import Receipts, Shortcut
 from buildsys.console.summary import row_of
 from buildsys.console.terminal import Terminal
-from buildsys.engine import capacity, stages
-from buildsys.engine.builder import Builder
-from buildsys.engine.leftovers import remove_leftovers
-from buildsys.engine.locking import lock_what_is_new
+from buildsys.execute import capacity
+from buildsys.execute.locking import lock_what_is_new
 from buildsys.project.layout import BUILD, OF_A_RUN
 from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems
-from buildsys.shortcut.issuing import issue
-from buildsys.shortcut.receipts import Receipts, Shortcut
+from buildsys.report import run_files
 from toolchains.envs import process
 from toolchains.errors import Interrupted, Mistake
 
@@ -90,7 +91,7 @@ class Session:
         report = self._account(ours, status, time.monotonic() - started)
         try:
             lock_what_is_new(builder.plan, terminal.say, terminal.warn)
-            reports.write(builder.own_files, report, builder.outgoing)
+            run_files.write(builder.own_files, report, builder.outgoing)
         except OSError as error:
             terminal.cannot_write(error)
         if received:
@@ -99,7 +100,7 @@ class Session:
             terminal.say_last(report.summary)
         return int(status)
 
-    def _account(self, tasks: Sequence[OurTask], status: int, seconds: float) -> reports.Run:
+    def _account(self, tasks: Sequence[OurTask], status: int, seconds: float) -> run_files.Run:
         builder = self.builder
         covered = {planned for task in tasks if task.actions for each in task.covers for planned in each.variants}
         variants = (planned for recipe in builder.plan.recipes.values() for planned in recipe.variants)
@@ -109,7 +110,7 @@ class Session:
             order = {name: place for place, name in enumerate(self.receipts.names)}
             rows = sorted([*self.shortcut.rows, *rows], key=lambda row: order.get(row.recipe, 0))
             events = [*self.shortcut.events, *events]
-        return reports.Run(status, builder.failures, rows, events, seconds, self.terminal.warnings)
+        return run_files.Run(status, builder.failures, rows, events, seconds, self.terminal.warnings)
 
 
 def _threads(builder: Builder, asked: int, choose: bool) -> dict[str, Any]:

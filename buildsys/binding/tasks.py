@@ -8,12 +8,12 @@ from typing import Any, TextIO
 from doit.exceptions import BaseFail, TaskError, TaskFailed
 
 from buildsys.binding.reporter import QuietTask
-from buildsys.console.text import printable
-from buildsys.engine import boards
-from buildsys.engine.builder import Builder
-from buildsys.engine.events import Status
-from buildsys.engine.stages import Task
-from buildsys.project.stages import STAGES
+from buildsys.build import boards
+from buildsys.build.builder import Builder
+from buildsys.build.stages import Task
+from buildsys.events import Status
+from buildsys.project.layout import STAGES
+from buildsys.text import printable
 
 _DOCS = {
     "export": "Read and check each source model",

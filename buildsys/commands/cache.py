@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from buildsys.cluster import exchange
 from buildsys.commands import explain, pull, push
-from buildsys.console.text import counted
-from buildsys.engine import environments
+from buildsys.execute import environments
+from buildsys.execute.cluster import exchange
 from buildsys.project import plan
 from buildsys.project.settings import Settings
-from buildsys.project.units import parse_age, parse_size, show_size
+from buildsys.text import counted, parse_age, parse_size, show_size
 from cache import upkeep
 from cache.backends import BackendError
 from cache.upkeep import Shelf, Tally

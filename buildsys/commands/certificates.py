@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from buildsys.cluster.roster import require_dask
+from buildsys.execute.cluster.roster import require_dask
 from buildsys.project import settings
 from buildsys.project.cluster import CERTIFICATES
+from buildsys.project.layout import find_root
 from buildsys.project.problems import Problems
-from buildsys.project.root import find_root
 
 
 def run(folder: str | None) -> str:
     require_dask()
-    from buildsys.cluster import tls
+    from buildsys.execute.cluster import tls
 
     # The settings' mistakes are not raised, since one of them may be the very lack of TLS.
     usual = settings.load(find_root(), Problems()).cluster.certificates

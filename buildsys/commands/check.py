@@ -1,10 +1,10 @@
 """`modelmake check`"""
 
-from buildsys.console.text import counted
 from buildsys.project import plan
+from buildsys.project.layout import find_root
 from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems
-from buildsys.project.root import find_root
+from buildsys.text import counted
 from toolchains.errors import Mistake
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import cast
 
-from buildsys.console.text import counted, table, wrapped
+from buildsys.text import counted, table, wrapped
 from toolchains.errors import Mistake
 from toolchains.placement.logs import Run, diagnose
 from toolchains.placement.logs.explain import ANY_TARGET

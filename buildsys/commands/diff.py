@@ -5,17 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from buildsys.console import accuracy, summary
-from buildsys.console.markdown import inert, markdown_table
-from buildsys.console.text import counted, printable, table
-from buildsys.privacy.outgoing import Outgoing
+from buildsys.console import summary
+from buildsys.manifest import wording
+from buildsys.manifest.outgoing import Outgoing
 from buildsys.project import plan
+from buildsys.project.layout import find_root
 from buildsys.project.problems import Problems
-from buildsys.project.root import find_root
-from buildsys.project.units import show_size
-from buildsys.results import changes
-from buildsys.results.changes import Change
-from buildsys.results.pairs import Built, Found, Unreadable, pairs
+from buildsys.report import changes
+from buildsys.report.changes import Change
+from buildsys.report.pairs import Built, Found, Unreadable, pairs
+from buildsys.text import counted, inert, markdown_table, printable, show_size, table
 
 _WIDEST_COLUMN = 40
 _LONGEST_COMMENT = 60_000
@@ -78,7 +77,7 @@ def _section(before: Found | None, after: Found | None) -> Section:
         if manifest["size"] is not None:
             facts += (
                 show_size(manifest["size"]),
-                accuracy.cell(manifest, brief=True),
+                wording.cell(manifest, brief=True),
                 f"on NPU {summary.share(manifest)}",
             )
         failures = [("failure", each) for each in last["failures"]] if after else []

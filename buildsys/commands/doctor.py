@@ -5,20 +5,19 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 
-from buildsys.cluster.exchange import store_of
-from buildsys.cluster.roster import Roster
-from buildsys.console.text import counted, table
-from buildsys.engine import installs
-from buildsys.engine.environments import Environments, needed_by
-from buildsys.engine.sdks import Sdks, how_to_get
+from buildsys.execute import sdk_files
+from buildsys.execute.cluster.exchange import store_of
+from buildsys.execute.cluster.roster import Roster
+from buildsys.execute.environments import Environments, needed_by
+from buildsys.execute.sdks import Sdks, how_to_get
 from buildsys.project import pins, plan
 from buildsys.project.documents import Document, Layer, Layers
 from buildsys.project.plan import Plan
 from buildsys.project.problems import Problems
 from buildsys.project.recipe import Recipe
 from buildsys.project.targets import Targets
-from buildsys.project.units import show_size
 from buildsys.project.variants import Expansion, PlannedVariant
+from buildsys.text import counted, show_size, table
 from cache import upkeep
 from cache.backends import BackendError
 from cache.digest import ActionKey, digest_json
@@ -79,7 +78,7 @@ def _broken_drivers() -> Iterator[tuple[str, str]]:
 
 def _sdk(project: Plan, sdks: Sdks, name: str) -> str:
     try:
-        if not installs.locate(project, name):
+        if not sdk_files.locate(project, name):
             return f"missing: {sdks.absence(name)}. Fix: {how_to_get(name)}"
         found, _ = sdks.ready(name)
     except Mistake as mistake:

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 
+from buildsys.build.lookup import Found, Lookup
+from buildsys.build.stages import tasks_of
 from buildsys.console.terminal import Terminal
-from buildsys.engine.caching import open_cache
-from buildsys.engine.keys import user_files, worker_code
-from buildsys.engine.lookup import Found, Lookup
-from buildsys.engine.stages import tasks_of
+from buildsys.execute.caching import open_cache
+from buildsys.execute.keys import Keys, user_files
 from buildsys.project import plan
 from buildsys.project.problems import closest
-from cache.digest import digest_bytes
 from toolchains.action import Product
 from toolchains.errors import Mistake
 
@@ -27,18 +26,19 @@ def run(task: str) -> str:
         raise Mistake(f'"{task}" is not a task with keys. Name one such as "{close}"')
     reading = replace(project, settings=replace(project.settings, push=False))
     cache = open_cache(reading, Terminal(sys.stderr, sys.stderr).warn)
+    keys = Keys(project)
     with closing(cache.store):
-        return "\n\n".join("\n  ".join(_lines(found)) for found in Lookup(project, cache).follow(tasks[task]))
+        return "\n\n".join("\n  ".join(_lines(found, keys)) for found in Lookup(project, cache).follow(tasks[task]))
 
 
-def _lines(found: Found) -> Iterator[str]:
+def _lines(found: Found, keys: Keys) -> Iterator[str]:
     facts, worker = found.facts, found.action.worker
     yield f"{found.task} {found.action.name}"
     yield f"key {facts.key}"
     for name, value in facts.tool.items():
         yield from (f"tool {name} {each}" for each in (value if isinstance(value, list) else [value]) if each)
     yield f"worker {worker.module}:{worker.function}"
-    yield from (f"worker {path} {digest_bytes(code)}" for path, code in sorted(worker_code(worker).items()) if code)
+    yield from (f"worker {module.path} {module.identity}" for module in keys.code.modules(worker))
     for name, value in sorted(facts.options.items()):
         yield f"option {name} {json.dumps(value, sort_keys=True, ensure_ascii=False)}"
     for name, given in sorted(found.action.inputs.items()):

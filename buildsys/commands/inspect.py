@@ -5,8 +5,8 @@ import json
 from buildsys.inspection import text
 from buildsys.inspection.models import open_model
 from buildsys.inspection.verdicts import verdict
+from buildsys.project.layout import find_root
 from buildsys.project.problems import Problems
-from buildsys.project.root import find_root
 from buildsys.project.targets import Targets
 from toolchains.errors import Mistake
 

@@ -5,9 +5,9 @@ from contextlib import closing
 from functools import partial
 
 from buildsys.console.terminal import Terminal
-from buildsys.console.text import counted
-from buildsys.engine.environments import Environments, needed_by
+from buildsys.execute.environments import Environments, needed_by
 from buildsys.project import pins, plan
+from buildsys.text import counted
 
 
 def run(every: bool) -> str:

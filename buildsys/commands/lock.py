@@ -6,12 +6,12 @@ from contextlib import closing
 from functools import partial
 
 from buildsys.console.terminal import Terminal
-from buildsys.engine import pinning
-from buildsys.engine.keys import Keys
-from buildsys.engine.locking import write_lock
-from buildsys.engine.runner import Runner
-from buildsys.engine.sdks import how_to_get, show
-from buildsys.engine.workspace import ActionFailed
+from buildsys.execute import locking
+from buildsys.execute.executor import Executor
+from buildsys.execute.keys import Keys
+from buildsys.execute.locking import write_lock
+from buildsys.execute.sdks import how_to_get, show
+from buildsys.execute.workspace import ActionFailed
 from buildsys.project import plan
 from buildsys.project.lockfile import Pin, Unlocked
 from buildsys.project.plan import Plan
@@ -25,7 +25,7 @@ def run(names: Sequence[str]) -> str:
     # A recipe's mistake must not keep an SDK from being locked.
     project = plan.load(plan.open_here(recipes=False).root, Problems())
     keys = Keys(project)
-    sdks, wanted = keys.sdks, {each.name: each for each in pinning.everything(project)}
+    sdks, wanted = keys.sdks, {each.name: each for each in locking.everything(project)}
     declared = [sdk.name for _, driver in drivers() for sdk in driver.sdks]
     known = [*sorted({*project.sdk_names, *filter(project.settings.sdk_path, declared)}), *wanted]
     for name in (each for each in names if each not in known and not declared_sdk(each)):
@@ -60,9 +60,9 @@ def _show(pin: Pin) -> str:
 def _look_up(project: Plan, keys: Keys, wanted: Unlocked) -> Pin:
     with (
         closing(Terminal(sys.stderr, sys.stderr)) as terminal,
-        closing(Runner(project, keys, terminal)) as runner,
+        closing(Executor(project, keys, terminal)) as runner,
     ):
         try:
-            return pinning.look_up(project, keys, runner, partial(terminal.working, "lock"), wanted, Options().timeout)
+            return locking.look_up(project, keys, runner, partial(terminal.working, "lock"), wanted, Options().timeout)
         except ActionFailed as failure:
             raise failure.plain() from None

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from buildsys.console.text import table
 from buildsys.project import pins, plan
 from buildsys.project.problems import suggest
+from buildsys.text import table
 from cache import atomic
 from cache.locks import locked
 from toolchains.envs.install import resolve

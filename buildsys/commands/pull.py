@@ -3,13 +3,13 @@
 from contextlib import closing
 from functools import cache
 
+from buildsys.build.receipts import Receipts
+from buildsys.build.records import Records
+from buildsys.build.remote_sync import drop_replaced
 from buildsys.commands.push import remote_of
-from buildsys.console.text import counted
-from buildsys.engine.records import Records
-from buildsys.engine.replaced import drop_replaced
-from buildsys.engine.state import open_ledger
 from buildsys.project import plan
-from buildsys.shortcut.receipts import Receipts
+from buildsys.project.state import open_ledger
+from buildsys.text import counted
 from cache.entry import Entry
 from cache.remote import Remote, Unavailable
 from cache.store import Store

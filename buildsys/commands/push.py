@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
+from buildsys.build.lookup import Lookup
+from buildsys.build.stages import tasks_of
 from buildsys.console.terminal import Terminal
-from buildsys.console.text import counted
-from buildsys.engine.lookup import Lookup
-from buildsys.engine.stages import tasks_of
-from buildsys.privacy.results import is_unsealed_report
+from buildsys.execute.sealing import is_unsealed_report
 from buildsys.project import plan
 from buildsys.project.settings import Settings
+from buildsys.text import counted
 from cache import layout
 from cache.backends.address import Address
 from cache.digest import ActionKey

@@ -5,11 +5,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from buildsys.project.layout import STAGE_TABLES, find_root
 from buildsys.project.problems import Problems
 from buildsys.project.recipe import Recipe, Validation
-from buildsys.project.root import find_root
 from buildsys.project.settings import SettingsFile
-from buildsys.project.stages import STAGE_TABLES
 from buildsys.project.targets import Targets
 from toolchains.driver import drivers
 from toolchains.targets import Target

@@ -1,9 +1,9 @@
 """`modelmake targets`"""
 
-from buildsys.console.text import table
+from buildsys.project.layout import find_root
 from buildsys.project.problems import Problems
-from buildsys.project.root import find_root
 from buildsys.project.targets import Targets
+from buildsys.text import table
 
 _TRIED = {"real": "for real", "stand-in": "never: stand-ins only", None: "not stated"}
 

@@ -6,15 +6,15 @@ from contextlib import closing, suppress
 from functools import partial
 
 from buildsys.console.terminal import Terminal
-from buildsys.console.text import counted
-from buildsys.engine.events import Status
-from buildsys.engine.locking import lock_what_is_new
+from buildsys.events import Status
+from buildsys.execute.locking import lock_what_is_new
 from buildsys.project import plan
 from buildsys.project.plan import Plan, PlannedRecipe
 from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems, suggest
 from buildsys.project.variants import PlannedVariant
-from buildsys.tuning import account, writing
+from buildsys.text import counted
+from buildsys.tuning import results_table, writing
 from buildsys.tuning.search import Search
 from buildsys.tuning.trials import Bench, OutOfTime, Trial, Trials
 from toolchains.errors import Mistake
@@ -83,11 +83,11 @@ def _tune(bench: Bench, trials: Trials, seconds: float) -> tuple[Trial | None, l
         bench.deadline, trials.cut_short = end, True
         with suppress(OutOfTime):
             chosen = search.choose() if search else None
-    lines = list(account.trade_offs(trials, chosen)) if trials.done else []
+    lines = list(results_table.trade_offs(trials, chosen)) if trials.done else []
     if trials.cut_short:
         lines.append("Time ran out before every trial was made. Run it again to go on from here, or raise --minutes.")
     elif not chosen:
-        lines.append(account.why_none(trials))
+        lines.append(results_table.why_none(trials))
     elif not chosen.changes:
         lines.append("The recipe passes as it is, and nothing that is free on the board does clearly better.")
     return chosen, lines

@@ -1,11 +1,11 @@
 """`modelmake worker`"""
 
-from buildsys.cluster.fulfil import own_plan
-from buildsys.cluster.orders import resource
-from buildsys.cluster.roster import chosen_scheduler
-from buildsys.console.text import counted, printable
-from buildsys.engine import capacity, installs
-from buildsys.engine.sdks import Sdks, how_to_get
+from buildsys.execute import capacity, sdk_files
+from buildsys.execute.cluster.fulfil import own_plan
+from buildsys.execute.cluster.orders import resource
+from buildsys.execute.cluster.roster import chosen_scheduler
+from buildsys.execute.sdks import Sdks, how_to_get
+from buildsys.text import counted, printable
 from cache.ledger import Ledger
 from cache.memo import DigestMemo
 from toolchains.errors import Mistake, ToolFailure
@@ -16,13 +16,13 @@ def run(scheduler: str | None, slots: int | None, name: str | None, host: str | 
     if slots is not None and slots < 1:
         raise Mistake("--slots must be at least 1")
     address = chosen_scheduler(here.settings.cluster, scheduler, *filter(None, [host]))
-    from buildsys.cluster import node, tls
+    from buildsys.execute.cluster import node, tls
 
     security = tls.security(address, here.settings.cluster.certificates, "worker")
 
     count, offered = slots or capacity.cores(), []
     for sdk in here.settings.sdks_given:
-        if installs.locate(here, sdk):
+        if sdk_files.locate(here, sdk):
             offered.append(sdk)
         else:
             absence = Sdks(here, DigestMemo(Ledger(None))).absence(sdk)

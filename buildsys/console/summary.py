@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from buildsys.console import accuracy
-from buildsys.console.rows import Row
-from buildsys.engine.verdict import NOT_MEASURED
-from buildsys.privacy.outgoing import Outgoing
-from buildsys.project.units import show_size
+from buildsys.manifest import wording
+from buildsys.manifest.outgoing import Outgoing
 from buildsys.project.variants import PlannedVariant
+from buildsys.report.run_table import Row
+from buildsys.text import show_size
+from buildsys.verdict.judge import NOT_MEASURED
 
 Manifest = Mapping[str, Any]
 
@@ -22,7 +22,7 @@ def result(manifest: Manifest) -> str:
 def row(planned: PlannedVariant, manifest: Manifest) -> tuple[str, ...]:
     size = "-" if manifest["size"] is None else show_size(manifest["size"])
     file = f"{planned.folder}/{manifest['artifact'] or ''}"
-    return planned.name, result(manifest), size, accuracy.cell(manifest), share(manifest), file
+    return planned.name, result(manifest), size, wording.cell(manifest), share(manifest), file
 
 
 def row_of(planned: PlannedVariant, manifest: Manifest | None, outgoing: Outgoing) -> Row:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-from buildsys.console.text import indented, printable
-from buildsys.engine.events import Failure
-from buildsys.project.root import in_ci
-from buildsys.project.units import show_size
+from buildsys.events import Failure
+from buildsys.project.layout import in_ci
+from buildsys.text import indented, printable, show_size
 
 _WORTH_A_LINE = 5_000_000
 """Bytes. A smaller transfer is over before it could be read about."""

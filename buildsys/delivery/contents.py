@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from buildsys.build import manifests
 from buildsys.delivery import labels as naming
-from buildsys.engine import manifest
-from buildsys.engine.state import FOLDER
-from buildsys.engine.workspace import ActionFailed, blob_of
+from buildsys.execute.workspace import ActionFailed, blob_of
 from buildsys.project.layout import MANIFEST
 from buildsys.project.plan import Plan
+from buildsys.project.state import FOLDER
 from buildsys.project.variants import PlannedVariant
 from cache.digest import read_chunks
 from cache.tiers import Cache
@@ -25,7 +25,7 @@ from toolchains.driver import Job
 from toolchains.errors import Mistake
 from toolchains.launch import programs
 from toolchains.launch.buffers import tolerances
-from toolchains.launch.kit import Kit, Sample, input_for, output_for
+from toolchains.launch.package_spec import PackageSpec, Sample, input_for, output_for
 from toolchains.launch.runners import route
 from toolchains.samples import stream
 from toolchains.steps import example
@@ -35,7 +35,7 @@ _OURS = (*programs.NAMES, naming.FILE, MANIFEST, "sample")
 
 @dataclass(frozen=True)
 class Contents:
-    kit: Kit
+    spec: PackageSpec
     folder: Path
     scratch: Path
     """For the caller's own files."""
@@ -66,43 +66,47 @@ def laid_out(
         model = posixpath.join("model" * clashes, built["artifact"])
         products = {**job.after("export").extras, model: deliverable.file}
         options = planned.choices["compile"].options.model_dump()
-        kit = Kit(built, model, *route(planned.target.profile, deliverable.suffix), options, deliverable.ops)
-        kit = replace(kit, labels=bool(labels) or naming.FILE in products)
-        contents = Contents(_with_sample(kit, planned, job, cache, scratch, real), scratch / "package", scratch)
+        spec = PackageSpec(
+            built, model, *route(planned.target.profile, deliverable.suffix), options, deliverable.operators.kinds
+        )
+        spec = replace(spec, labels=bool(labels) or naming.FILE in products)
+        contents = Contents(_with_sample(spec, planned, job, cache, scratch, real), scratch / "package", scratch)
 
         (contents.folder / model).parent.mkdir(parents=True)
         cache.copy_out((blob_of(product), contents.folder / path) for path, product in products.items())
-        _write_sample(contents.kit, contents.folder / "sample")
-        texts = programs.programs(contents.kit, {name: _crc32(path) for name, path in contents.files.items()})
-        texts[MANIFEST] = manifest.encode(built).decode()
+        _write_sample(contents.spec, contents.folder / "sample")
+        texts = programs.programs(contents.spec, {name: _crc32(path) for name, path in contents.files.items()})
+        texts[MANIFEST] = manifests.encode(built).decode()
         texts |= {naming.FILE: "".join(f"{label}\n" for label in labels)} if labels else {}
         for path, text in texts.items():
             (contents.folder / path).write_bytes(text.encode(errors="surrogateescape"))
         yield contents
 
 
-def _with_sample(kit: Kit, planned: PlannedVariant, job: Job, cache: Cache, scratch: Path, real: bool) -> Kit:
+def _with_sample(
+    spec: PackageSpec, planned: PlannedVariant, job: Job, cache: Cache, scratch: Path, real: bool
+) -> PackageSpec:
     try:
         made = example.make(job, synthetic=not real)
     except example.NoExample as reason:
-        return replace(kit, no_sample=str(reason))
+        return replace(spec, no_sample=str(reason))
     except (ActionFailed, Mistake):
         wrapped = any(choice.driver.opaque for choice in planned.choices.values())
-        if not wrapped or (kit.manifest["task"] and kit.manifest["measured_on"]):  # validation could read them
+        if not wrapped or (spec.manifest["task"] and spec.manifest["measured_on"]):  # validation could read them
             raise
-        return replace(kit, no_sample="modelmake cannot read the files of a wrapped tool")
+        return replace(spec, no_sample="modelmake cannot read the files of a wrapped tool")
 
     paths = {name: scratch / name for name in ("given", "results", "picture")}
     cache.copy_out((blob_of(getattr(made, name)), path) for name, path in paths.items())
     given, results = next(stream.read(str(paths["given"]))), next(shaken := stream.read(str(paths["results"])))
-    tensors = {side: kit.manifest[side] or getattr(made.built, side) for side in ("inputs", "outputs")}
+    tensors = {side: spec.manifest[side] or getattr(made.built, side) for side in ("inputs", "outputs")}
     inputs = [
-        input_for(tensor, source, values, kit.manifest["preprocess"], kit.runner)
+        input_for(tensor, source, values, spec.manifest["preprocess"], spec.runner)
         for tensor, source, values in zip(tensors["inputs"], made.inputs, given, strict=True)
     ]
     sources = {each["name"]: each for each in made.source.outputs}
     outputs = [
-        output_for(tensor, sources.get(tensor["name"]), values, kit.runner)
+        output_for(tensor, sources.get(tensor["name"]), values, spec.runner)
         for tensor, values in zip(tensors["outputs"], results, strict=True)
     ]
     allowed = tolerances(results, shaken, outputs)
@@ -111,7 +115,7 @@ def _with_sample(kit: Kit, planned: PlannedVariant, job: Job, cache: Cache, scra
     # Of several inputs, a mask or a state may have a picture's shape, and [preprocess] does not say which it is for.
     # Nor may run.py guess how to scale a picture for a float input.
     def takes_pictures(source: Mapping[str, Any]) -> bool:
-        scalable = kit.manifest["scaling_from"] or "float" not in source["dtype"] or source["scale"]
+        scalable = spec.manifest["scaling_from"] or "float" not in source["dtype"] or source["scale"]
         return bool(scalable and (source["pixels"] or len(inputs) == 1))
 
     taken = [
@@ -119,21 +123,21 @@ def _with_sample(kit: Kit, planned: PlannedVariant, job: Job, cache: Cache, scra
         for (tensor, _), source in zip(inputs, made.inputs, strict=True)
     ]
     sample = sample if any(each["layout"] for each in taken) else replace(sample, picture=b"")
-    return replace(kit, inputs=taken, outputs=outputs, sample=sample)
+    return replace(spec, inputs=taken, outputs=outputs, sample=sample)
 
 
-def _write_sample(kit: Kit, folder: Path) -> None:
-    if not kit.sample:
+def _write_sample(spec: PackageSpec, folder: Path) -> None:
+    if not spec.sample:
         return
     folder.mkdir()
-    for index, (values, stored) in enumerate(zip(kit.sample.inputs, kit.buffers(), strict=True)):
+    for index, (values, stored) in enumerate(zip(spec.sample.inputs, spec.buffers(), strict=True)):
         # run.py would take uint8 for pixels.
         np.save(folder / f"input-{index}.npy", values.astype(np.int16) if values.dtype == np.uint8 else values)
         (folder / f"input-{index}.bin").write_bytes(stored)
-    for index, values in enumerate(kit.sample.outputs):
+    for index, values in enumerate(spec.sample.outputs):
         np.save(folder / f"expected-{index}.npy", values)
-    if kit.sample.picture:
-        (folder / "input.png").write_bytes(kit.sample.picture)
+    if spec.sample.picture:
+        (folder / "input.png").write_bytes(spec.sample.picture)
 
 
 def _crc32(path: Path) -> int:

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from buildsys.console.text import counted
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
+from buildsys.text import counted
 from toolchains.driver import Model
 from toolchains.errors import Mistake
 from toolchains.samples import datasets

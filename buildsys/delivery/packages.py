@@ -4,16 +4,16 @@ from functools import cached_property
 from pathlib import Path
 
 import toolchains
+from buildsys.build.boards import as_built
+from buildsys.build.builder import Builder
+from buildsys.build.leftovers import note_written
+from buildsys.build.stages import Task
 from buildsys.console.terminal import Terminal
 from buildsys.delivery.labels import labels_of, misfit
-from buildsys.engine.boards import as_built
-from buildsys.engine.builder import Builder
-from buildsys.engine.events import Failure
-from buildsys.engine.leftovers import note_written
-from buildsys.engine.stages import Task
-from buildsys.engine.state import open_ledger
+from buildsys.events import Failure
 from buildsys.project.layout import PACKAGES
-from buildsys.project.units import show_size
+from buildsys.project.state import open_ledger
+from buildsys.text import show_size
 from cache.digest import digest_file, digest_json
 from cache.tiers import Cache
 from toolchains.driver import Job
@@ -111,8 +111,10 @@ class Packages:
             note_written(self._plan, own, planned.archive)
             self._ledger.put(_KIND, {planned.name: {"facts": facts, "archive": digest_file(path)}})
             self._terminal.say(f".  {name}  wrote {planned.archive} ({show_size(path.stat().st_size)})")
-            if package.kit.no_sample:
-                self._terminal.warn(f"{planned.archive} has no sample to check the model with: {package.kit.no_sample}")
+            if package.spec.no_sample:
+                self._terminal.warn(
+                    f"{planned.archive} has no sample to check the model with: {package.spec.no_sample}"
+                )
             if fault:
                 self._terminal.warn(f"{planned.archive}: {fault}")
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from buildsys.console.text import counted
 from buildsys.project.variants import PlannedVariant
+from buildsys.text import counted
 from toolchains.placement.logs import Run
 
 Placement = Mapping[str, Any]

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from buildsys.build.boards import Measurement
 from buildsys.delivery import placements
-from buildsys.engine.boards import Measurement
-from buildsys.project.devices import DeviceTable
+from buildsys.project.settings import DeviceTable
 from buildsys.project.variants import PlannedVariant
 from toolchains.devices.jobs import ABSENT, Outcome, Step
 from toolchains.envs.process import last_lines
 from toolchains.errors import ToolFailure
 from toolchains.launch import buffers
-from toolchains.launch.kit import Kit
+from toolchains.launch.package_spec import PackageSpec
 from toolchains.placement.logs import Run, diagnose
 
 _LOG_END = 150_000
@@ -23,37 +23,39 @@ _LOG_END = 150_000
 _MOST_SHOWN = 6
 
 
-def measurement(kit: Kit, planned: PlannedVariant, device: str, table: DeviceTable, outcome: Outcome) -> Measurement:
+def measurement(
+    spec: PackageSpec, planned: PlannedVariant, device: str, table: DeviceTable, outcome: Outcome
+) -> Measurement:
     """Raises ToolFailure if the board had nothing to run the model with."""
     steps = [step for step in outcome.steps if step.status not in ABSENT]
     if not steps:
-        raise ToolFailure(_nothing_there(kit, device, outcome.steps))
+        raise ToolFailure(_nothing_there(spec, device, outcome.steps))
     whole = "".join(f"== {step.name} ==\n{step.log}" for step in outcome.steps)
     log = whole if len(whole) <= 2 * _LOG_END else f"{whole[:_LOG_END]}\n...\n{whole[-_LOG_END:]}"
     runs = [_runs(step, planned.variant.target) for step in steps]
     every = [run for each in runs for run in each]
-    version = re.search(kit.runner.version_line, whole, re.MULTILINE) if kit.runner.version_line else None
+    version = re.search(spec.runner.version_line, whole, re.MULTILINE) if spec.runner.version_line else None
     runtime = version[1] if version else next((run.runtime for run in every if run.runtime), None)
     latency = next((run.latency_ms for run in every if run.latency_ms is not None), None)
     summary = next((run.summary for run in every if run.accelerator or run.failed), "")
-    older = _older(kit, version[1]) if version else ()
+    older = _older(spec, version[1]) if version else ()
     found = Measurement(
-        kit.manifest["digest"], device, log, latency_ms=latency, summary=summary, runtime=runtime, contradictions=older
+        spec.manifest["digest"], device, log, latency_ms=latency, summary=summary, runtime=runtime, contradictions=older
     )
 
     last = steps[-1]
     failed = any(run.failed for run in every)
     if last.status != 0 or last.timed_out or failed or (latency is None and outcome.outputs is None):
-        return _failed(found, kit, table, last, every if failed else runs[-1])
-    placement, contradictions, warnings = placements.read(planned, kit.manifest["placement"], every)
-    warnings = (*warnings, *_passed_over(kit, table, outcome.steps[0]))
+        return _failed(found, spec, table, last, every if failed else runs[-1])
+    placement, contradictions, warnings = placements.read(planned, spec.manifest["placement"], every)
+    warnings = (*warnings, *_passed_over(spec, table, outcome.steps[0]))
     found = replace(found, placement=placement, contradictions=(*older, *contradictions))
-    if outcome.outputs is None or not kit.sample:
-        why = kit.no_sample or f"{kit.runner.program} saved none, and no Python there can stand in for it"
+    if outcome.outputs is None or not spec.sample:
+        why = spec.no_sample or f"{spec.runner.program} saved none, and no Python there can stand in for it"
         return replace(found, warnings=(*warnings, f"the outputs were not compared: {why}"))
-    pairs = zip(kit.outputs, kit.sample.tolerances, strict=True)
+    pairs = zip(spec.outputs, spec.sample.tolerances, strict=True)
     allowed = {tensor["name"]: usual if table.tolerance is None else table.tolerance for tensor, usual in pairs}
-    return replace(found, errors=dict(_errors(kit, outcome.outputs)), tolerances=allowed, warnings=warnings)
+    return replace(found, errors=dict(_errors(spec, outcome.outputs)), tolerances=allowed, warnings=warnings)
 
 
 def headline(found: Measurement) -> str:
@@ -64,28 +66,28 @@ def headline(found: Measurement) -> str:
     return ", ".join(parts)
 
 
-def _errors(kit: Kit, data: bytes) -> Iterator[tuple[str, float | None]]:
-    assert kit.sample
+def _errors(spec: PackageSpec, data: bytes) -> Iterator[tuple[str, float | None]]:
+    assert spec.sample
     try:
-        stored = buffers.split(data, kit.outputs)
+        stored = buffers.split(data, spec.outputs)
     except ValueError:
-        yield from ((tensor["name"], None) for tensor in kit.outputs[:1])
+        yield from ((tensor["name"], None) for tensor in spec.outputs[:1])
         return
-    for values, expected, tensor in zip(stored, kit.sample.outputs, kit.outputs, strict=True):
+    for values, expected, tensor in zip(stored, spec.sample.outputs, spec.outputs, strict=True):
         error = buffers.error_of(buffers.from_buffer(values, tensor), expected, tensor)
         yield tensor["name"], float(f"{error:.4g}") if math.isfinite(error) else None
 
 
-def _passed_over(kit: Kit, table: DeviceTable, step: Step) -> Iterator[str]:
+def _passed_over(spec: PackageSpec, table: DeviceTable, step: Step) -> Iterator[str]:
     """Many a board lacks the vendor's program. One that was named, or is there and broken, is worth a word."""
-    if step.status in ABSENT and (table.runner or f"{kit.runner.program} is not found" not in step.log):
-        yield f"{kit.runner.program} did not start, so Python ran the model\n{last_lines(step.log, 2)}"
+    if step.status in ABSENT and (table.runner or f"{spec.runner.program} is not found" not in step.log):
+        yield f"{spec.runner.program} did not start, so Python ran the model\n{last_lines(step.log, 2)}"
 
 
-def _nothing_there(kit: Kit, device: str, steps: Sequence[Step]) -> str:
+def _nothing_there(spec: PackageSpec, device: str, steps: Sequence[Step]) -> str:
     ways = {
-        "benchmark.sh": f"install {kit.runner.program} there, or set runner to its path",
-        "benchmark.py": f"set python to one that has NumPy and {kit.runner.python_needs}",
+        "benchmark.sh": f"install {spec.runner.program} there, or set runner to its path",
+        "benchmark.py": f"set python to one that has NumPy and {spec.runner.python_needs}",
     }
     if steps[0].status == ABSENT[0]:
         ways[steps[0].name] = "check that the program is built for the board's processor, and `chmod +x` it"
@@ -94,8 +96,8 @@ def _nothing_there(kit: Kit, device: str, steps: Sequence[Step]) -> str:
     return f"it has nothing to run the model with\n{printed}\nFix: {fix}. The keys go in [device.{device}]"
 
 
-def _older(kit: Kit, version: str) -> tuple[str, ...]:
-    wanted = kit.manifest["runtime"] or "".join(re.findall(r"\d+(?:\.\d+)+", kit.manifest["needs_runtime"] or "")[:1])
+def _older(spec: PackageSpec, version: str) -> tuple[str, ...]:
+    wanted = spec.manifest["runtime"] or "".join(re.findall(r"\d+(?:\.\d+)+", spec.manifest["needs_runtime"] or "")[:1])
     has, needs = ([int(number) for number in each.split(".") if number] for each in (version, wanted))
     return (f"the runtime is {version}, which is older than the {wanted} that it was built for",) * (has < needs)
 
@@ -124,8 +126,8 @@ def _account(run: Run, hung: bool) -> tuple[list[str], list[str]]:
     return [run.summary, *[each.text for each in run.proved][-_MOST_SHOWN:], *likely], fixes
 
 
-def _failed(found: Measurement, kit: Kit, table: DeviceTable, step: Step, runs: Sequence[Run]) -> Measurement:
-    built, run = kit.manifest, next((run for run in runs if run.failed), runs[-1] if runs else None)
+def _failed(found: Measurement, spec: PackageSpec, table: DeviceTable, step: Step, runs: Sequence[Run]) -> Measurement:
+    built, run = spec.manifest, next((run for run in runs if run.failed), runs[-1] if runs else None)
     lines, fixes = _account(run, step.timed_out) if run else ([], [])
     if not run or not run.proved:
         lines.append(last_lines(step.log, 4))
@@ -137,7 +139,7 @@ def _failed(found: Measurement, kit: Kit, table: DeviceTable, step: Step, runs: 
         if needs := built["needs_runtime"] or (built["runtime"] and f"the runtime {built['runtime']}"):
             lines.append(f"The model needs {needs}.")
         lines += [f"On this board, {each}." for each in found.contradictions]
-        fixes.append(f"If the board's runtime is too old: {kit.runner.update.replace('NAME', built['target'])}.")
+        fixes.append(f"If the board's runtime is too old: {spec.runner.update.replace('NAME', built['target'])}.")
     fault = "\n".join(filter(None, (_ending(step, found.device, table), *lines, *(f"Fix: {fix}" for fix in fixes))))
     surprise = ("the model did not run, though the build found that it loads",)
     return replace(

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from buildsys.inspection.compiled import compiled_by
 from toolchains.errors import Mistake, brief
+from toolchains.formats.tflite import kernels, macs, reader
+from toolchains.formats.tflite.flatbuffer import Damaged
+from toolchains.formats.tflite.graph import Graph, unquantized
 from toolchains.kinds import what_it_is
 from toolchains.placement import loading
-from toolchains.tflite import compiled, kernels, macs, reader
-from toolchains.tflite.flatbuffer import Damaged
-from toolchains.tflite.graph import Graph, unquantized
 
 _PLACEHOLDERS = "some of its sizes are open, so the stored ones, and the MACs counted from them, may be too small"
 
@@ -49,7 +50,7 @@ def open_model(name: str) -> Opened:
 
 def _of_tflite(graph: Graph) -> dict[str, Any]:
     counts = Counter((node.op, node.version) for node in (*graph.nodes, *graph.inner))
-    described, made = graph.describe(), compiled.recognise(graph)
+    described, made = graph.describe(), compiled_by(".tflite", graph)
     custom = sorted({node.op for node in (*graph.nodes, *graph.inner) if node.custom} - set(kernels.CUSTOM))
     oldest = loading.oldest_runtime(graph)
     hazards = loading.objections(graph, oldest or kernels.RELEASES[-1])
@@ -60,7 +61,7 @@ def _of_tflite(graph: Graph) -> dict[str, Any]:
         "macs": None if made else sum(map(macs.count, graph.nodes)),
         "oldest_runtime": oldest,
         "custom_ops": custom,
-        "compiled": made._asdict() if made else None,
+        "compiled": made,
         "warnings": [
             *[_PLACEHOLDERS] * any(-1 in tensor.signature[1:] for tensor in graph.tensors),
             *dict.fromkeys(f"{each.reason}\nFix: {each.fix}" for each in hazards),
@@ -73,12 +74,12 @@ def _of_tflite(graph: Graph) -> dict[str, Any]:
 
 
 def _of_onnx(name: str) -> dict[str, Any]:
-    from toolchains.onnx import context, graph, summary  # with onnx, which a TFLite file should not wait for
+    from toolchains.formats.onnx import graph, summary  # with onnx, which a TFLite file should not wait for
 
     model = graph.load(name)
     try:
         facts = summary.summarize(model)
-        found = context.read(model)
+        found = compiled_by(".onnx", model)
         missing = [each for each in graph.external_files(model) if not (Path(name).parent / each).is_file()]
         if not all(isinstance(each["name"], str) for each in facts["inputs"] + facts["outputs"]):
             raise ValueError("a name is not UTF-8")
@@ -92,12 +93,4 @@ def _of_onnx(name: str) -> dict[str, Any]:
     facts |= {"macs": None, "custom_ops": [], "compiled": None, "warnings": warnings}
     if not found:
         return facts
-    htp = f"HTP v{found.archs[-1]}" if found.archs else None
-    made = {
-        "op": context.OP,
-        "compiler": f"QAIRT {found.release}" if found.release else "QAIRT",
-        "npu": "HTP",
-        "config": f"{found.soc} ({htp})" if found.soc and htp else htp,
-        **found._asdict(),
-    }
-    return facts | {"compiled": made, "precision": None, "oldest_runtime": None}
+    return facts | {"compiled": found, "precision": None, "oldest_runtime": None}

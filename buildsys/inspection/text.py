@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from buildsys.console.text import counted, indented, table, wrapped
-from buildsys.project.units import show_size
-from toolchains.tflite import kernels
+from buildsys.text import counted, indented, show_size, table, wrapped
+from toolchains.formats.tflite import kernels
 
 Facts = Mapping[str, Any]
 

@@ -12,12 +12,12 @@ from buildsys.inspection.models import Opened
 from buildsys.project.targets import LoadedTarget
 from toolchains.driver import Placement
 from toolchains.errors import Mistake
+from toolchains.formats.tflite import kernels
+from toolchains.formats.tflite.graph import Graph
 from toolchains.placement.predict import predict
 from toolchains.placement.rules import FLOAT_FIX, Judge
 from toolchains.precisions import satisfies
 from toolchains.targets.accelerator import RULE_SETS
-from toolchains.tflite import kernels
-from toolchains.tflite.graph import Graph
 
 Verdict = dict[str, Any]
 _ON_HOST = ("none", "legalize")
@@ -72,7 +72,7 @@ def _predicted(graph: Graph, judge: Judge, try_rewrites: bool) -> Verdict:
     now = predict(graph, judge)
     result: Verdict = {"placement": now.placement, "warnings": now.warnings}
     if try_rewrites and (now.placement["refusals"] or now.placement["errors"]):
-        from toolchains.rewrites import account  # with numpy
+        from toolchains.placement.legalizing import account  # with numpy
 
         result["placement"], result["after_build"] = account.rehearse(graph, judge, now.placement)
     return result

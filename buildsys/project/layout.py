@@ -1,6 +1,8 @@
 """The names in `build/` that do not come from a recipe."""
 
+import os
 import re
+from pathlib import Path
 
 BUILD = "build"
 PACKAGES = f"{BUILD}/packages"
@@ -18,3 +20,29 @@ VARIANT = r".+-(?:fp|u?int)\d+(?:x8)?"
 
 def is_variant_folder(name: str) -> bool:
     return bool(re.fullmatch(VARIANT, name))
+
+
+STAGE_TABLES = {"export": "export", "quantize": "converter", "compile": "compiler", "validate": "validate"}
+"""The stages in order, each with the table that sets its driver."""
+STAGES = tuple(STAGE_TABLES)
+
+
+def task_name(stage: str, recipe: str, variant: str) -> str:
+    return f"{stage}:{recipe if stage == 'export' else variant}"
+
+
+def recipe_of(task: str) -> str:
+    """Nothing, for a task that belongs to no one recipe."""
+    return task.partition(":")[2].partition(":")[0]
+
+
+def find_root() -> Path:
+    """The nearest folder with a `dodo.py`, from this one up; or else this one."""
+    here = Path.cwd()
+    if (here / "recipes").is_dir():
+        return here
+    return next((folder for folder in (here, *here.parents) if (folder / "dodo.py").is_file()), here)
+
+
+def in_ci() -> bool:
+    return os.environ.get("CI", "").lower() not in ("", "0", "false")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from buildsys.project.units import parse_size
+from buildsys.text import parse_size
 from toolchains.options import AnyCase, Table
 
 Share = Annotated[float, Field(ge=0, le=1)]

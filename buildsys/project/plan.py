@@ -8,12 +8,10 @@ from pathlib import Path
 
 from buildsys.project import documents, lockfile, pins, settings
 from buildsys.project.documents import Document, Layers
-from buildsys.project.layout import PACKAGES, REPORTS
-from buildsys.project.looks import Files, Looks, recipe_files, recipe_name
+from buildsys.project.file_queries import Files, Looks, recipe_files, recipe_name
+from buildsys.project.layout import PACKAGES, REPORTS, STAGES, find_root
 from buildsys.project.problems import Place, Problems, closest
 from buildsys.project.recipe import Recipe
-from buildsys.project.root import find_root
-from buildsys.project.stages import STAGES
 from buildsys.project.targets import Targets
 from buildsys.project.validation import validate
 from buildsys.project.variants import Expansion, PlannedVariant, misplaced

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from buildsys.project.documents import Layers
-from buildsys.project.looks import Files
+from buildsys.project.file_queries import Files
 from buildsys.project.plan import Plan, PlannedRecipe
 from buildsys.project.problems import Problems
 from buildsys.project.sources import missing_source

@@ -7,8 +7,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from buildsys.project.documents import Layers
-from buildsys.project.key_lines import KeyPath
+from buildsys.project.documents import KeyPath, Layers
 from buildsys.project.problems import Problems, closest, suggest
 
 M = TypeVar("M", bound=BaseModel)

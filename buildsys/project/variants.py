@@ -5,14 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from buildsys.project.documents import Layers
-from buildsys.project.key_lines import KeyPath
-from buildsys.project.layout import ARCHIVE_SUFFIX, PACKAGES
+from buildsys.project.documents import KeyPath, Layers
+from buildsys.project.layout import ARCHIVE_SUFFIX, PACKAGES, STAGE_TABLES, task_name
 from buildsys.project.limits import Limits, further_limits
 from buildsys.project.problems import Problems, closest, suggest
 from buildsys.project.recipe import Preprocess, Recipe, Samples, Validation, validation_with
 from buildsys.project.sources import KINDS, Source, exporter_of, origin_of, unknown_kind
-from buildsys.project.stages import STAGE_TABLES, task_name
 from buildsys.project.targets import LoadedTarget, Targets
 from buildsys.project.validation import keys_of, validate
 from toolchains.driver import Driver, Model, Origin, Variant, driver_names, drivers, is_built_in, load_driver

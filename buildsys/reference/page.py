@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from buildsys.project import pins
+from buildsys.project.layout import STAGE_TABLES
 from buildsys.project.limits import OTHER_METRICS, Limits
 from buildsys.project.problems import Problems
 from buildsys.project.recipe import Recipe
 from buildsys.project.settings import SettingsFile
-from buildsys.project.stages import STAGE_TABLES
 from buildsys.project.targets import LoadedTarget, Targets
 from buildsys.reference import keys
 from buildsys.reference.commands import commands

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, ValidationError
 
-from buildsys.engine.state import FOLDER
+from buildsys.manifest.document import Part
 from buildsys.project.plan import Plan
+from buildsys.project.state import FOLDER
 from buildsys.report.variants import Variant
-from buildsys.results.stored import Part
 from cache import layout
 from cache.digest import digest_bytes
 from toolchains.errors import Mistake

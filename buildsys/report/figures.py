@@ -8,11 +8,11 @@ from typing import NamedTuple
 from jinja2 import Environment
 from markupsafe import Markup
 
+from buildsys.manifest.document import Manifest
 from buildsys.project.plan import Plan
 from buildsys.report import examples, layers, placement
 from buildsys.report.graphs import Graphs
 from buildsys.report.variants import Variant
-from buildsys.results.stored import Manifest
 from cache.digest import digest_json
 
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from buildsys.results.stored import Manifest
+from buildsys.inspection.compiled import compiled_by
+from buildsys.manifest.document import Manifest
 from cache.digest import digest_file
-from toolchains.tflite import compiled, reader
-from toolchains.tflite.flatbuffer import Damaged
+from toolchains.formats.tflite import reader
+from toolchains.formats.tflite.flatbuffer import Damaged
 
 _SHAPING_VALUES = 1024
 """A larger constant decides no shape."""
@@ -90,7 +91,7 @@ def _tflite(path: Path) -> Graph | None:
             model = reader.read(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
     except (Damaged, ValueError):
         return None
-    if compiled.recognise(model):
+    if compiled_by(".tflite", model):
         return None
     wiring = _Wiring()
     for each in model.inputs:
@@ -107,13 +108,13 @@ def _tflite(path: Path) -> Graph | None:
 def _onnx(path: Path) -> Graph | None:
     import onnx  # only for the targets that are built from it
 
-    from toolchains.onnx import casts, context, graph
+    from toolchains.formats.onnx import casts, graph
 
     try:
         model = onnx.load(path, load_external_data=False)
     except Exception:  # protobuf's errors share no base with onnx's
         return None
-    if not model.graph.node or any(node.op_type == context.OP for node in model.graph.node):
+    if not model.graph.node or compiled_by(".onnx", model):
         return None
     for weights in model.graph.initializer:
         if len(weights.raw_data) > _SHAPING_VALUES:

@@ -1,4 +1,7 @@
-"""Fills in the templates. Whatever goes into them is text, unless it is one of our own figures."""
+"""`build/report.html` shows all that `build/` holds on one page. Writing it reads files, and starts no tool.
+
+Whatever goes into the templates is escaped as text, unless it is one of our own figures.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,19 +9,32 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from buildsys.console import accuracy, summary
-from buildsys.console.text import counted, printable
-from buildsys.engine.findings import value_in
-from buildsys.engine.limits import limits_in
-from buildsys.privacy.outgoing import without_log
+from buildsys.build.builder import Builder
+from buildsys.build.leftovers import note_written
+from buildsys.console import summary
+from buildsys.console.terminal import Terminal
+from buildsys.manifest import wording
+from buildsys.manifest.document import Manifest
+from buildsys.manifest.outgoing import without_log
+from buildsys.project.layout import BUILD, PAGE, STAGE_TABLES
 from buildsys.project.plan import Plan
-from buildsys.project.stages import STAGE_TABLES
 from buildsys.report import placement
 from buildsys.report.figures import Figures
-from buildsys.report.variants import Variant, tally
-from buildsys.results import wording
-from buildsys.results.stored import Manifest
+from buildsys.report.variants import Variant, gather, tally
+from buildsys.text import counted, printable
+from buildsys.verdict.findings import value_in
+from buildsys.verdict.limits import limits_in
 from cache.digest import digest_bytes
+
+
+def write(builder: Builder, terminal: Terminal) -> None:
+    """Raises Mistake or OSError."""
+    found = gather(builder)
+    builder.own_files.write(BUILD, {PAGE: render(builder.plan, found).encode()})
+    note_written(builder.plan, builder.own_files, f"{BUILD}/{PAGE}")
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in tally(found).items())
+    terminal.say(f"wrote {BUILD}/{PAGE}: {counts or 'nothing is built'}")
+
 
 _MOST_OPEN = 4
 _MOST_COLUMNS = 6
@@ -38,7 +54,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals |= {"show": wording, "accuracy": accuracy.cell, "share": summary.share, "counted": counted}
+    templates.globals |= {"show": wording, "accuracy": wording.cell, "share": summary.share, "counted": counted}
     templates.globals |= {"without_log": without_log}
     templates.globals |= {"causes": placement.causes, "measurements": _measurements, "tables": STAGE_TABLES}
     return templates
@@ -74,7 +90,7 @@ def render(plan: Plan, variants: Sequence[Variant]) -> str:
 
 def _measurements(manifest: Manifest) -> Iterator[dict[str, Any]]:
     """A row for each metric of accuracy, and for whatever else has a limit."""
-    finite, limits = {**manifest, "metrics": accuracy.numbers(manifest)}, limits_in(manifest)
+    finite, limits = {**manifest, "metrics": wording.numbers(manifest)}, limits_in(manifest)
     for name in dict.fromkeys([*wording.accuracies(manifest), *(limit.metric for limit in limits)]):
         value, own = value_in(finite, name), [limit for limit in limits if limit.metric == name]
         bounds = (

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from buildsys.build import manifests
+from buildsys.build.builder import Builder
+from buildsys.build.freshness import FIRST_BUILD
+from buildsys.build.stages import Task, tasks_of
 from buildsys.console import summary
 from buildsys.delivery.labels import labels_of, misfit
-from buildsys.engine import provenance
-from buildsys.engine.builder import Builder
-from buildsys.engine.reasons import FIRST_BUILD
-from buildsys.engine.stages import Task, tasks_of
-from buildsys.privacy.outgoing import Outgoing
+from buildsys.manifest import document
+from buildsys.manifest.document import Manifest
+from buildsys.manifest.outgoing import Outgoing
 from buildsys.project.layout import MANIFEST
 from buildsys.project.variants import PlannedVariant
-from buildsys.results import stored
-from buildsys.results.stored import Manifest
 from toolchains.envs.process import last_lines
 from toolchains.errors import Mistake
 
@@ -73,7 +73,7 @@ def _variant(builder: Builder, task: Task) -> Variant:
             planned, folder, verdict, trouble=f"There is no {task.folder}/{MANIFEST}.\nFix: doit {task.name}"
         )
     try:
-        manifest, board = stored.read(folder / MANIFEST, f"{task.folder}/{MANIFEST}")
+        manifest, board = document.read(folder / MANIFEST, f"{task.folder}/{MANIFEST}")
     except Mistake as mistake:
         why = str(mistake).partition("\n")[0]
         return Variant(planned, folder, "unreadable", trouble=f"{why}\nFix: doit {task.name}")
@@ -141,7 +141,7 @@ def _changed_settings(outgoing: Outgoing, planned: PlannedVariant, manifest: Man
     then = manifest["built_from"]["stages"]
     return [
         f"the settings of the {stage} stage changed"
-        for stage, now in provenance.settings(planned).items()
+        for stage, now in manifests.settings(planned).items()
         if any(then.get(stage, {}).get(key) != outgoing.value(planned.recipe, now[key], public=False) for key in now)
     ]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from buildsys.tuning.standing import accuracy, as_cheap, cost, good, improves, measured, missed
+from buildsys.tuning.ranking import accuracy, as_cheap, cost, good, improves, measured, missed
 from buildsys.tuning.trials import CONFIRMING, Changes, Trial, Trials
 from toolchains.steps.calibration import CALIBRATED
 

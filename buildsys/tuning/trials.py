@@ -8,19 +8,19 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from buildsys.engine import pinning
-from buildsys.engine.events import Listener
-from buildsys.engine.job import Done
-from buildsys.engine.keys import Keys
-from buildsys.engine.runner import Runner
-from buildsys.engine.stages import Stages, Task, tasks_of
-from buildsys.engine.state import open_ledger
-from buildsys.engine.workspace import ActionFailed, InputChanged
+from buildsys.build.job import Done
+from buildsys.build.stages import Stages, Task, tasks_of
+from buildsys.events import Listener
+from buildsys.execute import locking
+from buildsys.execute.executor import Executor
+from buildsys.execute.keys import Keys
+from buildsys.execute.workspace import ActionFailed, InputChanged
 from buildsys.project.documents import Document, Layer, Layers
 from buildsys.project.lockfile import Unlocked
 from buildsys.project.plan import Plan, PlannedRecipe
 from buildsys.project.problems import Problems
 from buildsys.project.recipe import Recipe
+from buildsys.project.state import open_ledger
 from buildsys.project.targets import Targets
 from buildsys.project.variants import Expansion, PlannedVariant
 from cache.store import Lost
@@ -69,7 +69,7 @@ class Bench:
         self._retry = retry
         self._ledger = open_ledger(plan.root)
         self._keys = Keys(plan)
-        self._runner = Runner(plan, self._keys, listener)
+        self._runner = Executor(plan, self._keys, listener)
 
     def close(self) -> None:
         self._keys.memo.save()
@@ -109,7 +109,7 @@ class Bench:
                     return attempt()
             except Unlocked as lack:
                 try:
-                    pinning.add(self.plan, self._keys, self._runner, self._listener, task, lack, 3600)
+                    locking.add(self.plan, self._keys, self._runner, self._listener, task, lack, 3600)
                 except ActionFailed as failure:
                     raise failure.plain() from None
         raise ToolFailure(

@@ -1,6 +1,6 @@
 import pytest
 
-from buildsys.engine.ahead import HeadStarts
+from buildsys.build.actions import HeadStarts
 from tests.project import wait_for
 from toolchains.envs import process
 

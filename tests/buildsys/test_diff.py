@@ -7,12 +7,12 @@ import shutil
 import pytest
 
 from buildsys import cli
-from buildsys.engine import provenance
+from buildsys.build import manifests
+from buildsys.manifest import document
 from buildsys.project import plan
 from buildsys.project.problems import Problems
 from buildsys.report import page
 from buildsys.report.variants import Variant
-from buildsys.results import stored
 from toolchains.errors import Mistake
 
 
@@ -158,7 +158,7 @@ def test_what_is_no_manifest_is_refused_with_the_cause(built, diff):
 def test_a_url_is_recorded_without_its_query(built):
     built.edit('path = "models/digits.onnx"', 'url = "https://example.com/digits.onnx?token=secret"')
     planned = plan.load(built.root, Problems()).recipes["digits"].variants[0]
-    assert provenance.describe(planned, {})["source"] == {"kind": "url", "name": "https://example.com/digits.onnx"}
+    assert manifests._built_from(planned, {})["source"] == {"kind": "url", "name": "https://example.com/digits.onnx"}
 
 
 def _places(value, above=()):
@@ -182,7 +182,7 @@ def test_no_wrong_value_in_a_manifest_breaks_the_diff_or_the_report(built, diff,
                 del parent[last]
             rewrite(built, manifest)
             try:
-                read, _ = stored.read(folder / "manifest.json", "it")
+                read, _ = document.read(folder / "manifest.json", "it")
             except Mistake:
                 continue
             assert "variant" in diff()

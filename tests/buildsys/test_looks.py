@@ -1,6 +1,6 @@
 import pytest
 
-from buildsys.project.looks import Files, Looks
+from buildsys.project.file_queries import Files, Looks
 from toolchains.samples.select import SAMPLE_SUFFIXES, Selection
 
 

@@ -6,7 +6,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from buildsys.engine.environments import needed_by
+from buildsys.execute.environments import needed_by
 
 
 @pytest.fixture(autouse=True)

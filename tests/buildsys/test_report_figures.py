@@ -4,9 +4,9 @@ import re
 
 import pytest
 
+from buildsys.manifest import wording
 from buildsys.report import page
 from buildsys.report.examples import Example, Prediction
-from buildsys.results import wording
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from buildsys.engine.environments import needed_by
+from buildsys.execute.environments import needed_by
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from buildsys.engine import staging
+from buildsys.execute import workspace
 from cache.digest import digest_bytes
 
 
@@ -14,7 +14,7 @@ def test_each_copy_is_whole_and_has_its_own_digest_and_the_one_mode(tmp_path, co
         source.write_bytes(content)
     before = os.umask(0o077)
     try:
-        digests = staging.copy_all([*files, (tmp_path / "gone", f"{tmp_path}/gone.copy")])
+        digests = workspace.copy_all([*files, (tmp_path / "gone", f"{tmp_path}/gone.copy")])
     finally:
         os.umask(before)
     assert digests == [*map(digest_bytes, contents), None]

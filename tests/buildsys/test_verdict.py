@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from buildsys.engine.job import Outcome
-from buildsys.engine.verdict import judge
+from buildsys.build.job import Outcome
+from buildsys.verdict.judge import judge
 from tests.models import noise
 from tests.outputs import measure, quantized, yolo_head
 from toolchains.action import File
-from toolchains.driver import Model, Placement
+from toolchains.driver import Measurement, Model, Placement
 
 RECIPE = 'targets = "{}"\nsource.path = "models/digits.onnx"\ncalibration.files = "data/calibration"\n'
 UNIT = {"count": 100, "distinct": 100, "ranges": {"x": {"low": 0, "high": 1, "rms": 0.4}}}
@@ -27,10 +27,10 @@ def verdict(here, variants):
         model = Model(File("m", "source"), ".tflite", precision=planned.variant.precision)
         built = replace(
             model,
-            task=found["task"],
-            measured_on="deliverable",
             metrics=found["metrics"] | facts.pop("metrics", {}),
-            observed=found["observed"] | {"samples": fed} | facts.pop("observed", {}),
+            measurement=Measurement(
+                "deliverable", found["task"], found["observed"] | {"samples": fed} | facts.pop("observed", {})
+            ),
             **facts,
         )
         surveyed = SimpleNamespace(

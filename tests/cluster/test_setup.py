@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from buildsys.cluster import orders
-from buildsys.cluster.dispatch import Dispatcher
-from buildsys.cluster.exchange import StoreTrouble, store_of
-from buildsys.cluster.fulfil import fulfil
-from buildsys.cluster.orders import Order
+from buildsys.execute.cluster import orders
+from buildsys.execute.cluster.dispatch import Dispatcher
+from buildsys.execute.cluster.exchange import StoreTrouble, store_of
+from buildsys.execute.cluster.fulfil import fulfil
+from buildsys.execute.cluster.orders import Order
 from buildsys.project import settings
 from buildsys.project.problems import Problems
 from cache.backends.address import Address

@@ -83,7 +83,7 @@ def test_a_worker_that_the_scheduler_cannot_reach_still_builds(project, cluster)
 
 
 def test_a_broken_worker_or_a_wrong_address_is_told_without_a_traceback(project, cluster, tmp_path):
-    project.write("broken/sitecustomize.py", "import buildsys.cluster.fulfil as it\nit.Machine = None\n")
+    project.write("broken/sitecustomize.py", "import buildsys.execute.cluster.fulfil as it\nit.Machine = None\n")
     cluster.worker("one", PYTHONPATH=str(project / "broken"))
     project.recipe(chain())
     assert "a worker gave no reply: " in finished(project.start(env=cluster.env()), 2)

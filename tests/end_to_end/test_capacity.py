@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from buildsys.engine import capacity
+from buildsys.execute import capacity
 from tests.project import wait_for, wrapped
 
 

@@ -9,8 +9,8 @@ from PIL import Image
 from tests import models
 from tests.models import noise, run_in_litert
 from tests.stand_ins.mediatek import installs
-from toolchains.onnx import edits
-from toolchains.tflite import reader
+from toolchains.formats.onnx import edits
+from toolchains.formats.tflite import reader
 
 pytestmark = pytest.mark.heavy
 

@@ -9,7 +9,7 @@ from buildsys.commands import inspect
 from tests.project import EXAMPLE, ROOT
 from tests.random_graphs import Case
 from toolchains.errors import Mistake
-from toolchains.rewrites.legalize import REWRITES
+from toolchains.placement.legalizing.search import REWRITES
 
 
 def report(path, target=None):

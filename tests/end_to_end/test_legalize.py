@@ -8,7 +8,7 @@ from tests.end_to_end.test_public_models import MNIST, photo
 from tests.models import TfliteModel, noise, run_in_litert
 from tests.project import ROOT
 from tests.random_graphs import Case
-from toolchains.tflite import reader
+from toolchains.formats.tflite import reader
 
 SHAPE = (1, 4, 4, 4)
 

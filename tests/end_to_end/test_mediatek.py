@@ -18,7 +18,7 @@ from tests.project import ROOT, Project
 from tests.sdks import is_real, point_at
 from tests.stand_ins.mediatek import installs
 from tests.stand_ins.mediatek.installs import received
-from toolchains.tflite import reader
+from toolchains.formats.tflite import reader
 
 pytestmark = pytest.mark.heavy
 

@@ -8,8 +8,8 @@ from tests.models import TfliteModel
 from tests.sdks import point_at
 from tests.stand_ins.mediatek import installs
 from tests.stand_ins.mediatek.installs import received
-from toolchains.drivers.ncc_tflite import importer, log
-from toolchains.tflite import reader
+from toolchains.formats.tflite import reader
+from toolchains.vendors.mediatek.ncc_tflite import importer, log
 
 
 def with_sdks(project, **sdks):

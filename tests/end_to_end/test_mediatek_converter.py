@@ -6,7 +6,7 @@ import pytest
 from tests import mediatek_models as models
 from tests.models import onnx_model
 from tests.stand_ins.mediatek import installs
-from toolchains.tflite import reader
+from toolchains.formats.tflite import reader
 
 
 @pytest.mark.heavy

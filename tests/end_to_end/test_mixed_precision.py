@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.models import TfliteModel, noise, run_in_litert
-from toolchains.tflite import reader
+from toolchains.formats.tflite import reader
 
 heavy = pytest.mark.heavy
 SHAPE = (1, 6, 6, 8)

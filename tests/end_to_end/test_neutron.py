@@ -7,7 +7,7 @@ from tests.project import ROOT
 from tests.random_graphs import Case
 from tests.sdks import is_real, point_at
 from tests.stand_ins import neutron_converter
-from toolchains.tflite import reader
+from toolchains.formats.tflite import reader
 
 stand_in_only = pytest.mark.skipif(is_real("neutron"), reason="needs the stand-in, to see or to spoil a call")
 

@@ -15,7 +15,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 
-from buildsys.engine.environments import Environments
+from buildsys.execute.environments import Environments
 from buildsys.project import plan
 from buildsys.project.problems import Problems
 from tests import mediatek_models
@@ -25,9 +25,9 @@ from tests.project import BIN, EXAMPLE, wrapped
 from tests.sdks import point_at
 from tests.stand_ins.mediatek import installs
 from toolchains.drivers.legalize import RUNTIMES
-from toolchains.drivers.qnn import ENVIRONMENTS
 from toolchains.samples import images
 from toolchains.steps import litert
+from toolchains.vendors.qualcomm.qnn import ENVIRONMENTS
 
 NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 CPU = "digits-cpu-int8"

@@ -10,7 +10,7 @@ import pytest
 from buildsys.conformance import Conformance
 from tests.models import noise, onnx_model
 from tests.project import ROOT
-from toolchains.drivers.qnn import ENVIRONMENTS
+from toolchains.vendors.qualcomm.qnn import ENVIRONMENTS
 
 pytestmark = [pytest.mark.heavy, pytest.mark.gigabytes]
 

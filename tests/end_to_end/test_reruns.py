@@ -235,7 +235,7 @@ def test_an_input_edited_between_its_hash_and_its_copy_is_hashed_again(project):
         """
         from pathlib import Path
         from buildsys.dodo import *
-        from buildsys.engine.workspace import Workspace
+        from buildsys.execute.workspace import Workspace
         stage = Workspace.stage
         def edit_first(*arguments):
             Path("later.txt").write_text("new\\n")

@@ -8,7 +8,7 @@ import xxhash
 
 from tests.models import run_in_litert
 from tests.project import EXAMPLE, ROOT
-from toolchains.tflite import file, reader
+from toolchains.formats.tflite import file, reader
 
 
 def accuracy_in_litert(path):

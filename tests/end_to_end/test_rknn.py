@@ -13,8 +13,8 @@ from cache.digest import digest_file
 from tests import servers
 from tests.models import noise, onnx_model
 from tests.project import ROOT, Project
-from toolchains.drivers.rknn import file
-from toolchains.tflite.flatbuffer import Damaged
+from toolchains.formats.tflite.flatbuffer import Damaged
+from toolchains.vendors.rockchip.rknn import file
 
 pytestmark = [pytest.mark.heavy, pytest.mark.gigabytes]
 

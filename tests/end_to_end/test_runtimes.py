@@ -6,8 +6,8 @@ import pytest
 from tests.boards import in_runtime
 from tests.models import TfliteModel, run_in_litert
 from tests.random_graphs import Case
+from toolchains.formats.tflite import file, kernels, reader, schema
 from toolchains.placement import loading
-from toolchains.tflite import file, kernels, reader, schema
 
 pytestmark = pytest.mark.heavy
 

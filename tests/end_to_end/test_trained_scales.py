@@ -7,8 +7,8 @@ import pytest
 
 from tests.models import noise, onnx_model, run_in_litert
 from tests.qdq_models import SAMPLES, Trained, by_onnx_runtime, network, scales_in
-from toolchains.onnx import casts
-from toolchains.tflite import graph, reader
+from toolchains.formats.onnx import casts
+from toolchains.formats.tflite import graph, reader
 
 pytestmark = pytest.mark.heavy
 

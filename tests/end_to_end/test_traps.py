@@ -10,7 +10,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from tests import models
 from tests.models import TfliteModel, noise, run_in_litert
-from toolchains.tflite import file, reader
+from toolchains.formats.tflite import file, reader
 
 pytestmark = pytest.mark.heavy
 

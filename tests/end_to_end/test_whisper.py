@@ -9,7 +9,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from tests.project import ROOT, system_program
-from toolchains.tflite import reader
+from toolchains.formats.tflite import reader
 
 pytestmark = [pytest.mark.heavy, pytest.mark.gigabytes]
 

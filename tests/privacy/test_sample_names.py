@@ -2,7 +2,7 @@
 
 import pytest
 
-from buildsys.privacy.sample_names import names_hidden
+from buildsys.manifest.redaction import names_hidden
 
 PATHS = ("images/Ann Lee/left eye.png", "images/1.png", "scans/bob_ray.dcm", "holdout.npz")
 

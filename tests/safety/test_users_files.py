@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from buildsys.engine.ownership import OwnFiles
-from buildsys.engine.state import open_ledger
+from buildsys.build.ownership import OwnFiles
+from buildsys.project.state import open_ledger
 from cache.memo import DigestMemo
 from tests import servers
 from tests.project import chain, wrapped

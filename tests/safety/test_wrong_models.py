@@ -12,8 +12,8 @@ import onnx
 import pytest
 from PIL import Image
 
-from buildsys.engine import boards
-from buildsys.tuning import standing
+from buildsys.build import boards
+from buildsys.tuning import ranking
 from tests.models import convolution
 from tests.outputs import measure, yolo_head
 from tests.project import BIN, EXAMPLE, wrapped
@@ -261,7 +261,7 @@ def test_a_board_and_a_search_read_an_uncounted_mac_share_as_a_build_does(built,
     on_board = boards.amended(manifest, boards.Measurement(manifest["digest"], "desk", "", placement=placement))
     assert (on_board["passed"], on_board["warnings"]) == (not missed, [])
     trial = SimpleNamespace(manifest=manifest | {"placement": placement}, stage="validate")
-    assert standing.missed(trial) == ["min_mac_share"] * missed
+    assert ranking.missed(trial) == ["min_mac_share"] * missed
 
 
 @pytest.mark.parametrize("command", ["info package", "list --all"])

@@ -45,7 +45,7 @@ def convert(flags):
     """Each stretch of operators that it takes becomes one NeutronGraph."""
     from ai_edge_litert import schema_py_generated as schema
 
-    from toolchains.tflite import file, reader
+    from toolchains.formats.tflite import file, reader
 
     graph, model = reader.view(flags.input), file.load(flags.input)
     main, wanted = model.subgraphs[0], TAKES - set(flags.exclude_operator_types.split(","))

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from buildsys.engine.environments import installed
+from buildsys.execute.environments import installed
 from cache.leases import Lease
 from tests.project import ROOT, chain, system_program, wrapped
 

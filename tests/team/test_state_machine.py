@@ -15,10 +15,10 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
+from buildsys.build.builder import Builder
+from buildsys.build.stages import tasks_of
 from buildsys.console.terminal import Terminal
-from buildsys.engine import keys
-from buildsys.engine.builder import Builder
-from buildsys.engine.stages import tasks_of
+from buildsys.execute import keys
 from buildsys.project import plan
 from buildsys.project.problems import Problems
 from cache import upkeep

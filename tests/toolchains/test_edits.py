@@ -4,8 +4,8 @@ import pytest
 
 from tests.models import noise, onnx_model
 from toolchains.errors import Mistake
-from toolchains.onnx import macs
-from toolchains.onnx.runtime import Runtime
+from toolchains.formats.onnx import macs
+from toolchains.formats.onnx.runtime import Runtime
 from toolchains.steps.onnx_export.worker import export
 
 SAMPLE = noise(1, 3, 4, 8)

@@ -13,7 +13,7 @@ from buildsys.project.targets import Targets
 from tests.boards import NOWHERE, target
 from tests.devices import run_in
 from toolchains.launch import buffers, pipeline
-from toolchains.launch.kit import Kit, Sample, input_for, output_for
+from toolchains.launch.package_spec import PackageSpec, Sample, input_for, output_for
 from toolchains.launch.programs import programs
 from toolchains.launch.runners import route
 from toolchains.placement.logs import diagnose
@@ -38,15 +38,15 @@ def kit_for(name, stored=INT8, mean=0.0, std=255.0, axes=(0, 2, 3, 1), suffix=No
     manifest = {"recipe": "m", "target": name, "delegate": profile.delegate, "preprocess": preprocess, "metrics": {}}
     manifest |= dict.fromkeys(("precision", "needs_runtime", "task", "measured_on")) | {"extras": {}, "assembly": []}
     sample = Sample([values], [scores], b"png", True, [0.1])
-    return Kit(manifest, f"m{suffix}", runner, launch, profile.compiler, (), [given], [result], sample)
+    return PackageSpec(manifest, f"m{suffix}", runner, launch, profile.compiler, (), [given], [result], sample)
 
 
 def test_every_target_gets_programs_that_an_old_board_can_read():
     for name in Targets(NOWHERE, Problems()).buildable:
-        kit = kit_for(name)
-        texts = programs(kit, {})
-        assert kit.runner.program or kit.runner.readme, name
-        assert (kit.manifest["delegate"] or "") in "".join(texts.values()) or kit.model.endswith(".onnx")
+        spec = kit_for(name)
+        texts = programs(spec, {})
+        assert spec.runner.program or spec.runner.readme, name
+        assert (spec.manifest["delegate"] or "") in "".join(texts.values()) or spec.model.endswith(".onnx")
         for file, text in texts.items():
             if file.endswith(".py"):
                 ast.parse(text, feature_version=(3, 6))
@@ -104,18 +104,18 @@ def transformed(elements, pixels):
     ],
 )
 def test_a_pipeline_computes_the_input_within_a_step(settings):
-    kit = kit_for("imx8mp", **settings)
-    (tensor,), pixels = kit.inputs, np.linspace(0, 255, 72).astype(np.uint8).reshape(1, 4, 6, 3)
+    spec = kit_for("imx8mp", **settings)
+    (tensor,), pixels = spec.inputs, np.linspace(0, 255, 72).astype(np.uint8).reshape(1, 4, 6, 3)
     wanted = buffers.to_buffer((pixels.transpose(0, 3, 1, 2) - np.array(tensor["mean"])) / tensor["std"], tensor)
-    found = transformed(pipeline.chains(kit, "")[0], pixels)
+    found = transformed(pipeline.chains(spec, "")[0], pixels)
     assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
     assert np.abs(found.astype(float) - wanted).max() <= (1 if tensor["scale"] else 1e-4)
 
 
 def test_the_pose_model_s_figures_reach_the_filter():
-    kit = kit_for("genio-700", {"dtype": "int16", "scale": 3.05185e-05, "zero_point": 0})
-    kit.inputs[0].update(shape=[1, 640, 640, 3], source_shape=[1, 3, 640, 640])
-    words = shlex.split(programs(kit, {})["pipeline.sh"], comments=True)
+    spec = kit_for("genio-700", {"dtype": "int16", "scale": 3.05185e-05, "zero_point": 0})
+    spec.inputs[0].update(shape=[1, 640, 640, 3], source_shape=[1, 3, 640, 640])
+    words = shlex.split(programs(spec, {})["pipeline.sh"], comments=True)
     assert {"input=3:640:640:1", "inputtype=int16", "option=typecast:float32,div:255,div:3.05185e-05"} <= set(words)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.models import noise, onnx_model
 from toolchains.errors import Mistake
-from toolchains.onnx import graph, lowering
+from toolchains.formats.onnx import graph, lowering
 from toolchains.steps.onnx import opsets
 
 X = {"x": (1, 4, 6, 6)}

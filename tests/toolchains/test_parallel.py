@@ -4,8 +4,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from buildsys.engine import capacity
-from buildsys.engine.variables import variables_for
+from buildsys.execute import capacity
+from buildsys.execute.workspace import variables_for
 from toolchains.samples import parallel, ranges, stream
 
 

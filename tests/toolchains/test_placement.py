@@ -6,13 +6,13 @@ from tests.boards import judge
 from tests.models import TfliteModel, noise
 from tests.random_graphs import Case
 from toolchains.errors import Mistake
+from toolchains.formats.tflite import reader, schema
+from toolchains.formats.tflite.graph import Node, Tensor
 from toolchains.placement import conditions, loading
 from toolchains.placement.partitions import partitions
 from toolchains.placement.predict import predict
 from toolchains.placement.rules import Judge, rule_tables
 from toolchains.targets.accelerator import RULE_SETS, Rule
-from toolchains.tflite import reader, schema
-from toolchains.tflite.graph import Node, Tensor
 
 SHAPE = (1, 4, 4, 4)
 INT8 = {"dtype": "int8", "scale": 0.1, "zero_point": 1}

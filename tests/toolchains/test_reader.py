@@ -10,7 +10,7 @@ from buildsys.commands import inspect
 from tests.project import EXAMPLE
 from tests.random_graphs import Case
 from toolchains.errors import Mistake
-from toolchains.tflite import flatbuffer, macs, reader, schema
+from toolchains.formats.tflite import flatbuffer, macs, reader, schema
 
 
 def names(enum):

@@ -9,12 +9,13 @@ from tests.boards import judge
 from tests.models import TfliteModel, noise
 from tests.random_graphs import Case
 from toolchains.errors import ToolFailure
+from toolchains.formats.tflite import file, reader, writer
+from toolchains.formats.tflite.rewrites import layers
+from toolchains.formats.tflite.runner import TfliteSession
+from toolchains.formats.tflite.runtime import open_with
+from toolchains.placement.legalizing import verify
+from toolchains.placement.legalizing.search import REWRITES, legalize
 from toolchains.placement.predict import predict
-from toolchains.rewrites import layers, verify
-from toolchains.rewrites.legalize import REWRITES, legalize
-from toolchains.tflite import file, reader, writer
-from toolchains.tflite.runner import Runner
-from toolchains.tflite.runtime import open_with
 
 NNAPI = judge("voxl2-nnapi")
 BOTH, INT8 = ("float32", "int8"), ("int8",)
@@ -57,7 +58,7 @@ def rewritten(model, target=NNAPI, **options):
 
 
 def outputs(seed=0, kernels="BUILTIN_REF"):
-    before, after = (Runner(open_with(path, kernels)) for path in ("before", "after"))
+    before, after = (TfliteSession(open_with(path, kernels)) for path in ("before", "after"))
     sample = after.probe(seed)
     return zip(*(each.run(sample, [None] * len(sample), [None] * 9) for each in (before, after)), strict=True)
 

@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.project import ROOT
-from toolchains.drivers.rknn import file, log, toolkit, worker
-from toolchains.drivers.rknn.placement import doubts, placement
 from toolchains.errors import ToolFailure
-from toolchains.tflite.flatbuffer import Damaged
+from toolchains.formats.tflite.flatbuffer import Damaged
+from toolchains.vendors.rockchip.rknn import file, log, toolkit, worker
+from toolchains.vendors.rockchip.rknn.placement import doubts, placement
 
 PRINTED = """\
 \x1b[1;33mW\x1b[0m \x1b[1;33mload_onnx: The config.mean_values is None, zeros will be set for input 0!\x1b[0m
@@ -121,7 +121,7 @@ def test_other_bytes_are_not_a_model(data):
 def test_the_toolkit_can_start_no_program_and_open_no_connection():
     script = """
 import json, platform, socket, subprocess, sys
-from toolchains.drivers.rknn.toolkit import stay_inside
+from toolchains.vendors.rockchip.rknn.toolkit import stay_inside
 sys.addaudithook(stay_inside)
 platform.architecture()
 refused = []

@@ -5,7 +5,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.models import TfliteModel, noise, run_in_litert
-from toolchains.tflite import edges, file, graph, reader
+from toolchains.formats.tflite import edges, file, graph, reader
 
 SHAPE = (1, 2, 2, 4)
 CONV = ("Conv2DOptions", {"strideH": 1, "strideW": 1})

@@ -7,8 +7,8 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from tests.models import TfliteModel
-from toolchains.drivers.vela.adapt import adapted
-from toolchains.tflite import file, reader, writer
+from toolchains.formats.tflite import file, reader, writer
+from toolchains.vendors.arm.vela.adapt import adapted
 
 INT8 = {"dtype": "int8", "scale": 0.05}
 

@@ -1,4 +1,4 @@
-from toolchains.drivers.vela import log
+from toolchains.vendors.arm.vela import log
 
 OLD = """\
 Warning: TRANSPOSE 'pool' is not supported on the NPU. Placing on CPU instead

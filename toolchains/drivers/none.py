@@ -20,7 +20,7 @@ def leave_on_cpu(job: Job, model: Model, options: Options) -> Model:
         )
         return model
     loads = True if model.infer and model.suffix == ".tflite" and not job.variant.runtime else None
-    return replace(model, placement=Placement("predicted", loads, 0, model.operators, partitions=0))
+    return replace(model, placement=Placement("predicted", loads, 0, model.operators.count, partitions=0))
 
 
 DRIVER = Driver(steps={"export": keep, "quantize": keep, "compile": leave_on_cpu})

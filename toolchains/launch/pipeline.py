@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from toolchains.launch.buffers import Tensor
-from toolchains.launch.kit import Kit
+from toolchains.launch.package_spec import PackageSpec
 from toolchains.samples.layout import image_size
 
 _MOST_AXES = 4
@@ -29,11 +29,11 @@ def dimensions(tensor: Tensor) -> str:
     return ":".join(map(str, reversed(_stored_shape(tensor))))
 
 
-def obstacle(kit: Kit) -> str | None:
+def obstacle(spec: PackageSpec) -> str | None:
     """Why a pipeline cannot carry the model's tensors."""
-    if max(len(kit.inputs), len(kit.outputs)) > _MOST_TENSORS:
+    if max(len(spec.inputs), len(spec.outputs)) > _MOST_TENSORS:
         return f"the model has over {_MOST_TENSORS} inputs or outputs"
-    for tensor in (*kit.inputs, *kit.outputs):
+    for tensor in (*spec.inputs, *spec.outputs):
         if len(_stored_shape(tensor)) > _MOST_AXES:
             return f"a tensor has over {_MOST_AXES} axes"
         if tensor["dtype"] == "bool":
@@ -41,17 +41,17 @@ def obstacle(kit: Kit) -> str | None:
     return None
 
 
-def _channels_first(kit: Kit) -> bool | None:
+def _channels_first(spec: PackageSpec) -> bool | None:
     """None unless frames of video can be made into the input."""
-    tensor = kit.picture
+    tensor = spec.picture
     if not tensor or len(tensor["shape"]) != 4 or _stored_shape(tensor) != tensor["shape"]:
         return None
     letters = "".join(tensor["layout"][axis] for axis in tensor["axes"] or range(4))
     return {"nhwc": False, "nchw": True}.get(letters)
 
 
-def takes_video(kit: Kit) -> bool:
-    return _channels_first(kit) is not None
+def takes_video(spec: PackageSpec) -> bool:
+    return _channels_first(spec) is not None
 
 
 def _each_channel(operation: str, values: Any, neutral: float) -> list[str]:
@@ -110,12 +110,12 @@ def _from_file(index: int, tensor: Tensor) -> list[str]:
     ]
 
 
-def chains(kit: Kit, properties: str) -> list[Sequence[str]]:
+def chains(spec: PackageSpec, properties: str) -> list[Sequence[str]]:
     """Runs of linked elements, as shell text. `properties` are the tensor_filter's."""
     last = [f"tensor_filter {properties}", "tensor_sink name=outputs"]
-    if (channels_first := _channels_first(kit)) is not None:
-        return [[*_from_video(kit.inputs[0], kit.manifest["preprocess"], channels_first), *last]]
-    if len(kit.inputs) == 1:
-        return [[*_from_file(0, kit.inputs[0]), *last]]
-    feeds = ([*_from_file(index, tensor), f"inputs.sink_{index}"] for index, tensor in enumerate(kit.inputs))
+    if (channels_first := _channels_first(spec)) is not None:
+        return [[*_from_video(spec.inputs[0], spec.manifest["preprocess"], channels_first), *last]]
+    if len(spec.inputs) == 1:
+        return [[*_from_file(0, spec.inputs[0]), *last]]
+    feeds = ([*_from_file(index, tensor), f"inputs.sink_{index}"] for index, tensor in enumerate(spec.inputs))
     return [["tensor_mux name=inputs sync-mode=nosync", *last], *feeds]

@@ -15,7 +15,7 @@ import numpy as np
 
 from toolchains.launch import pipeline
 from toolchains.launch.excerpts import excerpt
-from toolchains.launch.kit import Kit
+from toolchains.launch.package_spec import PackageSpec
 
 NAMES = ("run.py", "check.py", "benchmark.py", "benchmark.sh", "pipeline.sh", "README.md")
 
@@ -59,41 +59,41 @@ def _template(text: str) -> jinja2.Template:
     return _templates().from_string(text)
 
 
-def _wanted(kit: Kit, has_nnstreamer: bool) -> list[str]:
-    runner, known = kit.runner, bool(kit.sample)
+def _wanted(spec: PackageSpec, has_nnstreamer: bool) -> list[str]:
+    runner, known = spec.runner, bool(spec.sample)
     wanted = {
         "run.py": known,
-        "benchmark.py": known and runner.python and runner.python_is_timed and kit.launch.python,
+        "benchmark.py": known and runner.python and runner.python_is_timed and spec.launch.python,
         "benchmark.sh": runner.program and (known or not runner.needs_inputs),
-        "pipeline.sh": known and has_nnstreamer and not pipeline.obstacle(kit),
+        "pipeline.sh": known and has_nnstreamer and not pipeline.obstacle(spec),
     }
     return [name for name in NAMES if wanted.get(name, True)]
 
 
-def programs(kit: Kit, checksums: Mapping[str, int]) -> dict[str, str]:
+def programs(spec: PackageSpec, checksums: Mapping[str, int]) -> dict[str, str]:
     """By file name. `checksums` are the CRC-32 of the files that the self-check vouches for."""
-    runner, launch = kit.runner, kit.launch
+    runner, launch = spec.runner, spec.launch
     has_nnstreamer = bool(runner.nnstreamer) and launch.nnstreamer is not None
-    names = _wanted(kit, has_nnstreamer)
+    names = _wanted(spec, has_nnstreamer)
     values: dict[str, Any] = {
-        **vars(kit),
-        **{name: getattr(kit, name) for name in ("pictures", "repeatable")},
-        "delegate": kit.manifest["delegate"],
+        **vars(spec),
+        **{name: getattr(spec, name) for name in ("pictures", "repeatable")},
+        "delegate": spec.manifest["delegate"],
         "flags": launch.flags,
         "accelerated": launch.python,
         "checksums": dict(checksums),
         "names": names,
-        "no_pipeline": has_nnstreamer and kit.sample and pipeline.obstacle(kit),
-        "video": pipeline.takes_video(kit),
+        "no_pipeline": has_nnstreamer and spec.sample and pipeline.obstacle(spec),
+        "video": pipeline.takes_video(spec),
         # gst-launch has a syntax of its own, and tensor_filter splits a name at commas.
-        "link": None if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", kit.model) else f"linked{runner.suffix}",
+        "link": None if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", spec.model) else f"linked{runner.suffix}",
     }
     lines = _template(runner.arguments).render(values).strip().split("\n")
     values["arguments"] = [*lines, *map(shlex.quote, launch.flags)]
     values["saves"] = "benchmark.sh" in names and any(re.search(r"[ =]output[-\d]*\.bin$", each) for each in lines)
     values |= {key: _template(getattr(runner, key)).render(values).strip() for key in ("python", "readme")}
     if "pipeline.sh" in names:
-        own = _template(runner.nnstreamer).render(values | {"model": values["link"] or kit.model}).strip().split("\n")
+        own = _template(runner.nnstreamer).render(values | {"model": values["link"] or spec.model}).strip().split("\n")
         more = " ".join(map(shlex.quote, (launch.nnstreamer or "").split()))
-        values["chains"] = pipeline.chains(kit, " \\\n        ".join(filter(None, (*own, more))))
+        values["chains"] = pipeline.chains(spec, " \\\n        ".join(filter(None, (*own, more))))
     return {name: _templates().get_template(f"{name}.j2").render(values) for name in names}

@@ -9,8 +9,8 @@ from functools import cache
 from types import CodeType
 from typing import Any
 
-from toolchains.tflite import kernels, schema
-from toolchains.tflite.graph import Node
+from toolchains.formats.tflite import kernels, schema
+from toolchains.formats.tflite.graph import Node
 
 _SYNTAX = (
     *(ast.Expression, ast.BoolOp, ast.boolop, ast.UnaryOp, ast.Not, ast.USub, ast.Compare, ast.cmpop, ast.IfExp),

@@ -6,8 +6,8 @@ import re
 import struct
 from itertools import accumulate
 
-from toolchains.tflite import macs
-from toolchains.tflite.graph import Graph, Tensor
+from toolchains.formats.tflite import macs
+from toolchains.formats.tflite.graph import Graph, Tensor
 
 _PLAN = "OfflineMemoryAllocation"
 _SCRATCH, _FAST_SCRATCH = 2, 3

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from toolchains.formats.tflite import kernels, versions
+from toolchains.formats.tflite.graph import Code, Graph, Node, Tensor
 from toolchains.placement.objections import Objection
-from toolchains.tflite import kernels, versions
-from toolchains.tflite.graph import Code, Graph, Node, Tensor
 
 _RESOLVER = "TensorFlow, lite/core/api/op_resolver.cc and lite/kernels/register.cc"
 _BUILDER = "TensorFlow, lite/interpreter_builder.cc"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from toolchains.tflite.graph import Node, Tensor
+from toolchains.formats.tflite.graph import Node, Tensor
 
 
 def partitions(nodes: Sequence[Node], taken: Collection[Node]) -> list[list[Node]]:

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from toolchains.formats.tflite import macs
+from toolchains.formats.tflite.graph import Graph, Node, precision
 from toolchains.placement import loading
 from toolchains.placement.objections import Objection, fatal, gravity
 from toolchains.placement.partitions import beyond_limit, partitions
 from toolchains.placement.rules import FLOAT_FIX, Judge
-from toolchains.tflite import macs
-from toolchains.tflite.graph import Graph, Node, precision
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,6 @@ from toolchains.errors import Mistake
 from toolchains.packing import is_inside
 from toolchains.samples.select import Selection, select
 
-MODULE = "toolchains.user_code"
-"""What a worker needs to call it."""
-
 
 def _selection(function: str, inputs: Sequence[str], label: str) -> Selection:
     return Selection(label, (function.rpartition(":")[0], *inputs), hidden=True)

@@ -18,8 +18,8 @@ def _condition(text: str) -> str:
 
 
 def _operators(text: str) -> str:
+    from toolchains.formats.tflite.schema import OPERATORS
     from toolchains.placement.conditions import require_known
-    from toolchains.tflite.schema import OPERATORS
 
     for name in text.split():
         if name.isupper() or name.upper() in OPERATORS:  # any other is a custom operator's

@@ -9,7 +9,7 @@ from pathlib import Path
 from ai_edge_litert import schema_py_generated
 
 from tests.project import BIN
-from toolchains.drivers.mtk_converter import ENVIRONMENT
+from toolchains.vendors.mediatek.mtk_converter import ENVIRONMENT
 
 HERE = Path(__file__).parent
 

@@ -11,7 +11,7 @@ import sys
 import uuid
 from pathlib import Path
 
-from toolchains.tflite import reader
+from toolchains.formats.tflite import reader
 
 _ANY = r"""--arch=[\w.,]+ --opt=[0-3] --num-mdla=\d+ --l1-size-kb=\d+ --relax-fp32 --show-exec-plan --version
 --opt-(accuracy|aggressive|bw|footprint|size) --fc-to-conv --reshape-to-4d --use-sw-(deconv|dilated-conv)

@@ -15,7 +15,7 @@ from pathlib import Path
 from pydantic import Field
 
 from toolchains.action import Action, File, Folder, Input, Program, Result, Worker
-from toolchains.driver import Driver, Job, Model, Variant
+from toolchains.driver import Driver, Job, Measurement, Model, Variant
 from toolchains.errors import Mistake
 from toolchains.options import Options, Paths, ProjectPath
 from toolchains.packing import is_inside
@@ -118,7 +118,7 @@ def _run(stage: str, job: Job, model: Model, options: CommandOptions, output: st
         Action(
             stage,
             _program(options),
-            Worker(f"{__name__}.worker", "measure" if stage == "validate" else "transform", ("toolchains.envs.sdk",)),
+            Worker(f"{__name__}.worker", "measure" if stage == "validate" else "transform"),
             inputs,
             outputs=() if stage == "validate" else ("_output",),
             options={"run": run, "output": output, "env": sorted(options.env), "has_samples": has_samples},
@@ -143,7 +143,7 @@ def validate(job: Job, model: Model, options: CommandOptions) -> Model:
     metrics = _run("validate", job, model, options, output).data["metrics"]
     if (selection := job.variant.measuring) and selection.holdout and not isinstance(job.files(selection), OneSide):
         job.warn(NONE_HELD)
-    return replace(model, metrics={**model.metrics, **metrics}, measured_on="deliverable")
+    return replace(model, metrics={**model.metrics, **metrics}, measurement=Measurement("deliverable"))
 
 
 DRIVER = Driver(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from toolchains.action import Action, File, Folder, Input, Worker
-from toolchains.driver import Driver, Job, Model, Tensor, Variant
+from toolchains.driver import Driver, Job, Measurement, Model, Tensor, Variant
 from toolchains.drivers.compare.options import CompareOptions, check
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
@@ -16,33 +16,19 @@ from toolchains.samples.lists import sample_files
 from toolchains.steps import code, litert, samples
 from toolchains.steps.calibration import CALIBRATED
 
-_METRICS = """
-    assembly average_precision boxes chance classification closeness compare decoders detection embeddings extremes
-    intervals keypoints scorer segmentation tasks
-"""
 _EXAMPLES = "examples.json"
 _SURVEYED = ("count", "distinct", "ranges", "pixels", "brightest_deep")
-_READING = ("toolchains.placement.costs", *litert.modules("macs", "reader"))
-_NEEDS = (
-    f"{__name__}.examples",
-    f"{__name__}.file",
-    f"{__name__}.worker",
-    "toolchains.samples.truth",
-    "toolchains.text",
-    *(f"toolchains.metrics.{name}" for name in _METRICS.split()),
-    *_READING,
-)
 
 
 def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
     selection, quantized = job.variant.measuring, job.after("quantize")
-    deliverable = replace(deliverable, task=options.stated_task)
+    deliverable = replace(deliverable, measurement=Measurement(task=options.stated_task))
     if not selection:
         built = deliverable if deliverable.infer else quantized
         return _unmeasured(job, deliverable, built, "there are no samples; set files in [validate]")
     source = job.read(job.after("export"))
     built = deliverable if deliverable.infer else job.read(quantized)
-    run_source = source.reference or source.infer
+    run_source = source.original.infer or source.infer
     if not deliverable.inputs:  # a wrapped converter does not describe its result
         deliverable = replace(deliverable, precision=built.precision, inputs=built.inputs, outputs=built.outputs)
     if not run_source or not built.infer:
@@ -70,10 +56,9 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
     settings = {
         "samples": told,
         "outputs": [each["name"] for each in source.outputs],
-        "assembly": list(source.assembly),
+        "assembly": list(source.original.assembly),
     }
-    needs = (*_NEEDS, preparing.worker.module, *preparing.worker.needs)
-    shared = Action("compare", preparing.tool, Worker(f"{__name__}.worker", "measure", needs), given, options=settings)
+    shared = Action("compare", preparing.tool, Worker(f"{__name__}.worker", "measure"), given, options=settings)
     compared = job.run(_comparing(job, shared, source, built, prepared.outputs["samples.bin"], options))
     found = compared.data
     held_out = prepared.data["parted"] or samples.parted_by_file(job, selection)
@@ -85,14 +70,9 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
         metrics, observed["own_metrics"] = _with_own(job, shared, options.function, options, metrics)
     if calibrated and metrics["samples_from"] == "calibration":
         job.warn(holdout.NONE_HELD)
-    measured = replace(
-        deliverable,
-        task=found["task"],
-        metrics={**metrics, **deliverable.metrics},
-        observed=observed,
-        examples=compared.outputs[_EXAMPLES],
-        measured_on=built.measured_on or ("deliverable" if built.file == deliverable.file else "quantized"),
-    )
+    measured_on = "deliverable" if built.file == deliverable.file and not built.quantization.simulated else "quantized"
+    measurement = Measurement(measured_on, found["task"], observed, compared.outputs[_EXAMPLES])
+    measured = replace(deliverable, metrics={**metrics, **deliverable.metrics}, measurement=measurement)
     return _with_file(measured, built, found["file"]) if "file" in found else measured
 
 
@@ -135,12 +115,10 @@ def _comparing(
 
 def _layer_errors(after: Model, prepared: Input) -> Action | None:
     """Of the model that went into the compiler, so that targets which share it share this too."""
-    if not (before := after.unquantized):
+    if not (before := after.quantization.float_model):
         return None
-    needs = (*litert.modules("macs", "reader", "runtime"), "toolchains.samples.stream")
-    needs += ("toolchains.metrics.closeness", "toolchains.metrics.intervals")
     inputs = {"float.tflite": before.file, "model.tflite": after.file, "samples.bin": prepared}
-    worker, axes = Worker(f"{__name__}.layers", "measure", needs), {"input_axes": litert.axes_of(before.inputs)}
+    worker, axes = Worker(f"{__name__}.layers", "measure"), {"input_axes": litert.axes_of(before.inputs)}
     return Action("layers", litert.ENVIRONMENT, worker, inputs, options=axes)
 
 
@@ -153,7 +131,7 @@ def _with_own(
         shared,
         name="function",
         tool=replace(shared.tool, extra=tuple(options.requirements)),
-        worker=replace(shared.worker, module=f"{__name__}.function", needs=(*shared.worker.needs, code.MODULE)),
+        worker=replace(shared.worker, module=f"{__name__}.function"),
         inputs={**shared.inputs, "project": code.files(job, function, options.inputs or (), "function")},
         options={**shared.options, "name": function},
         may_quote_samples=True,
@@ -169,7 +147,7 @@ def _unmeasured(job: Job, deliverable: Model, built: Model, why: str) -> Model:
     job.warn(f"accuracy not measured: {why}")
     if built.opaque or built.suffix != ".tflite":
         return deliverable
-    worker = Worker(f"{__name__}.file", "examine", _READING)
+    worker = Worker(f"{__name__}.file", "examine")
     return _with_file(
         deliverable, built, job.run(Action("examine", samples.ENVIRONMENT, worker, {"model.tflite": built.file})).data
     )
@@ -178,8 +156,9 @@ def _unmeasured(job: Job, deliverable: Model, built: Model, why: str) -> Model:
 def _with_file(deliverable: Model, built: Model, found: Mapping[str, Any]) -> Model:
     """A compiler plans memory anew, so the arena of the model that went into it says nothing."""
     arena = {"arena_bytes": found["arena_bytes"]} if built.file == deliverable.file else {}
-    observed = {**deliverable.observed, "largest_scales": found["largest_scales"]}
-    return replace(deliverable, metrics={**arena, **deliverable.metrics}, observed=observed)
+    observed = {**deliverable.measurement.observed, "largest_scales": found["largest_scales"]}
+    measurement = replace(deliverable.measurement, observed=observed)
+    return replace(deliverable, metrics={**arena, **deliverable.metrics}, measurement=measurement)
 
 
 def _sizes(tensor: Tensor) -> list[int]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from toolchains.formats.tflite import reader
 from toolchains.placement.costs import arena_bytes
-from toolchains.tflite import reader
 
 _LARGEST = 3
 

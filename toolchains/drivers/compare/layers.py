@@ -12,14 +12,14 @@ import numpy as np
 
 from toolchains import scales
 from toolchains.errors import brief
+from toolchains.formats.tflite import macs, reader
+from toolchains.formats.tflite.runtime import Runtime
 from toolchains.metrics.closeness import decibels
 from toolchains.samples import stream
-from toolchains.tflite import macs, reader
-from toolchains.tflite.runtime import Runtime
 
 if TYPE_CHECKING:
-    from toolchains.tflite.graph import Graph, Tensor
-    from toolchains.tflite.runner import Axes
+    from toolchains.formats.tflite.graph import Graph, Tensor
+    from toolchains.formats.tflite.runner import Axes
 
 _MOST_SAMPLES = 8
 _WORK, _MOST_WORK = 5e8, 5e10

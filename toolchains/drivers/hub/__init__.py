@@ -14,8 +14,6 @@ from toolchains.samples.select import SOUND_SUFFIXES
 from toolchains.steps import onnx, torch
 from toolchains.steps.onnx_export import OnnxOptions
 
-_PICTURES = (f"{__name__}.pictures", *(f"toolchains.samples.{name}" for name in ("images", "layout", "stream")))
-_WHISPER = (*torch.MODULES, f"{__name__}.whisper")
 _EMBEDDINGS = "embeddings.npz"
 
 
@@ -33,13 +31,13 @@ def describe(job: Job, source: Model) -> Mapping[str, Any]:
 
 def export(job: Job, source: Model, options: HubOptions) -> Model:
     checkpoint = {"checkpoint": source.file}
-    worker = Worker(f"{__name__}.worker", "export", (*_WHISPER, *_PICTURES))
+    worker = Worker(f"{__name__}.worker", "export")
     outputs = ("model.onnx", *[_EMBEDDINGS] * (options.part == "decoder"))
     settings = options.model_dump(include={"shapes", "opset", "part", "max_tokens"})
     result = job.run(Action("to-onnx", torch.ENVIRONMENT, worker, checkpoint, outputs, settings))
 
     def listen(job: Job, sounds: Folder) -> Input:
-        worker, made = Worker(f"{__name__}.sounds", "listen", (*_WHISPER, "toolchains.packing")), ("samples.tar",)
+        worker, made = Worker(f"{__name__}.sounds", "listen"), ("samples.tar",)
         inputs, shape = {**checkpoint, "sounds": sounds}, options.model_dump(include={"part", "max_tokens"})
         action = Action("listen", torch.ENVIRONMENT, worker, inputs, made, shape, "export", private=made)
         return Packed.of(job.run(action).outputs["samples.tar"])

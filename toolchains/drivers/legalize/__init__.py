@@ -10,11 +10,11 @@ from pydantic import Field
 from toolchains.action import Action, Folder, Input, Worker
 from toolchains.driver import Driver, Job, Model, Placement, Variant
 from toolchains.envs.pins import Environment
+from toolchains.formats.tflite import kernels
 from toolchains.options import Options
 from toolchains.steps import litert, samples
 from toolchains.steps.inference import inference
 from toolchains.targets.accelerator import RULE_SETS
-from toolchains.tflite import kernels
 
 RUNTIMES = {
     path.stem: Environment(f"tflite-{path.stem}", path, megabytes=600 if kernels.older(path.stem, "2.7") else 80)
@@ -38,7 +38,7 @@ def check(stage: str, variant: Variant, options: LegalizeOptions) -> Iterator[tu
     if variant.runtime and (unknown := kernels.unknown(variant.runtime)):
         yield "targets", f"{variant.target} {unknown}"
     if options.skip:
-        from toolchains.rewrites.legalize import SKIPPABLE  # with numpy
+        from toolchains.placement.legalizing.search import SKIPPABLE  # with numpy
 
         for name in set(options.skip) - set(SKIPPABLE):
             yield "skip", f'there is no rewrite "{name}" to skip.\nFix: use any of {", ".join(SKIPPABLE)}'
@@ -58,10 +58,10 @@ def compile_model(job: Job, model: Model, options: LegalizeOptions) -> Model:
         "accelerator": {key: value for key, value in variant.accelerator.items() if key != "caveat"},
         "inexact": sorted(set(options.inexact)),
         "skip": sorted(set(options.skip)),
-        "chosen_types": list(model.chosen_types),
+        "chosen_types": list(model.quantization.chosen_types),
         "input_axes": litert.axes_of(model.inputs),
     }
-    worker = Worker(f"{__name__}.worker", "compile_model", litert.REWRITING)
+    worker = Worker(f"{__name__}.worker", "compile_model")
     result = job.run(Action("compile", litert.ENVIRONMENT, worker, inputs, ("result.tflite",), settings))
     placement = Placement.from_json(result.data["placement"])
     built = replace(litert.model_from(result, model), placement=placement, metrics=result.data["metrics"])
@@ -75,14 +75,14 @@ def compile_model(job: Job, model: Model, options: LegalizeOptions) -> Model:
 
 def _in_runtime(job: Job, model: Model, runtime: Environment) -> Model:
     """From here on the model runs in that release. It is tried once now, since there may be no samples."""
-    needs, files = (*litert.modules("runner"), "toolchains.samples.stream"), {"model.tflite": model.file}
-    tried = job.run(Action("try", runtime, Worker(f"{__name__}.on_host", "try_once", needs), files)).data
+    files = {"model.tflite": model.file}
+    tried = job.run(Action("try", runtime, Worker(f"{__name__}.on_host", "try_once"), files)).data
     if tried["error"]:
         fix = "replace the operator in the source model, or use a newer runtime on the board"
         error = {"reason": f"TFLite {tried['version']}, run on this host, says: {tried['error']}", "fix": fix}
         return replace(model, infer=None, placement=replace(model.placement, loads=False, errors=(error,)))
     axes = {"input_axes": litert.axes_of(model.inputs), "output_axes": litert.axes_of(model.outputs)}
-    infer = inference(runtime, Worker(f"{__name__}.on_host", "infer", needs), files, **axes)
+    infer = inference(runtime, Worker(f"{__name__}.on_host", "infer"), files, **axes)
     return replace(model, infer=infer, runs_in=f"TFLite {tried['version']}")
 
 

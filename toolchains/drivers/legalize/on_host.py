@@ -8,17 +8,17 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from toolchains.errors import ToolFailure, brief
+from toolchains.formats.tflite.runner import TfliteSession
 from toolchains.samples import stream
-from toolchains.tflite.runner import Runner
 
 if TYPE_CHECKING:
-    from toolchains.tflite.runner import Axes
+    from toolchains.formats.tflite.runner import Axes
 
 # The oldest releases come only as part of TensorFlow.
 _PACKAGE = importlib.import_module("tflite_runtime" if find_spec("tflite_runtime") else "tensorflow")
 
 
-def _open() -> Runner:
+def _open() -> TfliteSession:
     module = getattr(_PACKAGE, "lite", None) or importlib.import_module("tflite_runtime.interpreter")
     # Old releases have no fast integer kernels for x86, and 2.2 takes no number of threads.
     options: dict[str, Any] = {} if _PACKAGE.__version__.startswith("2.2.") else {"num_threads": os.cpu_count()}
@@ -31,7 +31,7 @@ def _open() -> Runner:
         options["experimental_op_resolver_type"] = module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         interpreter = module.Interpreter("model.tflite", **options)
         interpreter.allocate_tensors()
-    return Runner(interpreter)
+    return TfliteSession(interpreter)
 
 
 def try_once() -> dict[str, Any]:

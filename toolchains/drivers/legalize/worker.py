@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import tomli
 
+from toolchains.formats.tflite import file, reader, repair, writer
+from toolchains.formats.tflite.graph import Graph
+from toolchains.formats.tflite.runtime import details_after_a_run
 from toolchains.placement import loading
+from toolchains.placement.legalizing import account, verify
+from toolchains.placement.legalizing.search import EDGES, Legalized, legalize
 from toolchains.placement.predict import predict
 from toolchains.placement.rules import Judge
-from toolchains.rewrites import account, verify
-from toolchains.rewrites.legalize import EDGES, Legalized, legalize
 from toolchains.samples import stream
-from toolchains.tflite import file, reader, repair, writer
-from toolchains.tflite.graph import Graph
-from toolchains.tflite.runtime import details_after_a_run
 
 if TYPE_CHECKING:
-    from toolchains.tflite.runner import Axes
+    from toolchains.formats.tflite.runner import Axes
 
 _MODEL, _RESULT = "model.tflite", "result.tflite"
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from toolchains.action import Action, Worker
-from toolchains.driver import Driver, Job, Model
+from toolchains.driver import Driver, Job, Model, Quantization
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 from toolchains.precisions import INTEGER
@@ -13,12 +13,6 @@ from toolchains.steps import litert
 _LIBRARIES = ("onnx2tf.onnx2tf", "onnxsim", "ai_edge_litert.interpreter", "ai_edge_litert.schema_py_generated")
 ENVIRONMENT = Environment(
     "onnx2tf", Path(__file__).with_name("pins.txt"), megabytes=450, preload=_LIBRARIES, memory_mb=500
-)
-_NEEDS = (
-    *(f"{__name__}.{name}" for name in ("axes", "names", "qdq", "tracing")),
-    "toolchains.onnx.graph",
-    "toolchains.onnx.runtime",
-    *litert.modules("conditioning", "edges", "file", "implied", "repair", "runtime"),
 )
 
 
@@ -32,9 +26,10 @@ def convert(job: Job, model: Model) -> Model:
     scaled = model.precision in INTEGER
     outputs = ("result.tflite", *["scales.json"] * scaled)
     settings = {"scaled": scaled, "fixed_inputs": sorted(model.fixed_inputs)}
-    worker = Worker(f"{__name__}.worker", "convert", _NEEDS)
+    worker = Worker(f"{__name__}.worker", "convert")
     result = job.run(Action("convert", ENVIRONMENT, worker, {"model.onnx": model.file}, outputs, settings))
-    return replace(litert.model_from(result, model), source_scales=result if scaled else None)
+    quantization = Quantization(source_scales=result if scaled else None)
+    return replace(litert.model_from(result, model), quantization=quantization)
 
 
 DRIVER = Driver(environments=(ENVIRONMENT, litert.ENVIRONMENT), converts={(".onnx", ".tflite"): convert})

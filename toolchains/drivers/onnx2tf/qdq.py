@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from toolchains.errors import Mistake
-from toolchains.onnx import graph
+from toolchains.formats.onnx import graph
 
 Array = NDArray[Any]
 

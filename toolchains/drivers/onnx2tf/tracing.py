@@ -14,10 +14,10 @@ import numpy as np
 import onnx
 
 from toolchains.drivers.onnx2tf.qdq import Array, Constant, Scale, Scales
-from toolchains.onnx.runtime import Runtime as OnnxRuntime
-from toolchains.tflite import file, implied
-from toolchains.tflite.conditioning import HUGE, LAYERS
-from toolchains.tflite.runtime import Runtime
+from toolchains.formats.onnx.runtime import Runtime as OnnxRuntime
+from toolchains.formats.tflite import file, implied
+from toolchains.formats.tflite.conditioning import HUGE, LAYERS
+from toolchains.formats.tflite.runtime import Runtime
 
 _PROBES = 2
 _QUANTILES = 33

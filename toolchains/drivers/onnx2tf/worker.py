@@ -12,10 +12,10 @@ import onnxsim
 
 from toolchains.drivers.onnx2tf import axes, names, qdq, tracing
 from toolchains.errors import Mistake, ToolFailure, brief
-from toolchains.onnx import graph
-from toolchains.onnx.runtime import Runtime as OnnxRuntime
-from toolchains.tflite import edges, file, reader, repair
-from toolchains.tflite.runtime import Runtime
+from toolchains.formats.onnx import graph
+from toolchains.formats.onnx.runtime import Runtime as OnnxRuntime
+from toolchains.formats.tflite import edges, file, reader, repair
+from toolchains.formats.tflite.runtime import Runtime
 
 _TOLERANCE = 0.02
 # With these, a rounding error can pick other elements, so a difference proves nothing.

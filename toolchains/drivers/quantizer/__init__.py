@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from toolchains.action import Action, Input, Product, Worker
-from toolchains.driver import Driver, Job, Model, Variant
+from toolchains.driver import Driver, Job, Model, Quantization, Variant
 from toolchains.envs.pins import Environment
+from toolchains.formats.tflite import kernels
+from toolchains.formats.tflite.graph import WEIGHTED
 from toolchains.options import AnyCase
 from toolchains.precisions import INTEGER, satisfies
 from toolchains.steps import calibration, litert, samples
 from toolchains.steps.calibration import EdgeType, edge_types
-from toolchains.tflite import kernels
-from toolchains.tflite.graph import WEIGHTED
 
 ENVIRONMENT = Environment(
     "ai-edge-quantizer",
@@ -27,12 +27,6 @@ ENVIRONMENT = Environment(
 
 _KERNELS = {"int8": ("8", "int8"), "uint8": ("8", "int8"), "int16x8": ("16", "int16"), "dynamic-int8": ("0", "hybrid")}
 """The bits of each precision's activations, and its kind of kernel."""
-_EDITING = litert.modules("edges", "file", "runtime")
-_PLANNING = (
-    *(f"{__name__}.{name}" for name in ("layers", "library", "plan", "trained")),
-    *_EDITING,
-    *litert.modules("conditioning", "halves", "implied", "repair", "rounding"),
-)
 
 
 class QuantizerOptions(calibration.CalibrationOptions):
@@ -66,7 +60,7 @@ def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
     if source.suffix != ".tflite" and source.precision in ("fp32", "fp16"):
         calibration.expect_samples(job, source)
     model = job.read(source, ".tflite")
-    if model.source_scales and not satisfies(source.precision, job.variant.precision):
+    if model.quantization.source_scales and not satisfies(source.precision, job.variant.precision):
         raise calibration.already_quantized(source, job.variant.precision)
     asked = _asked_types(job, options)
     if satisfies(model.precision, job.variant.precision):
@@ -75,7 +69,8 @@ def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
         result = _passed_through(job, model, asked)
     else:
         result = _quantized(job, source, model, options)
-    return replace(result, chosen_types=tuple(side for side, dtype in asked.items() if dtype))
+    chosen = tuple(side for side, dtype in asked.items() if dtype)
+    return replace(result, quantization=replace(result.quantization, chosen_types=chosen))
 
 
 def _asked_types(job: Job, options: QuantizerOptions) -> dict[str, Any]:
@@ -84,7 +79,7 @@ def _asked_types(job: Job, options: QuantizerOptions) -> dict[str, Any]:
 
 
 def _quantized(job: Job, source: Model, model: Model, options: QuantizerOptions) -> Model:
-    precision, scales = job.variant.precision, model.source_scales
+    precision, scales = job.variant.precision, model.quantization.source_scales
     if model.precision not in ("fp32", "fp16"):
         raise calibration.already_quantized(model, precision)
 
@@ -94,20 +89,18 @@ def _quantized(job: Job, source: Model, model: Model, options: QuantizerOptions)
     if precision in INTEGER and (not scales or (scales.data["unscaled"] and job.variant.calibration)):
         inputs["ranges.json"] = _calibrate(job, source, model, options)
     settings = _settings(job, model, options)
-    worker = Worker(f"{__name__}.worker", "quantize", (*_PLANNING, f"{__name__}.cast", "toolchains.precisions"))
+    worker = Worker(f"{__name__}.worker", "quantize")
     action = Action("quantize", ENVIRONMENT, worker, inputs, ("result.tflite",), settings)
     result = litert.model_from(job.run(action), model)
     if precision in ("fp32", "fp16"):
         return result
 
     def rank_layers(job: Job, prepared: Product) -> Sequence[Mapping[str, Any]]:
-        ranker = Worker(
-            f"{__name__}.ranking", "rank", (*_PLANNING, *litert.modules("macs"), "toolchains.samples.stream")
-        )
+        ranker = Worker(f"{__name__}.ranking", "rank")
         given, asked = {**inputs, "samples.bin": prepared}, {**settings, "input_axes": litert.axes_of(model.inputs)}
         return tuple(job.run(Action("rank-layers", ENVIRONMENT, ranker, given, (), asked, "converter")).data["layers"])
 
-    return replace(result, rank_layers=rank_layers, unquantized=model)
+    return replace(result, rank_layers=rank_layers, quantization=Quantization(float_model=model))
 
 
 def _settings(job: Job, model: Model, options: QuantizerOptions) -> dict[str, Any]:
@@ -118,8 +111,8 @@ def _settings(job: Job, model: Model, options: QuantizerOptions) -> dict[str, An
         settings["per_channel"] = options.per_channel
         settings["per_channel_dense"] = options.per_channel and options.per_channel_dense
         wanted = options.rounding == "balanced" if options.rounding else options.per_channel
-        settings["balanced"] = wanted and not model.source_scales  # training has rounded those
-    if model.source_scales:  # against the source's scales, only a choice that was written down counts
+        settings["balanced"] = wanted and not model.quantization.source_scales  # training has rounded those
+    if model.quantization.source_scales:  # against the source's scales, only a choice that was written down counts
         no_dense = "per_channel_dense" in options.model_fields_set and not options.per_channel_dense
         settings["one_scale"] = ["FULLY_CONNECTED"] * no_dense if options.per_channel else list(WEIGHTED)
     if precision in INTEGER:
@@ -131,11 +124,11 @@ def _settings(job: Job, model: Model, options: QuantizerOptions) -> dict[str, An
         settings["keep_16bit"] = sorted(set(options.keep_16bit))
     if runtime and options.suit_runtime and precision in _KERNELS:
         bits, kernel = _KERNELS[precision]
-        if lacking := [op for op in model.ops if kernels.only_in_float(op, kernel, runtime)]:
+        if lacking := [op for op in model.operators.kinds if kernels.only_in_float(op, kernel, runtime)]:
             settings["float_ops"] = {bits: lacking}
             job.warn(f"TFLite {runtime} has no {precision} {', '.join(lacking)}, so that is left in float")
         if "keep_16bit" in settings:
-            wide = [op for op in model.ops if kernels.only_in_float(op, "int16", runtime)]
+            wide = [op for op in model.operators.kinds if kernels.only_in_float(op, "int16", runtime)]
             settings["float_ops"] = {bits: lacking, "16": wide}
     return settings
 
@@ -145,7 +138,7 @@ def _calibrate(job: Job, source: Model, model: Model, options: QuantizerOptions)
     action = Action(
         "calibrate",
         litert.ENVIRONMENT,
-        Worker(f"{__name__}.calibrate", "calibrate", (*litert.RUNNING, *samples.RANGES)),
+        Worker(f"{__name__}.calibrate", "calibrate"),
         inputs={"model.tflite": model.file, "samples.bin": calibration.prepared(job, source)},
         outputs=("ranges.json",),
         options=settings,
@@ -160,7 +153,7 @@ def _passed_through(job: Job, model: Model, types: dict[str, Any]) -> Model:
         return model
     if job.variant.precision not in INTEGER:
         return model
-    worker = Worker(f"{__name__}.cast", "cast", _EDITING)
+    worker = Worker(f"{__name__}.cast", "cast")
     action = Action("cast", litert.ENVIRONMENT, worker, {"model.tflite": model.file}, ("result.tflite",), types)
     return litert.model_from(job.run(action), model)
 

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from toolchains.errors import ToolFailure, brief
+from toolchains.formats.tflite.runtime import Runtime
 from toolchains.samples import parallel, ranges, stream
-from toolchains.tflite.runtime import Runtime
 
 if TYPE_CHECKING:
-    from toolchains.tflite.runner import Array, Axes
+    from toolchains.formats.tflite.runner import Array, Axes
 
 
 def calibrate(input_axes: Axes, percentile: float | None) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from toolchains.errors import ToolFailure, brief
-from toolchains.tflite import edges, file, reader
-from toolchains.tflite.runtime import Runtime
+from toolchains.formats.tflite import edges, file, reader
+from toolchains.formats.tflite.runtime import Runtime
 
 
 def cast(input_type: str | None, output_type: str | None) -> dict[str, Any]:

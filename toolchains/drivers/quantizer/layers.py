@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from toolchains.errors import Mistake
-from toolchains.tflite import file
-from toolchains.tflite.implied import MOVES, computed_floats
+from toolchains.formats.tflite import file
+from toolchains.formats.tflite.implied import MOVES, computed_floats
 
 FLOAT = 32
 _LISTED = 4

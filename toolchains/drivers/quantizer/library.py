@@ -11,7 +11,7 @@ import numpy as np
 from ai_edge_quantizer import model_modifier, params_generator, qtyping, recipe_manager
 from ai_edge_quantizer.utils.tfl_flatbuffer_utils import get_op_scope
 
-from toolchains.tflite import conditioning, edges, file, repair
+from toolchains.formats.tflite import conditioning, edges, file, repair
 
 # The quantizer leaves in float every operator that it does not know, though runtimes and NPUs have integer
 # kernels for these. While it works, each passes for one that it knows and that has the same rule for scales.

@@ -15,7 +15,7 @@ from toolchains.drivers.quantizer.layers import FLOAT, Layer
 from toolchains.drivers.quantizer.library import Form, Forms
 from toolchains.drivers.quantizer.trained import Trained
 from toolchains.errors import Mistake
-from toolchains.tflite import conditioning, edges, file, halves, repair, rounding
+from toolchains.formats.tflite import conditioning, edges, file, halves, repair, rounding
 
 _ACTIVATION_BITS = {"int8": 8, "uint8": 8, "int16x8": 16}
 

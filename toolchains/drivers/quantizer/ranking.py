@@ -10,13 +10,13 @@ import numpy as np
 
 from toolchains.drivers.quantizer.plan import make
 from toolchains.errors import ToolFailure, brief
+from toolchains.formats.tflite import file, macs, reader
+from toolchains.formats.tflite.implied import MOVES
+from toolchains.formats.tflite.runtime import Runtime
 from toolchains.samples import stream
-from toolchains.tflite import file, macs, reader
-from toolchains.tflite.implied import MOVES
-from toolchains.tflite.runtime import Runtime
 
 if TYPE_CHECKING:
-    from toolchains.tflite.runner import Array, Axes
+    from toolchains.formats.tflite.runner import Array, Axes
 
 _MOST_SAMPLES = 16
 _WORK = 1e12

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toolchains.drivers.quantizer.layers import Layer, listing
-from toolchains.tflite import file
-from toolchains.tflite.conditioning import LAYERS, Ranges
+from toolchains.formats.tflite import file
+from toolchains.formats.tflite.conditioning import LAYERS, Ranges
 
 _MOST = 127
 

@@ -9,8 +9,8 @@ from toolchains.drivers.quantizer.cast import finish
 from toolchains.drivers.quantizer.layers import FLOAT, listing
 from toolchains.drivers.quantizer.plan import Plan, make
 from toolchains.errors import Mistake, ToolFailure
+from toolchains.formats.tflite import file, graph, halves, reader
 from toolchains.precisions import satisfies
-from toolchains.tflite import file, graph, halves, reader
 
 
 def quantize(precision: str, **settings: Any) -> dict[str, Any]:

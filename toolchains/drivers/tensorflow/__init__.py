@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from toolchains.action import Action, Folder, Input, Worker
-from toolchains.driver import Driver, Job, Model
+from toolchains.driver import Driver, Job, Model, Original
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 from toolchains.options import ShapeOptions
@@ -16,12 +16,6 @@ from toolchains.steps import litert
 from toolchains.steps.inference import inference
 
 ENVIRONMENT = Environment("tensorflow", Path(__file__).with_name("pins.txt"), megabytes=1400)
-_NEEDS = (
-    f"{__name__}.sources",
-    "toolchains.samples.stream",
-    "toolchains.shapes",
-    *litert.modules("edges", "file", "repair"),
-)
 
 
 class TensorFlowOptions(ShapeOptions):
@@ -29,7 +23,7 @@ class TensorFlowOptions(ShapeOptions):
 
 
 def _worker(function: str) -> Worker:
-    return Worker(f"{__name__}.worker", function, _NEEDS)
+    return Worker(f"{__name__}.worker", function)
 
 
 def _staged(job: Job, source: Model) -> dict[str, Input]:
@@ -51,7 +45,7 @@ def export(job: Job, source: Model, options: TensorFlowOptions) -> Model:
     result = job.run(Action("export", ENVIRONMENT, _worker("export"), staged, ("result.tflite",), settings))
     # The reference is the source itself, so that validation covers the converter too.
     reference = inference(ENVIRONMENT, _worker("infer"), staged, signature=options.signature)
-    return replace(litert.model_from(result, source), reference=reference)
+    return replace(litert.model_from(result, source), original=Original(infer=reference))
 
 
 DRIVER = Driver(

@@ -7,9 +7,9 @@ import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from toolchains.drivers.tensorflow.sources import declared_shape, open_source
+from toolchains.formats.tflite import edges, file, reader, repair
 from toolchains.samples import stream
 from toolchains.shapes import fix_shapes
-from toolchains.tflite import edges, file, reader, repair
 
 _SOURCE = "source.model"
 

@@ -8,16 +8,9 @@ from toolchains.driver import Driver, Job, Model
 from toolchains.options import ShapeOptions
 from toolchains.steps import litert, samples
 
-_NEEDS = (
-    f"{__name__}.metadata",
-    "toolchains.samples.metadata",
-    "toolchains.shapes",
-    *litert.modules("compiled", "file", "repair", "runtime"),
-)
-
 
 def describe(job: Job, source: Model) -> Mapping[str, Any]:
-    worker = Worker(f"{__name__}.worker", "describe", _NEEDS)
+    worker = Worker(f"{__name__}.worker", "describe")
     return job.run(Action("read", litert.ENVIRONMENT, worker, {"source.tflite": source.file})).data
 
 
@@ -25,7 +18,7 @@ def export(job: Job, source: Model, options: ShapeOptions) -> Model:
     action = Action(
         "export",
         litert.ENVIRONMENT,
-        Worker(f"{__name__}.worker", "export", _NEEDS),
+        Worker(f"{__name__}.worker", "export"),
         inputs={"source.tflite": source.file},
         outputs=("result.tflite",),
         options={"shapes": options.shapes},

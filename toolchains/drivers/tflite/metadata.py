@@ -8,9 +8,9 @@ import zipfile
 from contextlib import suppress
 from typing import Any
 
+from toolchains.formats.tflite.flatbuffer import Damaged, root
+from toolchains.formats.tflite.graph import Graph
 from toolchains.samples.metadata import of_ultralytics
-from toolchains.tflite.flatbuffer import Damaged, root
-from toolchains.tflite.graph import Graph
 
 # The slots of tflite-support's metadata_schema.fbs.
 _SUBGRAPHS, _INPUTS, _PROCESS_UNITS, _OPTIONS_TYPE, _OPTIONS, _MEAN, _STD = 3, 2, 4, 0, 1, 0, 1

@@ -10,10 +10,10 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from toolchains.drivers.tflite import metadata
 from toolchains.errors import Mistake, brief
+from toolchains.formats.tflite import compiled, file, reader, repair
+from toolchains.formats.tflite.graph import Graph, Tensor
+from toolchains.formats.tflite.runtime import Runtime, details_after_a_run
 from toolchains.shapes import fix_shapes
-from toolchains.tflite import compiled, file, reader, repair
-from toolchains.tflite.graph import Graph, Tensor
-from toolchains.tflite.runtime import Runtime, details_after_a_run
 
 _SOURCE, _RESULT = "source.tflite", "result.tflite"
 

@@ -10,10 +10,10 @@ from toolchains.action import Action, Worker
 from toolchains.driver import Driver, Job, Model, Variant
 from toolchains.envs.pins import Environment
 from toolchains.options import AnyCase
-from toolchains.steps import code, onnx, torch
+from toolchains.steps import onnx, torch
 from toolchains.steps.onnx_export import OnnxOptions
 
-_WORKER = Worker(f"{__name__}.worker", "export", (*torch.MODULES, code.MODULE))
+_WORKER = Worker(f"{__name__}.worker", "export")
 
 
 class TorchOptions(OnnxOptions):

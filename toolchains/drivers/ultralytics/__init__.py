@@ -16,7 +16,7 @@ from toolchains.steps import onnx, torch
 from toolchains.steps.onnx_export import OnnxOptions
 
 ENVIRONMENT = Environment("ultralytics", Path(__file__).with_name("pins.txt"), megabytes=1600)
-_WORKER = Worker(f"{__name__}.worker", "export", (*torch.MODULES, "toolchains.samples.metadata"))
+_WORKER = Worker(f"{__name__}.worker", "export")
 
 Sizes = Annotated[Many[Annotated[int, Field(gt=0)]], Field(max_length=2), one_or_more({"type": "integer"})]
 

@@ -6,11 +6,11 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from toolchains.formats.tflite.kernels import first_runtime
+from toolchains.formats.tflite.schema import OPERATORS
 from toolchains.placement.logs.result import Refusal
 from toolchains.placement.logs.rules import Reason, knowledge
 from toolchains.placement.logs.scan import Hit
-from toolchains.tflite.kernels import first_runtime
-from toolchains.tflite.schema import OPERATORS
 
 
 def _operators(values: Mapping[str, str]) -> Sequence[str | None]:

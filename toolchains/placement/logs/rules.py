@@ -15,8 +15,8 @@ from typing import Any
 
 import tomli
 
+from toolchains.formats.tflite.schema import OPERATORS
 from toolchains.placement.logs.result import Use
-from toolchains.tflite.schema import OPERATORS
 
 _SHORTHANDS = {
     "<int>": r"\d{1,15}",

@@ -8,20 +8,7 @@ from toolchains.driver import Job, Model, Tensor
 from toolchains.samples.layout import image_layout
 from toolchains.steps import samples
 
-_READING = (
-    "arrays",
-    "fitting",
-    "holdout",
-    "images",
-    "layout",
-    "parallel",
-    "prepare",
-    "select",
-    "stream",
-    "survey",
-    "video",
-)
-_WORKER = Worker(f"{__name__}.worker", "pick", tuple(f"toolchains.samples.{name}" for name in _READING))
+_WORKER = Worker(f"{__name__}.worker", "pick")
 _MADE = ("samples.bin", "picture.png")
 
 

@@ -8,12 +8,12 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from toolchains.action import Action, Input, Packed, Worker
-from toolchains.driver import Job, Model, drivers
+from toolchains.driver import Job, Model, Original, drivers
 from toolchains.envs.pins import Environment
 from toolchains.kinds import HUB_FOLDER
 
 ENVIRONMENT = Environment("download", Path(__file__).with_name("pins.txt"), megabytes=20, memory_mb=200)
-_NEEDS = ("toolchains.kinds", "toolchains.packing")
+
 _NETWORK = (
     *(name for scheme in ("http", "https", "all", "no") for name in (f"{scheme}_proxy", f"{scheme}_proxy".upper())),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
@@ -35,7 +35,7 @@ def name_in(url: str) -> str:
 
 def url_action(url: str, digest: str | None) -> Action:
     """Without a digest, it takes whatever the server has."""
-    worker = Worker(f"{__name__}.web", "download", _NEEDS)
+    worker = Worker(f"{__name__}.web", "download")
     options = {"url": url, "name": name_in(url), "digest": digest}
     netrc = {"NETRC": os.environ.get("NETRC") or os.path.expanduser("~/.netrc")}
     return Action("download", ENVIRONMENT, worker, {}, ("file",), options, "source", _variables() | netrc)
@@ -49,7 +49,7 @@ def from_url(job: Job, url: str, digest: str) -> Model:
 def hub_action(function: str, options: Mapping[str, Any], *outputs: str) -> Action:
     home = os.environ.get("HF_HOME") or f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
     login = {"HF_TOKEN_PATH": os.path.expanduser(os.environ.get("HF_TOKEN_PATH") or f"{home}/token")}
-    worker = Worker(f"{__name__}.hub", function, _NEEDS)
+    worker = Worker(f"{__name__}.hub", function)
     return Action("download", ENVIRONMENT, worker, {}, outputs, options, "source", _variables(*_HUB) | login)
 
 
@@ -63,14 +63,14 @@ def from_hub(job: Job, repository: str, revision: str, file: str | None) -> Mode
         return Packed.of(job.run(hub_action("gather", wanted, "files.tar")).outputs["files.tar"])
 
     result = job.run(hub_action("one_file", {**where, "file": file}, "file"))
-    return Model(result.outputs["file"], result.data["suffix"], beside=beside)
+    return Model(result.outputs["file"], result.data["suffix"], original=Original(beside))
 
 
 def unpacked(job: Job, archive: Model, file: str | None) -> Model:
     """The model of that name in it, or else its only one."""
 
     def run(job: Job, function: str, **options: Any) -> Any:
-        worker = Worker(f"{__name__}.archives", function, _NEEDS)
+        worker = Worker(f"{__name__}.archives", function)
         return job.run(
             Action("unpack", ENVIRONMENT, worker, {"archive.bin": archive.file}, ("out",), options, "source")
         )
@@ -81,4 +81,4 @@ def unpacked(job: Job, archive: Model, file: str | None) -> Model:
     def beside(job: Job, names: Sequence[str]) -> Input:
         return Packed.of(run(job, "gather", folder=folder, names=list(names)).outputs["out"])
 
-    return Model(Packed.of(product) if suffix.endswith("/") else product, suffix, beside=beside)
+    return Model(Packed.of(product) if suffix.endswith("/") else product, suffix, original=Original(beside))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from toolchains.action import Result, Worker
-from toolchains.driver import Model, Tensor
+from toolchains.driver import Model, Operators, Tensor
 from toolchains.envs.pins import Environment
 from toolchains.steps.inference import inference
 
@@ -13,29 +13,6 @@ _LIBRARIES = ("ai_edge_litert.interpreter", "ai_edge_litert.schema_py_generated"
 ENVIRONMENT = Environment(
     "litert", Path(__file__).with_name("pins.txt"), megabytes=130, preload=_LIBRARIES, memory_mb=700
 )
-_IMPORTS = {"file": ("reader", "versions"), "reader": ("flatbuffer", "graph", "schema"), "runtime": ("runner",)}
-
-
-def modules(*names: str) -> tuple[str, ...]:
-    """For a worker's `needs`: these modules of `toolchains.tflite`, with those that they are built on."""
-    found = (each for name in names for each in (f"toolchains.tflite.{name}", *modules(*_IMPORTS.get(name, ()))))
-    return tuple(dict.fromkeys((*found, *["toolchains.scales"] * ("runner" in names))))
-
-
-RUNNING = (*modules("runtime"), "toolchains.samples.parallel", "toolchains.samples.stream")
-"""What a worker needs to run a model on samples."""
-
-_PLACEMENT = ("conditions", "loading", "objections", "partitions", "predict", "rules")
-_REWRITES = ("account", "constants", "edges", "layers", "legalize", "moves", "parts", "products", "resizes")
-REWRITING = (
-    "toolchains.rewrites.verify",
-    "toolchains.samples.stream",
-    *(f"toolchains.metrics.{name}" for name in ("closeness", "intervals")),
-    *(f"toolchains.placement.{name}" for name in _PLACEMENT),
-    *(f"toolchains.rewrites.{name}" for name in _REWRITES),
-    *modules("file", "kernels", "macs", "repair", "runtime", "writer"),
-)
-"""What a worker needs to rewrite a model and to check the result."""
 
 
 def axes_of(tensors: Sequence[Tensor]) -> list[Any]:
@@ -52,7 +29,7 @@ def model_from(result: Result, before: Model) -> Model:
     """For an action that wrote `result.tflite`, and reported `Graph.describe()` and its `rewrites`."""
     file, data = result.outputs["result.tflite"], result.data
     inputs, outputs = with_axes(data["inputs"], before.inputs), with_axes(data["outputs"], before.outputs)
-    worker = Worker("toolchains.steps.litert.worker", "infer", RUNNING)
+    worker = Worker("toolchains.steps.litert.worker", "infer")
     infer = inference(
         ENVIRONMENT, worker, {"model.tflite": file}, input_axes=axes_of(inputs), output_axes=axes_of(outputs)
     )
@@ -63,8 +40,7 @@ def model_from(result: Result, before: Model) -> Model:
         precision=data["precision"],
         inputs=inputs,
         outputs=outputs,
-        operators=data["operators"],
-        ops=tuple(data["ops"]),
+        operators=Operators(data["operators"], tuple(data["ops"])),
         infer=infer if data.get("runs", True) else None,
         rewrites=(*before.rewrites, *data["rewrites"]),
     )

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from toolchains.errors import ToolFailure, brief
+from toolchains.formats.tflite.runtime import Runtime
 from toolchains.samples import parallel, stream
-from toolchains.tflite.runtime import Runtime
 
 if TYPE_CHECKING:
-    from toolchains.tflite.runner import Axes
+    from toolchains.formats.tflite.runner import Axes
 
 
 def infer(input_axes: Axes, output_axes: Axes) -> dict[str, Any]:

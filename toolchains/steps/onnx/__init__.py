@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from toolchains.action import Action, Result, Worker
-from toolchains.driver import Job, Model, Variant
+from toolchains.driver import Job, Model, Operators, Variant
 from toolchains.envs.pins import Environment
 from toolchains.steps.inference import inference
 
@@ -16,9 +16,6 @@ ENVIRONMENT = Environment(
     preload=("onnx", "onnxruntime", "numpy.random"),
     memory_mb=300,
 )
-MODULES = ("toolchains.onnx.graph", "toolchains.onnx.runtime")
-RUNNING = (*MODULES, f"{__name__}.worker", "toolchains.samples.stream", "toolchains.scales")
-"""What a worker needs to run a model on samples."""
 
 
 def scales_of(model: Model) -> dict[str, Any]:
@@ -28,7 +25,7 @@ def scales_of(model: Model) -> dict[str, Any]:
 
 
 def _on_cpu(model: Model) -> Model:
-    worker = Worker(f"{__name__}.worker", "infer", RUNNING)
+    worker = Worker(f"{__name__}.worker", "infer")
     return replace(model, infer=inference(ENVIRONMENT, worker, {"model.onnx": model.file}, **scales_of(model)))
 
 
@@ -42,8 +39,7 @@ def model_from(result: Result, before: Model) -> Model:
         precision=data["precision"],
         inputs=tuple({**tensor, "axes": None} for tensor in data["inputs"]),
         outputs=tuple({**tensor, "axes": None} for tensor in data["outputs"]),
-        operators=data["operators"],
-        opset=data["opset"],
+        operators=Operators(data["operators"], opset=data["opset"]),
         rewrites=(*before.rewrites, *data["rewrites"]),
     )
     return _on_cpu(model)
@@ -59,12 +55,13 @@ def check_source(variant: Variant, or_else: str = "") -> list[tuple[str, str]]:
 
 def within_opsets(job: Job, model: Model, lowest: int, highest: int | None) -> Model:
     """The model at the nearest opset that a tool reads, once it has given the same outputs."""
-    if model.opset is None or (opset := max(lowest, min(model.opset, highest or model.opset))) == model.opset:
+    now = model.operators.opset
+    if now is None or (opset := max(lowest, min(now, highest or now))) == now:
         return model
-    worker = Worker(f"{__name__}.opsets", "convert", (*MODULES, "toolchains.onnx.lowering"))
+    worker = Worker(f"{__name__}.opsets", "convert")
     result = job.run(
         Action("opset", ENVIRONMENT, worker, {"model.onnx": model.file}, ("result.onnx",), {"opset": opset})
     )
-    file, line = result.outputs["result.onnx"], f"converted opset {model.opset} to {opset}, and checked the outputs"
-    operators = result.data["operators"]
-    return _on_cpu(replace(model, file=file, opset=opset, operators=operators, rewrites=(*model.rewrites, line)))
+    file, line = result.outputs["result.onnx"], f"converted opset {now} to {opset}, and checked the outputs"
+    operators = Operators(result.data["operators"], opset=opset)
+    return _on_cpu(replace(model, file=file, operators=operators, rewrites=(*model.rewrites, line)))

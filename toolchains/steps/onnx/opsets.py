@@ -9,8 +9,8 @@ import onnx
 from onnx import version_converter
 
 from toolchains.errors import Mistake, brief
-from toolchains.onnx import graph, lowering
-from toolchains.onnx.runtime import Runtime
+from toolchains.formats.onnx import graph, lowering
+from toolchains.formats.onnx.runtime import Runtime
 
 _ERROR = 1e-4
 """Of an output's largest value."""

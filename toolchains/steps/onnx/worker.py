@@ -7,7 +7,7 @@ from typing import Any
 
 from toolchains import scales
 from toolchains.errors import ToolFailure, brief
-from toolchains.onnx.runtime import Runtime
+from toolchains.formats.onnx.runtime import Runtime
 from toolchains.samples import stream
 
 Tensors = Sequence[Mapping[str, Any]]

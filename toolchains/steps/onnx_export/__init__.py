@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from toolchains.action import Action, File, Folder, Input, Worker
-from toolchains.driver import Job, Model
+from toolchains.driver import Job, Model, Original
 from toolchains.errors import Mistake
 from toolchains.options import AnyCase, ShapeOptions
 from toolchains.steps import samples
-from toolchains.steps.onnx import ENVIRONMENT, MODULES, model_from, within_opsets
+from toolchains.steps.onnx import ENVIRONMENT, model_from, within_opsets
 
 
 class OnnxOptions(ShapeOptions):
@@ -29,18 +29,7 @@ class OnnxOptions(ShapeOptions):
 
 
 def _worker(function: str) -> Worker:
-    return Worker(
-        f"{__name__}.worker",
-        function,
-        (
-            *MODULES,
-            "toolchains.onnx.casts",
-            "toolchains.onnx.edits",
-            "toolchains.samples.layout",
-            "toolchains.samples.metadata",
-            "toolchains.shapes",
-        ),
-    )
+    return Worker(f"{__name__}.worker", function)
 
 
 def describe(job: Job, source: Model) -> Mapping[str, Any]:
@@ -50,8 +39,8 @@ def describe(job: Job, source: Model) -> Mapping[str, Any]:
 def _external_data(job: Job, source: Model, locations: Sequence[str]) -> dict[str, Input]:
     if not locations:
         return {}
-    if source.beside:
-        return {"external": source.beside(job, locations)}
+    if beside := source.original.beside:
+        return {"external": beside(job, locations)}
     if not isinstance(source.file, File):
         raise Mistake(
             f"the model keeps its weights in {locations[0]}, which did not come with it.\n"
@@ -75,7 +64,7 @@ def export(job: Job, source: Model, options: OnnxOptions) -> Model:
     if options.input_layout:
         settings["source_layout"] = job.variant.preprocess["layout"]
     result = job.run(Action("export", ENVIRONMENT, _worker("export"), inputs, ("result.onnx",), settings))
-    model = replace(model_from(result, source), assembly=tuple(result.data["assembly"]))
+    model = replace(model_from(result, source), original=Original(assembly=tuple(result.data["assembly"])))
     model = replace(model, fixed_inputs=result.data["fixed_inputs"])
     if not options.inputs:  # behind a cut, the inputs are no longer pictures
         model = samples.with_metadata(job, model, described["preprocess"])

@@ -8,8 +8,8 @@ from typing import Any
 import onnx
 
 from toolchains.errors import Mistake, brief
-from toolchains.onnx import casts, edits, graph
-from toolchains.onnx.runtime import Runtime
+from toolchains.formats.onnx import casts, edits, graph
+from toolchains.formats.onnx.runtime import Runtime
 from toolchains.samples.layout import image_layout, image_size
 from toolchains.samples.metadata import of_onnx
 from toolchains.shapes import fix_shapes

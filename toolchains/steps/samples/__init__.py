@@ -26,12 +26,6 @@ USUAL_SCALINGS = (
     ("mean = [123.675, 116.28, 103.53], std = [58.395, 57.12, 57.375]", "ImageNet's, as for torchvision and timm"),
     ("mean = 0, std = 1", "0 to 255, for a model that scales them itself"),
 )
-RANGES = ("toolchains.samples.ranges", "toolchains.samples.stream")
-"""What a worker that calibrates needs."""
-_NEEDS = tuple(
-    f"toolchains.samples.{name}"
-    for name in ("arrays", "fitting", "holdout", "images", "layout", "parallel", "select", "stream", "survey", "video")
-)
 
 
 def environment_for(paths: Iterable[str]) -> Environment:
@@ -59,7 +53,7 @@ def action(job: Job, source: Model, selection: Selection) -> Action:
     return Action(
         "samples",
         environment,
-        Worker("toolchains.samples.prepare", "prepare", _NEEDS),
+        Worker("toolchains.samples.prepare", "prepare"),
         inputs={"samples": given},
         outputs=("samples.bin", "labels.json"),
         options={
@@ -80,7 +74,7 @@ def run(job: Job, source: Model, preparing: Action) -> Result:
     _require_scaling(job, source, prepared.data.get("pixels", ()))
     if not any(axes):
         return prepared
-    worker, names = Worker(f"{__name__}.moves", "move", ("toolchains.samples.stream",)), ("moved.bin",)
+    worker, names = Worker(f"{__name__}.transpose", "move"), ("moved.bin",)
     given = {"samples.bin": prepared.outputs["samples.bin"]}
     moved = job.run(Action("move-samples", ENVIRONMENT, worker, given, names, {"axes": axes}, "export", private=names))
     return replace(prepared, outputs={**prepared.outputs, "samples.bin": moved.outputs["moved.bin"]})
@@ -91,7 +85,8 @@ def with_metadata(job: Job, exported: Model, preprocess: Mapping[str, Any]) -> M
     if not preprocess:
         return exported
     if job.variant.scaling_from:
-        return replace(exported, observed={"own_scaling": {key: preprocess[key] for key in ("mean", "std")}})
+        scaling = {key: preprocess[key] for key in ("mean", "std")}
+        return replace(exported, original=replace(exported.original, scaling=scaling))
     return replace(exported, preprocess=preprocess)
 
 
@@ -157,7 +152,7 @@ def _by_function(job: Job, source: Model, selection: Selection, reader: Reader) 
     table, made = "calibration" if selection.label == "calibration" else "validate", ("samples.tar",)
     names = [each["name"] for each in source.inputs]
     options = {"function": reader.function, "table": table, "names": names, "limit": selection.limit}
-    worker = Worker("toolchains.samples.custom", "make", (code.MODULE, "toolchains.packing"))
+    worker = Worker("toolchains.samples.custom", "make")
     making = Action(
         "read-samples",
         environment_of(reader),

@@ -9,7 +9,6 @@ from toolchains.envs.pins import Environment
 from toolchains.steps import onnx_export
 
 ENVIRONMENT = Environment("torch", Path(__file__).with_name("pins.txt"), megabytes=1350)
-MODULES = (f"{__name__}.exporting", "toolchains.shapes")
 
 
 def edited(job: Job, result: Result, options: onnx_export.OnnxOptions) -> Model:

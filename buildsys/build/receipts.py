@@ -1,0 +1,179 @@
+"""Reads receipts, and checks them against the disk. This is all that a run with nothing to do does."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from buildsys.build.ownership import OwnFiles
+from buildsys.events import ActionEvent
+from buildsys.project import file_queries
+from buildsys.project.file_queries import Hash, listing
+from buildsys.project.layout import BUILD, OF_A_RUN
+from buildsys.project.state import BOARD_FAILURES, open_ledger
+from buildsys.report.run_table import Row
+from cache.digest import Digest, digest_json
+from cache.memo import DigestMemo
+from toolchains.errors import Mistake
+
+_KIND = "receipt"
+
+
+class Receipt(NamedTuple):
+    stamp: str
+    documents: Mapping[str, str]
+    """The digests of the recipe and of those that it extends. While they hold, it has no mistake."""
+    manual: bool
+    rows: Sequence[Any] = ()
+    """Its variants, if all have passed. They still do while `files` and `looks` hold."""
+    actions: Sequence[Sequence[str]] = ()
+    """Each a task and a name."""
+    files: Mapping[str, str] = {}
+    """The digests of the inputs that no look covers, and of the files in `build/`."""
+    looks: Sequence[Sequence[Any]] = ()
+    """Each with its answer."""
+    programs: bool = False
+    """Whether it runs a tool that we do not install."""
+
+
+class Shortcut(NamedTuple):
+    unsettled: Sequence[str]
+    """The files of the recipes that must go the long way."""
+    words: Sequence[str]
+    """What is left of the selection for them."""
+    rows: Sequence[Row]
+    events: Sequence[ActionEvent]
+    programs: bool
+    """Whether a file has changed under a recipe that runs a tool that we do not install."""
+
+
+class Receipts:
+    """Make it before reading the project, so that whatever changes from then on spoils the receipts it leaves."""
+
+    def __init__(self, root: Path, dodo: str) -> None:
+        self.root = root
+        self._ledger = open_ledger(root)
+        self.memo = DigestMemo(self._ledger)
+        self.own_files = OwnFiles(root, self.memo)
+        self.hashed = cache(self._hashed)
+        self._hash_settings = partial(settings_files, root, dodo, self._hashed)
+        self._settings = self._hash_settings()
+        self.stamp = stamp(root, self._settings)
+        self.files = file_queries.recipe_files(root)
+        self.names = list(map(file_queries.recipe_name, self.files))
+        self.looks = file_queries.Looks(root)
+        self._answer = cache(lambda look: self.looks.answer(look, self.hashed))
+
+    @cached_property
+    def _stored(self) -> dict[str, Receipt]:
+        rows = self._ledger.items(_KIND).items()
+        return {file: Receipt(*row) for file, row in rows if row[0] == self.stamp}
+
+    def checked(self, file: str) -> Receipt | None:
+        """Its receipt, if the recipe still reads as it did."""
+        receipt = self._stored.get(file)
+        return receipt if receipt and self._same(receipt.documents) else None
+
+    def shortcut(self, words: Sequence[str]) -> Shortcut | None:
+        """For a run of everything, or of recipes by name."""
+        names = self.names
+        known = {name for name in names if not name.startswith("_")}
+        if not known or not words or not set(words) <= {"validate", *known}:
+            return None
+        if len({name.casefold() for name in known}) < sum(name in known for name in names):
+            return None  # two have one name
+        if not self._build_folder_is_in_order():
+            return None
+        unsettled, left, programs = [], {"validate"}, False
+        rows: list[Row] = []
+        events: list[ActionEvent] = []
+        for file, name in zip(self.files, names, strict=True):
+            receipt = self.checked(file)
+            wanted = receipt and name in known and (name in words or ("validate" in words and not receipt.manual))
+            if not receipt or (wanted and not self._passes(receipt)):
+                unsettled.append(file)
+                left.add(name)
+                programs = programs or bool(receipt and receipt.programs)
+            elif wanted:
+                rows += (Row(*row) for row in receipt.rows)
+                events += (ActionEvent.up_to_date(*action) for action in receipt.actions)
+        return Shortcut(unsettled, [word for word in words if word in left], rows, events, programs)
+
+    def settings_changed(self) -> bool:
+        """If so, this run may have read other settings than those that its stamp stands for."""
+        return self._hash_settings() != self._settings
+
+    def keep(self, receipts: Mapping[str, Receipt]) -> None:
+        self._ledger.put(_KIND, receipts)
+
+    def forget(self) -> None:
+        self._ledger.remove(_KIND, self._ledger.keys(_KIND))
+        self._stored = {}
+
+    def _build_folder_is_in_order(self) -> bool:
+        """No deleted recipe has left its results there, and no file of the user's has a report's name."""
+        try:
+            self.own_files.require(BUILD, OF_A_RUN)
+        except Mistake:
+            return False
+        return not any(self.own_files.of_no_recipe(self.names))
+
+    def _passes(self, receipt: Receipt) -> bool:
+        try:
+            return bool(receipt.rows) and self._same(receipt.files) and all(self._same_answers(receipt))
+        except Mistake:
+            return False
+
+    def _same_answers(self, receipt: Receipt) -> Iterator[bool]:
+        return (self._answer(file_queries.from_json(look)) == answer for look, answer in receipt.looks)
+
+    def _same(self, files: Mapping[str, str]) -> bool:
+        return all(self.hashed(path) == digest for path, digest in files.items())
+
+    def _hashed(self, path: str) -> Digest | None:
+        return self.memo.current(self.root, path)
+
+
+_FORMAT = 1
+_PACKAGES = ("buildsys", "cache", "toolchains")
+_FILES = ("modelmake.toml", "modelmake.lock")
+_FOLDERS = ("pins", "targets")
+
+
+def settings_files(root: Path, dodo: str, hashed: Hash) -> Digest:
+    inner = (f"{folder}/{name}" for folder in _FOLDERS for name in listing(root / folder))
+    return digest_json({path: [os.path.lexists(root / path), hashed(path)] for path in (dodo, *_FILES, *inner)})
+
+
+def stamp(root: Path, files: Digest) -> Digest:
+    """`files` is from `settings_files`."""
+    variables = {name: value for name, value in os.environ.items() if name.startswith("MODELMAKE_") or name == "HOME"}
+    top = Path(__file__).parents[2]
+    code = [each for package in _PACKAGES for each in _code(str(top / package))]
+    failed = sorted(open_ledger(root).keys(BOARD_FAILURES))  # one recipe's may be of another's very bytes
+    return digest_json(
+        [_FORMAT, str(root), sys.version, files, variables, sorted(code), list(_distributions()), failed]
+    )
+
+
+def _code(folder: str) -> Iterator[tuple[str, int, int, int]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir():
+                with suppress(OSError):  # an editor's lock is a link to nothing
+                    found = entry.stat()
+                    yield entry.path, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+            elif entry.name != "__pycache__":
+                yield from _code(entry.path)
+
+
+def _distributions() -> Iterator[tuple[str, int]]:
+    """Any of them may be a plug-in."""
+    for folder in map(Path, sys.path):
+        for name in listing(folder):
+            if name.endswith((".dist-info", ".egg-info")):
+                with suppress(OSError):
+                    yield name, (folder / name / "entry_points.txt").stat().st_ctime_ns

@@ -1,0 +1,121 @@
+"""Tells the files in `build/` that modelmake wrote by their contents, where the ledger has no record of them.
+
+A file must have both the name and the contents that we would have given it. So a user's copy of an output, or of a
+whole folder, under another name is the user's.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from buildsys.project import layout
+from buildsys.project.layout import STAGES
+from cache.layout import BLOBS, path_of
+from cache.memo import DigestMemo
+
+_OPENINGS = {
+    layout.LAST_RUN: rb'\{\n  "format": \d+,\n  "result": ',
+    layout.JUNIT: rb'<\?xml .*\n<testsuites>\n  <testsuite name="modelmake" ',
+    layout.SUMMARY: rb"## modelmake: ",
+    layout.PAGE: rb"(?s)<!doctype html>.*: modelmake report</title>",
+}
+_ACTIONS = """adapt build calibrate cast compare convert describe download examine export function layers listen
+lock measure move-samples opset rank-layers read read-samples run-model run-source samples to-onnx try unpack verify"""
+_LOG_NAME = rf"({'|'.join(STAGES)})(-({'|'.join(_ACTIONS.split())})(-\d)?)?\.log"
+_LOG_OPENING = rb'# \{"module": '
+_EXPORTED = rf"exported(-{layout.VARIANT})?"
+_SUFFIXES = ("", ".onnx", ".tflite", ".rknn", ".dla")
+_UNKNOWN = "unknown"
+"""Stands for the digest of what we wrote, where that is lost. The file then counts as edited, so a copy is kept."""
+_LARGEST_MANIFEST = 64 << 20
+
+
+def recognised(
+    root: Path, folder: str, names: Sequence[str], memo: DigestMemo, cache_dir: Path | None
+) -> dict[str, str]:
+    """Of the files with those names in `folder`, the digest of each that is ours."""
+    place, depth = root / folder, folder.count("/")
+
+    def digest(name: str) -> str:
+        return memo.current(root, f"{folder}/{name}") or ""
+
+    if not names:
+        return {}
+    if folder == layout.BUILD:
+        return {name: digest(name) for name in names if name in _OPENINGS and _opens(place / name, _OPENINGS[name])}
+    if folder == layout.PACKAGES:
+        return {name: digest(name) for name in names if _is_archive(place / name)}
+
+    of_recipe = place if depth == 1 else place.parent
+    paths = place.glob(f"*/{layout.MANIFEST}") if depth == 1 else [place / layout.MANIFEST]
+    manifests = {path.parent: found for path in paths if (found := _manifest(path))}
+    if any(each["recipe"] != of_recipe.name for each in manifests.values()):
+        return {}
+    own = manifests.get(place)
+    if own and not re.fullmatch(rf"{re.escape(own['target'])}-(dynamic-)?\w+", place.name):
+        return {}
+
+    found = {name: digest(name) for name in names if re.fullmatch(_LOG_NAME, name) and is_log(place / name)}
+    results = {each for manifest in manifests.values() for each in _results(manifest)}
+    stem = _EXPORTED if depth == 1 else rf"(quantized|{re.escape(of_recipe.name)})"
+    suffixes = {*_SUFFIXES, *_wrapped_suffixes(of_recipe)} if found or results else ()
+    for name in (name for name in names for suffix in suffixes if re.fullmatch(stem + re.escape(suffix), name)):
+        if (its := digest(name)) in results:
+            found[name] = its
+        elif not manifests:  # there is none before validation, and then only the cache knows the models
+            found[name] = its if cache_dir and (cache_dir / path_of(BLOBS, its)).is_file() else _UNKNOWN
+    if own:
+        listed = {own.get("artifact"): own.get("digest"), **own.get("extras", {})}
+        of_board = (layout.BOARD_MANIFEST, layout.BOARD_LOG) if "device" in own else ()
+        found |= {
+            name: listed.get(name) or digest(name) for name in names if name in (*listed, layout.MANIFEST, *of_board)
+        }
+    return found
+
+
+def is_log(path: Path) -> bool:
+    return path.suffix == ".log" and _opens(path, _LOG_OPENING)
+
+
+def _wrapped_suffixes(of_recipe: Path) -> Iterator[str]:
+    """A wrapped tool reads and writes any kind of file, and the first line of its log tells which."""
+    for path in (*of_recipe.glob("*.log"), *of_recipe.glob("*/*.log")):
+        with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+            yield from re.findall(r'(?:_input/model|"output": "[^"]*)(\.\w+)\b', file.readline(100_000))
+
+
+def _opens(path: Path, pattern: bytes) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return bool(re.match(pattern, file.read(2000)))
+    return False
+
+
+def _is_archive(path: Path) -> bool:
+    """Ours holds one folder of its own name, and gives every file one fixed time."""
+    if not re.fullmatch(layout.VARIANT + re.escape(layout.ARCHIVE_SUFFIX), path.name):
+        return False
+    import tarfile  # which a run with nothing to do never waits for
+
+    with suppress(OSError, EOFError, tarfile.TarError), tarfile.open(path, "r|gz") as archive:
+        first = archive.next()
+        top = path.name.removesuffix(layout.ARCHIVE_SUFFIX)
+        return bool(first and first.name.startswith(f"{top}/") and first.mtime == layout.ARCHIVE_TIME)
+    return False
+
+
+def _manifest(path: Path) -> Mapping[str, Any] | None:
+    kinds = {"format": int, "recipe": str, "target": str, "passed": bool}
+    with suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
+        found = json.loads(file.read(_LARGEST_MANIFEST))
+        if isinstance(found, dict) and all(type(found.get(key)) is kind for key, kind in kinds.items()):
+            sound = isinstance(found.get("extras", {}), dict) and isinstance(found.get("artifact"), str | None)
+            return found if sound else None
+    return None
+
+
+def _results(manifest: Mapping[str, Any]) -> Iterator[str]:
+    with suppress(AttributeError, LookupError, TypeError):
+        yield from [str(stage["result"]) for stage in manifest["built_from"]["stages"].values()]

@@ -1,0 +1,110 @@
+"""What each task did last time, and what has been pushed."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+from buildsys.build.job import Done
+from cache.digest import digest_json
+from cache.entry import DamagedEntry, Entry, NewerEntry, from_json
+from cache.ledger import Ledger
+
+_DAY = 24 * 3600
+_LONG = 20
+_REPLACED = "replaced in the remote"
+_LISTING = ("files", "inputs")
+
+
+class Records:
+    """For each task, the actions of its last run that got to the end."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._lists: dict[str, Any] = {}
+        """The long lists of files that this run has read or written, by digest."""
+        self._added = False
+
+    def entries(self, task: str) -> dict[str, Entry] | None:
+        """By action name. None if there is no record."""
+        stored = self._ledger.get("entries", task)
+        try:
+            return None if stored is None else {name: from_json(entry) for name, entry in stored.items()}
+        except (DamagedEntry, NewerEntry):
+            return None
+
+    def facts(self, task: str) -> dict[str, Any]:
+        """By action name. They list every sample, so they are apart, and read only to explain a change."""
+        stored = self._ledger.get("facts", task) or {}
+        return {name: _with_lists(facts, self._fetch) for name, facts in stored.items()}
+
+    def save(self, task: str, actions: Iterable[Done]) -> None:
+        by_name = {done.action.name: done for done in actions}
+        facts = {name: _with_lists(done.facts.to_json(), self._set_aside) for name, done in by_name.items()}
+        self._ledger.put("facts", {task: facts})
+        self._ledger.remove(_REPLACED, [task])
+        self._ledger.put("entries", {task: {name: done.entry.to_json() for name, done in by_name.items()}})
+
+    def every_entry(self) -> Iterator[tuple[str, Entry]]:
+        """Each with its task."""
+        return ((task, entry) for task in self._ledger.keys("entries") for entry in (self.entries(task) or {}).values())
+
+    def mark_replaced(self, tasks: Collection[str]) -> None:
+        """Their results are forgotten, and what went into those is kept."""
+        self._ledger.put(_REPLACED, dict.fromkeys(tasks, True))
+        self._ledger.remove("entries", tasks)
+
+    def was_replaced(self, task: str) -> bool:
+        return bool(self._ledger.get(_REPLACED, task))
+
+    def forget(self, tasks: Iterable[str]) -> None:
+        tasks = list(tasks)
+        self._ledger.remove("entries", tasks)
+        self._ledger.remove("facts", tasks)
+
+    def tidy(self) -> None:
+        """Removes the lists that no task has any more."""
+        if self._added:
+            self._added = False
+            stored = (facts for task in self._ledger.items("facts").values() for facts in task.values())
+            parts = (each for facts in stored for part in _LISTING for each in facts[part].values())
+            used = {each[0] for each in parts if isinstance(each, list)}
+            self._ledger.remove("list", set(self._ledger.keys("list")) - used)
+
+    def _set_aside(self, files: Any) -> Any:
+        """A thousand recipes may share a thousand samples, so a long list is stored once, and stands as [digest]."""
+        if not isinstance(files, dict) or len(files) < _LONG:
+            return files
+        if not (digest := next((each for each, known in list(self._lists.items()) if known == files), None)):
+            if (digest := digest_json(files)) not in self._ledger.keys("list"):
+                self._ledger.put("list", {digest: files})
+                self._added = True
+            self._lists[digest] = files
+        return [digest]
+
+    def _fetch(self, files: Any) -> Any:
+        if not isinstance(files, list) or len(files) != 1:
+            return files
+        if files[0] not in self._lists and (stored := self._ledger.get("list", files[0])):
+            self._lists[files[0]] = stored
+        return self._lists.get(files[0], {})
+
+
+def _with_lists(facts: dict[str, Any], swap: Callable[[Any], Any]) -> dict[str, Any]:
+    return facts | {part: {name: swap(each) for name, each in facts[part].items()} for part in _LISTING}
+
+
+class Pushes:
+    """When each key was last offered to one remote, so that a run with nothing to do need not ask it."""
+
+    def __init__(self, ledger: Ledger, remote: str) -> None:
+        self._ledger = ledger
+        self._kind = f"pushed to {remote}"
+        self._times = ledger.items(self._kind)
+
+    def due(self, entries: Iterable[Entry]) -> list[Entry]:
+        return [each for each in entries if each.shareable and time.time() - self._times.get(each.key, 0) > _DAY]
+
+    def note(self, keys: Iterable[str]) -> None:
+        now = dict.fromkeys(keys, time.time())
+        self._times |= now
+        self._ledger.put(self._kind, now)

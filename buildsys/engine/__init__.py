@@ -1,1 +1,0 @@
-"""Decides what is stale, runs actions through the cache, and fills the build folder."""

@@ -1,0 +1,123 @@
+"""Gets an action's result: from a cache, or by running its tool, here or on a cluster."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from buildsys.events import Listener
+from buildsys.execute.caching import close_store, open_cache
+from buildsys.execute.environments import needed_from
+from buildsys.execute.keys import Facts, Keys
+from buildsys.execute.machine import Announce, Machine
+from buildsys.execute.workspace import ActionFailed, InputChanged, Workspace
+from buildsys.project.plan import Plan
+from buildsys.project.variants import PlannedVariant
+from cache.entry import Entry
+from cache.tiers import Meter, no_meter
+from toolchains.action import Action, Program
+from toolchains.envs import process
+from toolchains.errors import Mistake, ToolFailure
+
+if TYPE_CHECKING:
+    from buildsys.execute.cluster.dispatch import Dispatcher
+
+
+class Got(NamedTuple):
+    entry: Entry
+    outcome: str
+    """ran, cached or fetched."""
+    differed: list[str] | None = None
+    """For a forced action that had a stored result: the outputs that came out otherwise."""
+
+
+class Executor:
+    def __init__(self, plan: Plan, keys: Keys, listener: Listener, force: bool = False) -> None:
+        self.cache = open_cache(plan, listener.warn)
+        self._machine = Machine(plan, keys.sdks, self.cache.store)
+        self._plan = plan
+        self._keys = keys
+        self._listener = listener
+        self.force = force
+        self._settled: set[str] = set()
+        """Keys that this run has already forced or pushed."""
+        self._failed: dict[tuple[str, float], ActionFailed] = {}
+        self._expected: set[PlannedVariant] = set()
+        self._cluster: Dispatcher | None = None
+        if plan.settings.cluster.scheduler:
+            from buildsys.execute.cluster import dispatch
+
+            self._cluster = dispatch.Dispatcher(plan, keys, self.cache, listener.warn)
+
+    def close(self) -> None:
+        if self._cluster:
+            self._cluster.close()
+        self._machine.close()
+        close_store(self._plan, self.cache.store)
+
+    def expect(self, stage: str, variants: Sequence[PlannedVariant]) -> None:
+        """A tool of that stage has started, so those after it probably will."""
+        if not self._cluster and not self._expected.issuperset(variants):
+            self._expected.update(variants)
+            self._machine.expect(partial(needed_from, stage, variants))
+
+    def has_spare_core(self) -> bool:
+        """Besides one for the tool that whoever asks will run next."""
+        return not self._cluster and self._machine.capacity.spare_slots() > 1
+
+    def slots(self) -> int:
+        """How many tools the cluster runs at once. 0 if there is none, or if it cannot be used, as a miss will tell."""
+        return self._cluster.slots() if self._cluster else 0
+
+    def where(self, facts: Facts) -> str:
+        """For a tool that has started: " on WORKER", or nothing if it runs here."""
+        worker = self._cluster.workers.get(facts.key) if self._cluster else None
+        return f" on {worker}" if worker else ""
+
+    def has(self, action: Action, facts: Facts) -> bool:
+        with self.cache.store.lock(facts.key, process.raise_if_stopping):
+            return self.cache.get(facts.key, action.shareable) is not None
+
+    def result(self, task: str, action: Action, facts: Facts, timeout: float, announce: Announce) -> Got:
+        key, meter = facts.key, partial(self._listener.transfer, task)
+        with self.cache.store.lock(key, process.raise_if_stopping):
+            stored, fetched = self.cache.get(key, action.shareable) or (None, False)
+            unfit = stored is not None and stored.outputs.keys() != set(action.outputs)
+            if stored and not unfit and (key in self._settled or not self.force):
+                if not fetched and key not in self._settled:
+                    stored = self.cache.share(stored, meter)
+                self._settled.add(key)
+                return Got(stored, "fetched" if fetched else "cached")
+            # Not stored, but variants that share a failed action need not all wait for it to fail.
+            if failure := self._failed.get((key, timeout)):
+                raise failure
+            try:
+                entry = self.execute(action, facts, timeout, announce, meter)
+            except InputChanged as path:
+                self._keys.forget(str(path))
+                raise
+            except (ActionFailed, Mistake, ToolFailure) as error:
+                failure = self._failed[key, timeout] = ActionFailed.of(error)
+                raise failure from None
+            self._settled.add(key)
+            differed = entry.differences(stored) if stored and self.force else None
+            return Got(self.cache.put(entry, meter, replace=self.force or unfit), "ran", differed)
+
+    def execute(
+        self, action: Action, facts: Facts, timeout: float, announce: Announce, meter: Meter = no_meter
+    ) -> Entry:
+        """Runs the tool. Its files go into the store, and its entry nowhere."""
+        if self._cluster and self._cluster.takes(action):
+            return self._cluster.run(action, facts, timeout, announce, meter)
+
+        def stage(workspace: Workspace) -> None:
+            workspace.stage(
+                partial(os.path.join, self._plan.root), facts.files, partial(self.cache.copy_out, meter=meter)
+            )
+
+        entry = self._machine.run(action, facts.key, self._keys.code.files(action.worker), stage, timeout, announce)
+        # It runs where it is, so it may have been replaced meanwhile.
+        file = action.tool.file if isinstance(action.tool, Program) else None
+        if file and self._keys.current(file.path) != facts.files[file.label][file.path]:
+            raise InputChanged(file.path)
+        return entry

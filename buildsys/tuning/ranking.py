@@ -1,0 +1,63 @@
+"""How good a trial is, and what it costs on the board."""
+
+import math
+from typing import Any
+
+from buildsys.tuning.trials import Trial
+from buildsys.verdict.findings import value_in
+from buildsys.verdict.limits import limits_in
+
+_WORTH_A_CHANGE_DB = 1.0
+_SAME_COST = 1.25
+
+
+def measured(trial: Trial, metric: str | None) -> float | None:
+    return value_in(trial.manifest, metric) if trial.manifest and metric else None
+
+
+def missed(trial: Trial) -> list[str]:
+    """Its limits and checks. A build forgives a missed default that may be chance; a search can do better."""
+    if not trial.manifest or trial.stage != "validate":
+        return ["does not load" if trial.manifest else f"{trial.stage} fails"]
+    names = [each["name"] for each in trial.manifest["checks"] if each["fails"] and not each["waived"]]
+    for limit in limits_in(trial.manifest):
+        if (value := measured(trial, limit.metric)) is not None and limit.missed_by(value):
+            names.append(limit.name)
+    return list(dict.fromkeys(names)) or ["a limit"] * (not trial.manifest["passed"])
+
+
+def good(trial: Trial) -> bool:
+    return not missed(trial)
+
+
+def _sqnr(trial: Trial) -> float:
+    return next(
+        (each for name in ("score_sqnr_db", "sqnr_db") if (each := measured(trial, name)) is not None), -math.inf
+    )
+
+
+def accuracy(trial: Trial) -> tuple[Any, ...]:
+    """More is better. On few samples a rate moves by chance, and SQNR hardly does, so that ranks what passes."""
+    if trial.stage != "validate" or not trial.manifest:
+        return (-math.inf,)
+    broken = sum(each["fails"] and not each["waived"] for each in trial.manifest["checks"])
+    return -broken, good(trial), _sqnr(trial)
+
+
+def improves(new: Trial, old: Trial) -> bool:
+    """By enough to be worth a line in the recipe."""
+    after, before = accuracy(new), accuracy(old)
+    return after[:2] > before[:2] or (after[:2] == before[:2] and after[-1] > before[-1] + _WORTH_A_CHANGE_DB)
+
+
+def cost(trial: Trial) -> tuple[float, ...]:
+    """Less is better. A latency leaves out the CPU's share, so that comes first."""
+    share, parts, latency, size = (
+        measured(trial, name) or 0 for name in ("mac_share", "partitions", "latency_ms", "size")
+    )
+    return -round(share, 2), parts, latency, size, len(trial.changes)
+
+
+def as_cheap(trial: Trial, other: Trial) -> bool:
+    (share, *amounts, _), (other_share, *others, _) = cost(trial), cost(other)
+    return share <= other_share and all(a <= _SAME_COST * b for a, b in zip(amounts, others, strict=True))

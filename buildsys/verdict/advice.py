@@ -1,0 +1,162 @@
+"""What to change when a build misses a limit, in the options and precisions that its drivers and target have."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from buildsys.project.problems import closest
+from buildsys.project.variants import PlannedVariant
+from buildsys.verdict.findings import PLACEMENT, Build, of_accuracy
+from toolchains.driver import Model
+
+_MOST_SHOWN = 4
+_WORST_LAYERS = 5
+_FINER = {
+    **dict.fromkeys(("int8", "uint8"), ("int16x8", "int16", "fp16", "fp32")),
+    "int16x8": ("int16", "fp16", "fp32"),
+    **dict.fromkeys(("int16", "dynamic-int8"), ("fp16", "fp32")),
+    "fp16": ("fp32",),
+}
+_SMALLER = {"fp32": ("int8", "fp16"), **dict.fromkeys(("fp16", "int16", "int16x8"), ("int8",))}
+
+
+def _takes(planned: PlannedVariant, stage: str, key: str) -> bool:
+    return key in type(planned.choices[stage].options).model_fields
+
+
+def _precision(planned: PlannedVariant, candidates: Sequence[str]) -> Iterator[str]:
+    """The line for the first that the target has and that no driver objects to."""
+    for precision in (each for each in candidates if each in planned.target.profile.precisions):
+        variant = replace(planned.variant, precision=precision)
+        checks = ((stage, each.driver.check, each.options) for stage, each in planned.choices.items())
+        if not any(
+            key == "precision" for stage, check, options in checks if check for key, _ in check(stage, variant, options)
+        ):
+            yield f'precision = "{precision}"'
+            return
+
+
+def _converter_lines(planned: PlannedVariant, calibrated: bool) -> Iterator[str]:
+    options = planned.choices["quantize"].options
+    if getattr(options, "per_channel", None) is False and not planned.variant.precision.startswith("fp"):
+        yield "per_channel = true in [converter]"
+    if calibrated and _takes(planned, "quantize", "calibration_method"):
+        methods = options.model_json_schema()["properties"]["calibration_method"].get("enum", ())
+        if other := next((each for each in methods if each != dict(options)["calibration_method"]), None):
+            yield f'calibration_method = "{other}" in [converter]'
+
+
+def for_accuracy(build: Build) -> str:
+    planned, calibrated, passed_through = build.planned, bool(build.calibration), build.passed_through
+    tries = ["an empty inexact in [compiler]"] if getattr(planned.choices["compile"].options, "inexact", None) else []
+    if not passed_through:
+        tries += (
+            *_converter_lines(planned, calibrated),
+            *_precision(planned, _FINER.get(planned.variant.precision, ())),
+        )
+    first = "check that [preprocess] is what the model was trained with"
+    first += ", and that the calibration samples are typical" * calibrated
+    then = f"; then try {', or '.join(tries)}" if tries else ""
+    return f"Fix: {first}{then}{'; or start from the float model' * passed_through}"
+
+
+def for_search(build: Build) -> str:
+    worst = build.model.measurement.observed.get("layers", ())[:_WORST_LAYERS]
+    lines = [f'  {layer["sqnr_db"]:5.1f} dB  {layer["op"]} "{layer["name"]}"' for layer in worst]
+    lines = ["The layers that lose most, by the SQNR with each alone quantized:", *lines] if lines else []
+    command = shlex.join(["modelmake", "tune", build.planned.recipe, "--target", build.planned.variant.target])
+    return "\n".join([*lines, f"To search for a cure: {command}"])
+
+
+def for_shared_scale(build: Build) -> str:
+    planned, options = build.planned, build.planned.choices["export"].options
+    if build.passed_through:
+        return "start from the float model, as ONNX, and set split_outputs = true in [export]"
+    if _takes(planned, "export", "split_outputs") and not dict(options)["split_outputs"]:
+        tries = ["split_outputs = true in [export]"]
+    elif _takes(planned, "export", "outputs"):
+        tries = ["name the tensors from before the values are joined, as outputs in [export]"]
+    else:
+        tries = ["give them an output of their own in the source model (from ONNX, split_outputs in [export] does)"]
+    return ", or ".join((*tries, *_precision(planned, _FINER.get(planned.variant.precision, ()))))
+
+
+def for_cost(planned: PlannedVariant, metric: str) -> str:
+    tries = list(_precision(planned, _SMALLER.get(planned.variant.precision, ())))
+    wanted = {"arena_bytes": "Size", "sram_bytes": "Size", "latency_ms": "Performance"}.get(metric)
+    if wanted and getattr(planned.choices["compile"].options, "optimise", wanted) != wanted:
+        tries.insert(0, f'optimise = "{wanted}" in [compiler]')
+    if metric != "size" and _takes(planned, "export", "shapes"):
+        tries.append("smaller shapes in [export]")
+    return f"Fix: try {', or '.join((*tries, 'a smaller model'))}"
+
+
+def uncompiled(planned: PlannedVariant, model: Model) -> bool:
+    own = planned.target.profile.compiler["driver"]
+    return model.placement.accelerator_ops == 0 and planned.choices["compile"].name != own
+
+
+def for_placement(planned: PlannedVariant, model: Model) -> str:
+    if uncompiled(planned, model):
+        return "Fix: remove driver from [compiler]"
+    if not model.placement.refusals:
+        return f"Fix: if the limit is for another target than {planned.variant.target}, move it to [target.NAME]"
+    return causes(model.placement.refusals)
+
+
+def causes(refusals: Sequence[Mapping[str, Any]]) -> str:
+    """A line for each kind of refusal, and each fix after the last that it is for."""
+    by_fix: dict[str, Counter[str]] = {}
+    for each in refusals:
+        by_fix.setdefault(each["fix"], Counter())[f"{each['op']}: {each['reason']}"] += 1
+    lines = []
+    for fix, found in list(by_fix.items())[:_MOST_SHOWN]:
+        lines += [f"{count} {cause}" if count > 1 else cause for cause, count in found.most_common(_MOST_SHOWN)]
+        lines.append(f"Fix: {fix}")
+    return "\n".join(lines)
+
+
+# By the first word of a metric's name.
+_TASKS = {
+    **dict.fromkeys(("top1", "top5", "score"), "classification"),
+    **dict.fromkeys(("detection", "map", "map50"), "detection"),
+    "oks": "pose",
+    **dict.fromkeys(("pixel", "foreground", "miou"), "segmentation"),
+    **dict.fromkeys(("embedding", "neighbour"), "embedding"),
+}
+_LABELS = {
+    "classification": 'class folders, or an .npz file with a "labels" array',
+    "embedding": 'three or more samples in class folders, or in an .npz file with a "labels" array',
+    "detection": "pictures with YOLO label files",
+    "pose": "pictures with YOLO label files that have keypoints",
+    "segmentation": 'pictures with masks, or an .npz file with masks as "labels"',
+}
+
+
+def cure(build: Build, metric: str) -> str:
+    """To follow "remove the limit, or"."""
+    model = build.model
+    if metric in PLACEMENT:
+        return "use a compiler that tells where operators run"
+    if not of_accuracy(metric):
+        return f"move it to [target.NAME]: nothing estimates that for {build.planned.variant.target}"
+    if not model.measurement.measured_on:
+        return "give it samples, and a model that this host can run"
+    if model.measurement.task and metric in ("sqnr_db", "cosine"):
+        return "give it samples to which the source responds"
+    task = _TASKS.get(metric.removeprefix("source_").partition("_")[0])
+    if not task or not model.measurement.task:
+        close = closest(metric, [name for name in model.metrics if build.value(name) is not None])
+        return f'correct its name: "{close}" was measured' if close else "have the validator report it"
+    measured = {model.measurement.task, *(_TASKS.get(name.partition("_")[0]) for name in model.metrics)}
+    if task not in measured and (task, model.measurement.task) != ("detection", "pose"):
+        return f'set task = "{task}" in [validate]: the task is now {model.measurement.task}'
+    if metric.startswith("top5") and "top5_agreement" not in model.metrics:
+        return "use top-1, since the model has five classes or fewer"
+    if metric.endswith(("_agreement", "_db")):
+        return (
+            f"give [validate] files {'more samples' if task == 'embedding' else 'in which the source finds something'}"
+        )
+    return f"give [validate] files {_LABELS[task]}"

@@ -1,0 +1,113 @@
+"""Takes a model to an earlier opset.
+
+ONNX's own converter lacks most steps down, even where an operator only gained a type. So a node that is valid at the
+earlier opset is kept, a few known changes are undone, and ONNX's own definition stands in for a newer operator. The
+caller compares the outputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import defs, helper, inliner, numpy_helper
+
+from toolchains.formats.onnx import graph
+
+_DEEPEST = 4
+"""Of definitions that use other new operators."""
+_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
+# By operator: the input that used to be an attribute, and that attribute.
+_WAS_ATTRIBUTE = {
+    **{f"Reduce{name}": (1, "axes") for name in _REDUCTIONS.split()},
+    "Split": (1, "split"),
+    "Squeeze": (1, "axes"),
+    "Unsqueeze": (1, "axes"),
+}
+
+
+def lower(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    """Raises ValueError, naming an operator that has no earlier form."""
+    now = graph.opset(model)
+    if model.functions:
+        model = inliner.inline_local_functions(model)
+    for _ in range(_DEEPEST):
+        newer = {op for op in graph.operators(model) if defs.has(op) and not defs.has(op, opset)}
+        if not newer:
+            break
+        if lacking := sorted(op for op in newer if not _defined(op, now)):
+            raise ValueError(f"{', '.join(lacking)} did not exist yet")
+        model = inliner.inline_selected_functions(
+            _typed(model), [("", op) for op in newer], inline_schema_functions=True
+        )
+        model = _with_plain_casts(_typed(model))
+    for inner in graph.graphs(model.graph):
+        stored = dict(_constants(inner))
+        for node in inner.node:
+            if node.domain in ("", "ai.onnx"):
+                _lower_node(node, now, opset, stored)
+    for entry in model.opset_import:
+        if entry.domain in ("", "ai.onnx"):
+            entry.version = opset
+    return model
+
+
+def _typed(model: onnx.ModelProto) -> onnx.ModelProto:
+    """An operator's definition may depend on its inputs' types."""
+    del model.graph.value_info[:]
+    stored = model.graph.initializer
+    model.graph.value_info.extend(
+        helper.make_tensor_value_info(each.name, each.data_type, each.dims) for each in stored
+    )
+    return onnx.shape_inference.infer_shapes(model)
+
+
+def _with_plain_casts(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Definitions type their constants with CastLike, which a compiler may leave to the CPU instead of folding it."""
+    main = model.graph
+    types = {each.name: each.type.tensor_type.elem_type for each in (*main.input, *main.value_info, *main.output)}
+    for node in main.node:
+        if node.op_type == "CastLike" and types.get(node.input[1]):
+            node.op_type = "Cast"
+            node.attribute.append(helper.make_attribute("to", types[node.input.pop()]))
+    return model
+
+
+def _defined(op: str, opset: int) -> bool:
+    schema: Any = defs.get_schema(op, opset)
+    return bool(schema.has_function or schema.has_context_dependent_function)
+
+
+def _constants(inner: onnx.GraphProto) -> Iterator[tuple[str, Any]]:
+    """The small ones."""
+    yield from ((each.name, numpy_helper.to_array(each)) for each in inner.initializer if len(each.dims) < 2)
+    for node in inner.node:
+        if node.op_type == "Constant":
+            value = helper.get_attribute_value(node.attribute[0])
+            yield node.output[0], numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def _lower_node(node: onnx.NodeProto, now: int, opset: int, stored: dict[str, Any]) -> None:
+    if not defs.has(node.op_type, opset):
+        raise ValueError(f"{node.op_type} did not exist yet")
+    new, old = defs.get_schema(node.op_type, now), defs.get_schema(node.op_type, opset)
+    position, name = _WAS_ATTRIBUTE.get(node.op_type, (0, ""))
+    if name in old.attributes and len(node.input) > position:
+        if (given := node.input.pop()) and given not in stored:
+            raise ValueError(f"the {name} of a {node.op_type} are computed, and had to be constant")
+        if given and np.size(stored[given]):
+            node.attribute.append(helper.make_attribute(name, np.ravel(stored[given]).tolist()))
+    for attribute in list(node.attribute):
+        if attribute.name not in old.attributes:
+            value, default = helper.get_attribute_value(attribute), new.attributes[attribute.name].default_value
+            # Split makes as many equal parts as it has outputs, and allowzero matters only for a size of 0.
+            harmless = attribute.name in ("num_outputs", "allowzero") or (
+                attribute.name == "dilations" and set(value) == {1}
+            )
+            if not harmless and not (default.type and value == helper.get_attribute_value(default)):
+                raise ValueError(f'{node.op_type} did not yet have the attribute "{attribute.name}"')
+            node.attribute.remove(attribute)
+    while len(node.input) > old.max_input and not node.input[-1]:
+        node.input.pop()

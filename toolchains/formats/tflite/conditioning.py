@@ -1,0 +1,183 @@
+"""Edits that let a float graph survive quantization, guided by its calibrated ranges."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import NDArray
+
+from toolchains.formats.tflite import file
+
+HUGE = 1e30
+"""Beyond this, a value stands for infinity."""
+
+Ranges = dict[int, tuple[float, float]]
+"""The least and greatest value of each computed float tensor of the main graph, by index."""
+
+_SOFTMAX_MARGIN = 12.0
+"""This far below the others, a value gets less of a softmax than 16 bits can show."""
+
+_BIAS_ROOM = 2.0**29
+"""A quarter of int32, which the sum of products must share."""
+
+# The positions of the data, the weights and the bias among the inputs, and the weights' channel axis.
+LAYERS = {
+    "CONV_2D": (0, 1, 2, 0),
+    "DEPTHWISE_CONV_2D": (0, 1, 2, 3),
+    "FULLY_CONNECTED": (0, 1, 2, 0),
+    "TRANSPOSE_CONV": (2, 1, 3, 0),
+}
+
+
+def _operators(model: Any, *names: str) -> list[Any]:
+    return [operator for operator in model.subgraphs[0].operators if file.op_name(model, operator) in names]
+
+
+def _constant(model: Any, index: int) -> NDArray[Any] | None:
+    return file.values_of(model, model.subgraphs[0].tensors[index]) if index >= 0 else None
+
+
+def _counted(count: int, line: str) -> list[str]:
+    return [line.format(count)] if count else []
+
+
+def condition(model: Any, ranges: Ranges, bits: int) -> list[str]:
+    """Keeps `ranges` true. Returns a line for the manifest per kind of change made."""
+    return [*_finite_padding(model, ranges), *_finite_masks(model, ranges), *_nonzero_divisors(model, ranges, bits)]
+
+
+def _finite_padding(model: Any, ranges: Ranges) -> list[str]:
+    """Max-pools are padded with -3.4e38, which no scale can hold. The least value seen does the same job."""
+    count = 0
+    for operator in _operators(model, "PADV2"):
+        value = _constant(model, operator.inputs[2])
+        if value is None or value[0] > -HUGE or operator.inputs[0] not in ranges:
+            continue
+        count += 1
+        least, _ = ranges[operator.outputs[0]] = ranges[operator.inputs[0]]
+        if least >= 0:  # PAD pads with zero, and more NPUs have it
+            operator.opcodeIndex, operator.inputs = file.code_index(model, "PAD"), operator.inputs[:2]
+            operator.builtinOptionsType = schema.BuiltinOptions.PadOptions
+            operator.builtinOptions = schema.PadOptionsT()
+        else:
+            operator.inputs[2] = file.add_tensor(model, operator.inputs[2], np.array([least], np.float32))
+    return _counted(count, "padded {} tensors with their least calibrated value instead of -infinity")
+
+
+def _finite_masks(model: Any, ranges: Ranges) -> list[str]:
+    """An attention mask of -10000 or -infinity would take up the whole range of the scores that it masks."""
+    main, count = model.subgraphs[0], 0
+    for operator in _operators(model, "ADD", "SELECT", "SELECT_V2"):
+        result = operator.outputs[0]
+        readers = {file.op_name(model, each) for each in main.operators if result in each.inputs}
+        mask_at = -1 if _constant(model, operator.inputs[-1]) is not None else -2
+        mask, scores = _constant(model, operator.inputs[mask_at]), operator.inputs[-3 - mask_at]
+        if readers != {"SOFTMAX"} or result in main.outputs or mask is None or scores not in ranges:
+            continue
+        low, high = ranges[scores]
+        added = file.op_name(model, operator) == "ADD"
+        floor = (float(mask.max()) - (high - low) if added else low) - _SOFTMAX_MARGIN
+        if mask.min() < floor:
+            count += 1
+            operator.inputs[mask_at] = file.add_tensor(
+                model, operator.inputs[mask_at], np.maximum(mask, np.float32(floor))
+            )
+            ranges[result] = (low + floor, high + float(mask.max())) if added else (floor, high)
+    return _counted(count, "raised {} softmax masks to just below the values that they mask")
+
+
+def _nonzero_divisors(model: Any, ranges: Ranges, bits: int) -> list[str]:
+    """A LayerNorm's epsilon rounds to zero, and the integer DIV then stops the program on a flat input."""
+    main, count = model.subgraphs[0], 0
+    for operator in _operators(model, "DIV"):
+        divisor = operator.inputs[1]
+        low, high = ranges.get(divisor, (-1, 0))
+        if low < 0 or not high or _constant(model, divisor) is not None:
+            continue
+        count += 1
+        step = file.add_tensor(model, divisor, np.array([high / (255 if bits == 8 else 32767)], np.float32))
+        main.tensors[step].shape = [1]
+        operator.inputs[1] = file.add_tensor(model, divisor)
+        ranges[operator.inputs[1]] = low, high
+        position = next(position for position, each in enumerate(main.operators) if each is operator)
+        main.operators.insert(position, file.new_operator(model, "MAXIMUM", [divisor, step], operator.inputs[1]))
+    return _counted(count, "kept {} divisors at least one step above zero")
+
+
+def products_to_dense(model: Any, wanted: Callable[[int], bool]) -> None:
+    """BATCH_MATMUL has one scale for its weights, and FULLY_CONNECTED can have one for each channel.
+
+    `wanted` is given the index of the weights.
+    """
+    main = model.subgraphs[0]
+    for operator in main.operators:
+        if file.op_name(model, operator) != "BATCH_MATMUL" or not wanted(operator.inputs[1]):
+            continue
+        tensor, options = main.tensors[operator.inputs[1]], operator.builtinOptions
+        values, shape = file.values_of(model, tensor), file.shape_of(tensor)
+        shared = sum(operator.inputs[1] in each.inputs for each in main.operators) > 1
+        if values is None or len(shape) != 2 or options.adjX or shared:
+            continue
+        if not options.adjY:
+            file.set_values(model, tensor, values.reshape(shape).T)
+            tensor.shape = shape[::-1]
+        operator.opcodeIndex, operator.inputs = file.code_index(model, "FULLY_CONNECTED"), [*operator.inputs, -1]
+        operator.builtinOptionsType = schema.BuiltinOptions.FullyConnectedOptions
+        operator.builtinOptions = schema.FullyConnectedOptionsT()
+        operator.builtinOptions.keepNumDims = len(file.shape_of(main.tensors[operator.outputs[0]])) != 2
+
+
+def infinite_constants(model: Any, among: Collection[int]) -> Iterator[str]:
+    """Each operator that still reads one, with the name of its result. `among` has operators' first outputs."""
+    main = model.subgraphs[0]
+    for operator in (each for each in main.operators if each.outputs and each.outputs[0] in among):
+        constants = (_constant(model, index) for index in operator.inputs)
+        if any(each is not None and each.dtype == np.float32 and not np.abs(each).max() < HUGE for each in constants):
+            yield f'{file.op_name(model, operator)} "{main.tensors[operator.outputs[0]].name.decode()}"'
+
+
+def weight_bounds(
+    model: Any, ranges: Ranges, forms: Mapping[int, tuple[int | None, bool]], stated: Mapping[int, NDArray[Any]]
+) -> dict[int, NDArray[Any]]:
+    """The magnitudes to scale for, by index, of those weights that need more than their own, or than is `stated`.
+
+    `forms` has, by its output, each quantized layer's bits and whether it has a scale for each channel.
+    A bias's scale is the input's times the weights'. Pruning leaves channels whose weights are next to
+    nothing, and their bias then overflows int32 and changes sign.
+    """
+    main = model.subgraphs[0]
+    bounds: dict[int, NDArray[Any]] = {}
+    for operator in _operators(model, *LAYERS):
+        *positions, axis = LAYERS[file.op_name(model, operator)]
+        data, kernel, offset = ([*operator.inputs, -1, -1][position] for position in positions)
+        weights, bias = _constant(model, kernel), _constant(model, offset)
+        bits, per_channel = forms.get(operator.outputs[0], (None, False))
+        if weights is None or bias is None or data not in ranges or not bits:
+            continue
+        low, high = min(ranges[data][0], 0), max(ranges[data][1], 0)
+        input_scale = (high - low) / 255 if bits == 8 else max(high, -low) / 32767
+        shape = file.shape_of(main.tensors[kernel])
+        others = tuple(each for each in range(len(shape)) if each != axis)
+        own = np.abs(weights.reshape(shape)).max(axis=others, keepdims=True)
+        needed = 127 * np.abs(bias).reshape(own.shape) / (max(input_scale, 1e-9) * _BIAS_ROOM)
+        if not per_channel:
+            own, needed = own.max(keepdims=True), needed.max(keepdims=True)
+        own = stated.get(kernel, own)
+        if (needed > own).any():
+            bounds[kernel] = np.maximum(np.maximum(own, needed), bounds.get(kernel, 0))
+    return bounds
+
+
+def rank_integers(model: Any) -> None:
+    """For a quantized model: ARG_MAX and ARG_MIN find the same index without a DEQUANTIZE before them."""
+    main = model.subgraphs[0]
+    casts = {each.outputs[0]: each for each in _operators(model, "DEQUANTIZE")}
+    for operator in _operators(model, "ARG_MAX", "ARG_MIN"):
+        cast = casts.get(operator.inputs[0])
+        if cast and file.TYPE_NAMES[main.tensors[cast.inputs[0]].type] == "int8":
+            operator.inputs[0] = cast.inputs[0]
+            if not any(cast.outputs[0] in each for each in (main.outputs, *(other.inputs for other in main.operators))):
+                main.operators = [each for each in main.operators if each is not cast]

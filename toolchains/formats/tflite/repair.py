@@ -1,0 +1,89 @@
+"""Mends what converters get wrong. Each repair returns a line for the manifest per kind of change made."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from toolchains.formats.tflite import file
+
+_RECURRENT = ("LSTM", "RNN", "SVDF")
+
+
+def _tensors(model: Any) -> list[Any]:
+    return [tensor for subgraph in model.subgraphs for tensor in subgraph.tensors]
+
+
+def close_shapes(model: Any) -> None:
+    """For a model whose inputs are fixed. Compilers leave any tensor marked as open to the CPU."""
+    for tensor in model.subgraphs[0].tensors:
+        tensor.shapeSignature = None
+
+
+def store_shapes(model: Any, details: Sequence[Mapping[str, Any]]) -> list[str]:
+    """`details` are an interpreter's, after a run.
+
+    Behind an open dimension the stored shapes are placeholders, which compilers and rewrites would build on.
+    """
+    main = model.subgraphs[0]
+    computed = {*main.inputs, *(index for operator in main.operators for index in operator.outputs)}
+    shapes = {each["index"]: list(map(int, each["shape"])) for each in details if each["index"] in computed}
+    wrong = [index for index, shape in shapes.items() if shape != file.shape_of(main.tensors[index])]
+    for index in wrong:
+        tensor = main.tensors[index]
+        tensor.shape = shapes[index]
+        if tensor.shapeSignature is not None and len(tensor.shapeSignature) != len(tensor.shape):
+            tensor.shapeSignature = None
+    return [f"stored the true shapes of {len(wrong)} tensors"] if wrong else []
+
+
+def quantized_dimensions(model: Any) -> list[str]:
+    """Old converters gave a bias the channel axis of its weights, which today's runtimes refuse."""
+    wrong = [
+        tensor
+        for tensor in _tensors(model)
+        if len(file.shape_of(tensor)) == 1 and tensor.quantization and tensor.quantization.quantizedDimension
+    ]
+    for tensor in wrong:
+        tensor.quantization.quantizedDimension = 0
+    return [f"set quantized_dimension to 0 on {len(wrong)} vectors"] if wrong else []
+
+
+def stateful(model: Any) -> list[Any]:
+    """The operators of the main graph that read or write a variable."""
+    main = model.subgraphs[0]
+    return [
+        each for each in main.operators if any(main.tensors[index].isVariable for index in each.inputs if index >= 0)
+    ]
+
+
+def drop_dead_operators(model: Any) -> None:
+    """The quantizer leaves a result that nothing reads in float, behind an integer operator."""
+    main, kept = model.subgraphs[0], []
+    needed, with_effects = set(main.outputs), stateful(model)
+    for operator in reversed(main.operators):
+        if not operator.outputs or needed & set(operator.outputs) or any(operator is each for each in with_effects):
+            kept.append(operator)
+            needed.update(operator.inputs)
+    main.operators = kept[::-1]
+
+
+def settle_state(model: Any) -> list[str]:
+    """For a model made from a stateless source. Returns a warning if it keeps state all the same.
+
+    An unrolled loop's first state comes out as a variable that nothing writes, which no quantizer can measure.
+    """
+    main = model.subgraphs[0]
+    recurrent = (each for each in main.operators if file.op_name(model, each).endswith(_RECURRENT))
+    written = {index for each in recurrent for index in each.inputs}
+    written |= {index for each in main.operators for index in each.outputs}
+    for index, tensor in enumerate(main.tensors):
+        if tensor.isVariable and index not in written:
+            tensor.isVariable = False
+            if file.values_of(model, tensor) is None:
+                file.set_values(model, tensor, np.zeros(file.shape_of(tensor), file.TYPE_NAMES[tensor.type]))
+    if not any(tensor.isVariable for tensor in main.tensors):
+        return []
+    return ["its recurrent layers keep their state, unlike the source's: call reset_all_variables() before each run"]

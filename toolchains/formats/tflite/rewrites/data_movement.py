@@ -1,0 +1,102 @@
+"""Rewrites of operators that only move values."""
+
+from __future__ import annotations
+
+import math
+from types import EllipsisType
+
+from toolchains.formats.tflite.graph import Node
+from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, alike
+
+_MOST_COPIES = 16
+
+
+def pack(node: Node) -> Nodes | None:
+    if not all(alike(tensor, node.output) for tensor in node.inputs):
+        return None
+    nodes, axis, shape = Nodes(), node.option("axis") % node.output.rank, list(node.output.shape)
+    shape[axis] = 1
+    nodes.join([nodes.reshape(tensor, shape) for tensor in node.inputs], axis, node.output)
+    return nodes
+
+
+def split(node: Node) -> Nodes | None:
+    if not all(alike(tensor, node.data) for tensor in node.outputs):
+        return None
+    nodes, start = Nodes(), 0
+    if node.op == "UNPACK":
+        for index, output in enumerate(node.outputs):
+            nodes.reshape(nodes.part(node.data, node.option("axis"), index, 1), output.shape, output)
+        return nodes
+    (axis,) = node.input(0 if node.op == "SPLIT" else 2).values
+    for output in node.outputs:
+        nodes.part(node.data, axis, start, output.shape[axis], output)
+        start += output.shape[axis]
+    return nodes if all(output.size for output in node.outputs) else None
+
+
+def subscript(node: Node) -> list[slice | int | EllipsisType | None]:
+    """A STRIDED_SLICE as NumPy would write it."""
+    parts: list[slice | int | EllipsisType | None] = []
+    for position, (begin, end, stride) in enumerate(zip(*(each.values for each in node.inputs[1:]), strict=True)):
+        masks = {name.removesuffix("_mask") for name, mask in node.options.items() if mask >> position & 1}
+        if "ellipsis" in masks or "new_axis" in masks:
+            parts.append(... if "ellipsis" in masks else None)
+        elif "shrink_axis" in masks:
+            parts.append(0 if "begin" in masks else begin)
+        else:
+            parts.append(slice(None if "begin" in masks else begin, None if "end" in masks else end, stride))
+    if not parts or node.option("offset"):
+        raise ValueError("its bounds are not plain constants")
+    return parts
+
+
+def strided_slice(node: Node) -> Nodes | None:
+    parts = [part for part in subscript(node) if part is not None]
+    at = parts.index(...) if ... in parts else len(parts)
+    named = [part for part in parts if isinstance(part, slice | int)]
+    named[at:at] = [slice(None)] * (node.data.rank - len(named))
+    spans = [
+        range(size)[part if isinstance(part, slice) else slice(part, part + 1 or None)]
+        for size, part in zip(node.data.shape, named, strict=True)
+    ]
+    if not alike(node.data, node.output) or not all(span and span.step == 1 for span in spans):
+        return None
+    nodes, size = Nodes(), tuple(map(len, spans))
+    piece = nodes.cut(
+        node.data, [span.start for span in spans], size, node.output if size == node.output.shape else None
+    )
+    if piece is not node.output:
+        nodes.reshape(piece, node.output.shape, node.output)
+    return nodes
+
+
+def tile(node: Node) -> Nodes | None:
+    """An axis at a time, as the columns of a matrix, so that the number of axes is no obstacle."""
+    times = node.input(1).values
+    if len(times) != node.data.rank or not all(0 < each <= _MOST_COPIES for each in times):
+        return None
+    nodes, result = Nodes(), node.data
+    for axis in reversed(range(node.data.rank)):
+        if times[axis] > 1:
+            rows = math.prod(node.data.shape[:axis])
+            result = nodes.join([nodes.reshape(result, (rows, result.size // rows))] * times[axis], 1)
+    nodes.reshape(result, node.output.shape, node.output)
+    return nodes if alike(node.data, node.output) else None
+
+
+def as_reshape(node: Node) -> Nodes | None:
+    if node.op == "RESHAPE" and len(node.inputs) > 1:
+        return None
+    nodes = Nodes()
+    nodes.reshape(node.data, node.output.shape, node.output)
+    return nodes
+
+
+REWRITES = (
+    Rewrite("pack", ("PACK",), pack, "made RESHAPE and CONCATENATION"),
+    Rewrite("split", ("SPLIT", "SPLIT_V", "UNPACK"), split, "made a SLICE for each output"),
+    Rewrite("strided-slice", ("STRIDED_SLICE",), strided_slice, "made SLICE and RESHAPE"),
+    Rewrite("tile", ("TILE",), tile, "made a CONCATENATION of copies"),
+    Rewrite("reshape", ("EXPAND_DIMS", "RESHAPE", "SQUEEZE"), as_reshape, "made a RESHAPE with a constant shape"),
+)

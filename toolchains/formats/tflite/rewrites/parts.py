@@ -1,0 +1,106 @@
+"""What rewrites build their nodes from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from toolchains.formats.tflite import versions
+from toolchains.formats.tflite.graph import Node, Tensor
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    name: str
+    ops: tuple[str, ...]
+    apply: Callable[[Node], list[Node] | None]
+    """The nodes that write the same outputs in its place; None if it cannot be done."""
+    does: str
+    """For the manifest, after the nodes' names."""
+    exact: bool = True
+    any_shape: bool = False
+    """It stores no size that could depend on the data."""
+
+
+def array(tensor: Tensor) -> NDArray[Any]:
+    """Raises ValueError unless the file holds its values."""
+    if not tensor.constant or tensor.sparse or tensor.dtype == "int4":
+        raise ValueError("not a plain constant")
+    return np.frombuffer(tensor.data, tensor.dtype).reshape(tensor.shape)
+
+
+def holding(like: Tensor, values: NDArray[Any]) -> Tensor:
+    """A constant with that tensor's quantization."""
+    shape = values.shape
+    return replace(like, shape=shape, signature=shape, data=values.tobytes(), constant=True, widened=False)
+
+
+def integers(name: str, values: Sequence[int]) -> Tensor:
+    return holding(Tensor(name, (), "int32"), np.array(values, np.int32))
+
+
+def shaped(like: Tensor, shape: Sequence[int]) -> Tensor:
+    """A tensor to be computed, with that one's type and quantization."""
+    return replace(like, shape=tuple(shape), signature=tuple(shape), data=b"", constant=False, widened=False)
+
+
+def alike(first: Tensor, second: Tensor) -> bool:
+    """Equal bytes are equal values."""
+    return (first.dtype, first.scale, first.zero_point) == (second.dtype, second.scale, second.zero_point)
+
+
+class Nodes(list[Node]):
+    """Each method gives the resulting tensor, which is `into` if that is given.
+
+    Without `into`, a step that changes nothing is left out, and one on a constant is done at once.
+    """
+
+    def add(self, op: str, inputs: Sequence[Tensor], into: Tensor, **options: Any) -> Tensor:
+        node = Node(op, tuple(inputs), (into,), options)
+        self.append(replace(node, version=versions.least(node)))
+        return into
+
+    def reshape(self, tensor: Tensor, shape: Sequence[int], into: Tensor | None = None) -> Tensor:
+        if not into and tuple(shape) == tensor.shape:
+            return tensor
+        if not into and tensor.constant:
+            return holding(tensor, array(tensor).reshape(shape))
+        return self.add("RESHAPE", [tensor, integers("shape", shape)], into or shaped(tensor, shape))
+
+    def transpose(self, tensor: Tensor, order: Sequence[int], into: Tensor | None = None) -> Tensor:
+        shape, moved = [tensor.shape[axis] for axis in order], [axis for axis in order if tensor.shape[axis] != 1]
+        if moved == sorted(moved):
+            return self.reshape(tensor, shape, into)
+        if not into and tensor.constant:
+            return holding(tensor, array(tensor).transpose(order))
+        return self.add("TRANSPOSE", [tensor, integers("order", order)], into or shaped(tensor, shape))
+
+    def cut(self, tensor: Tensor, begin: Sequence[int], size: Sequence[int], into: Tensor | None = None) -> Tensor:
+        if tuple(size) == tensor.shape:
+            return self.reshape(tensor, size, into)
+        if not into and tensor.constant:
+            return holding(tensor, array(tensor)[tuple(slice(a, a + b) for a, b in zip(begin, size, strict=True))])
+        inputs = [tensor, integers("begin", begin), integers("size", size)]
+        return self.add("SLICE", inputs, into or shaped(tensor, size))
+
+    def part(self, tensor: Tensor, axis: int, start: int, length: int, into: Tensor | None = None) -> Tensor:
+        begin, size = [0] * tensor.rank, list(tensor.shape)
+        begin[axis], size[axis] = start, length
+        return self.cut(tensor, begin, size, into)
+
+    def join(self, tensors: Sequence[Tensor], axis: int, into: Tensor | None = None) -> Tensor:
+        shape = list(tensors[0].shape)
+        shape[axis] = sum(tensor.shape[axis] for tensor in tensors)
+        if len(tensors) == 1:
+            return self.reshape(tensors[0], shape, into)
+        return self.add("CONCATENATION", tensors, into or shaped(tensors[0], shape), axis=axis)
+
+
+def changed(node: Node, inputs: Sequence[Tensor] | None = None, **options: Any) -> Node:
+    """At the version that it then needs."""
+    result = replace(node, inputs=tuple(inputs or node.inputs), options={**node.options, **options})
+    return replace(result, version=versions.true_version(result))

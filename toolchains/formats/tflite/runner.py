@@ -1,0 +1,58 @@
+"""Runs a model in any release's interpreter, on real values in the source model's layout. It keeps to Python 3.8."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from toolchains import scales
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
+    Axes = Sequence[Sequence[int] | None]
+    """For each input or output, the order in which it holds the source's axes."""
+
+
+class TfliteSession:
+    def __init__(self, interpreter: Any) -> None:
+        """Its tensors are allocated."""
+        self.interpreter = interpreter
+        self.inputs = interpreter.get_input_details()
+
+    def run(self, sample: Sequence[Array], input_axes: Axes, output_axes: Axes = ()) -> list[Array]:
+        self.interpreter.reset_all_variables()  # else a result would depend on the samples before it
+        for index, tensor in enumerate(self.inputs):
+            values, axes = sample[index], input_axes[index]
+            moved = values if axes is None else values.transpose(axes)
+            self.interpreter.set_tensor(tensor["index"], _encode(moved, tensor).reshape(tensor["shape"]))
+        self.interpreter.invoke()
+        results = []
+        for tensor, axes in zip(self.interpreter.get_output_details(), output_axes):
+            values = _decode(self.interpreter.get_tensor(tensor["index"]), tensor)
+            results.append(values if axes is None else values.transpose(np.argsort(axes)))
+        return results
+
+    def probe(self, seed: int) -> list[Array]:
+        """Random inputs: any step of a quantized one, 0 to 1 for floats, and 0 or 1 for what may be an index."""
+        random, sample = np.random.RandomState(seed), []
+        for tensor in self.inputs:
+            dtype, shape = np.dtype(tensor["dtype"]), tuple(tensor["shape"])
+            if dtype.kind == "f":
+                sample.append(np.asarray(random.random_sample(shape), dtype))
+            else:
+                low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if tensor["quantization"][0] else (0, 1)
+                sample.append(_decode(np.asarray(random.randint(low, high + 1, shape), dtype), tensor))
+        return sample
+
+
+def _encode(values: Array, tensor: Mapping[str, Any]) -> Array:
+    return scales.encode(values, tensor["dtype"], *tensor["quantization"])
+
+
+def _decode(values: Array, tensor: Mapping[str, Any]) -> Array:
+    return scales.decode(values, *tensor["quantization"])

@@ -1,0 +1,65 @@
+"""Opens a model in LiteRT."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from toolchains.formats.tflite.runner import TfliteSession
+
+
+class Runtime(TfliteSession):
+    """Raises ValueError or RuntimeError if LiteRT refuses the model."""
+
+    def __init__(self, path: str, keep_tensors: bool = False) -> None:
+        try:
+            interpreter = open_with(path, "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if keep_tensors else "AUTO", keep_tensors)
+            self.delegate_refused = False
+        except RuntimeError:  # XNNPACK takes some nodes and then fails to prepare them
+            interpreter = open_with(path, "BUILTIN_WITHOUT_DEFAULT_DELEGATES", keep_tensors)
+            self.delegate_refused = True
+        super().__init__(interpreter)
+        self._opened_as = path, keep_tensors
+        self._idle = [self]
+
+    def memory(self) -> int:
+        """At most, in bytes."""
+        tensors = self.interpreter.get_tensor_details()
+        return sum(math.prod(map(int, each["shape"])) * np.dtype(each["dtype"]).itemsize for each in tensors)
+
+    @contextmanager
+    def borrowed(self) -> Iterator[Runtime]:
+        """This one, or if another thread is using it, one like it."""
+        try:
+            runtime = self._idle.pop()
+        except IndexError:
+            runtime = Runtime(*self._opened_as)
+        yield runtime
+        self._idle.append(runtime)
+
+
+def open_with(path: str, kernels: str, keep_tensors: bool = False) -> Any:
+    """`kernels` names an OpResolverType."""
+    interpreter = Interpreter(
+        model_path=path,
+        experimental_preserve_all_tensors=keep_tensors,
+        experimental_op_resolver_type=OpResolverType[kernels],
+    )
+    interpreter.allocate_tensors()
+    return interpreter
+
+
+def details_after_a_run(path: str) -> list[dict[str, Any]] | None:
+    """Every tensor's, or None if LiteRT cannot run the model on random inputs."""
+    try:
+        runner = TfliteSession(open_with(path, "BUILTIN_WITHOUT_DEFAULT_DELEGATES"))
+        runner.run(runner.probe(0), [None] * len(runner.inputs))
+    except (RuntimeError, ValueError) as error:
+        print(f"LiteRT cannot run {path} on random inputs: {error}")
+        return None
+    return list(runner.interpreter.get_tensor_details())

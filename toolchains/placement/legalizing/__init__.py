@@ -1,0 +1,1 @@
+"""Searches for the rewrites that make a target accept a TFLite graph."""

@@ -1,0 +1,132 @@
+"""Rewrites a graph until a target takes it. A rewrite is kept only where the target's rules find its result better."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from toolchains.errors import Mistake
+from toolchains.formats.tflite import versions
+from toolchains.formats.tflite.graph import CASTS, Graph, Node, Tensor
+from toolchains.formats.tflite.rewrites import data_movement, edges, layers, products, resizes
+from toolchains.formats.tflite.rewrites.constants import Constants
+from toolchains.formats.tflite.rewrites.parts import Rewrite, alike
+from toolchains.placement.rules import Judge
+
+REWRITES = (*data_movement.REWRITES, *layers.REWRITES, *products.REWRITES, *resizes.REWRITES)
+"""Tried in this order."""
+VERSIONS = Rewrite("versions", (), lambda node: None, "stored at the version that it really needs")
+EDGES = Rewrite("edges", CASTS, lambda node: None, "taken off the model's edge, so the application must convert")
+SKIPPABLE = ("constants", EDGES.name, *(each.name for each in REWRITES if each.exact))
+_DEEPEST = 3
+
+
+@dataclass(frozen=True)
+class Legalized:
+    graph: Graph
+    """Nodes that were kept, or only changed, keep their `index`."""
+    changes: Sequence[tuple[Rewrite, Node]]
+    """With the original's nodes."""
+
+    @property
+    def restructured(self) -> list[tuple[Rewrite, Node]]:
+        """The changes that are more than a version."""
+        return [change for change in self.changes if change[0] is not VERSIONS]
+
+
+def legalize(
+    graph: Graph,
+    judge: Judge,
+    inexact: Collection[str] = (),
+    chosen_types: Collection[str] = (),
+    skip: Collection[str] = (),
+) -> Legalized:
+    """`inexact` names rewrites that may be used, `skip` those that may not, and `chosen_types` the edges that stay."""
+    true = replace(graph, nodes=tuple(map(_true, graph.nodes)), inner=tuple(map(_true, graph.inner)))
+    pairs = zip((*graph.nodes, *graph.inner), (*true.nodes, *true.inner), strict=True)
+    changes = [
+        (VERSIONS, old)
+        for old, new in pairs
+        if old.version < new.version or (old.version > new.version and judge.objections(old) != judge.objections(new))
+    ]
+    result = true
+    for cast in (node for node in true.nodes if node.op in CASTS and judge.gravity([node])):
+        current = next(node for node in result.nodes if node.index == cast.index)
+        if (side := edges.side_of(result, current)) and side not in chosen_types and EDGES.name not in skip:
+            result = edges.without(result, current)
+            changes.append((EDGES, cast))
+
+    search = _Search(result, judge, inexact, skip)
+    nodes = search.run()
+    return Legalized(replace(result, nodes=nodes), [*changes, *search.changes])
+
+
+def _true(node: Node) -> Node:
+    return replace(node, version=versions.true_version(node))
+
+
+class _Search:
+    def __init__(self, graph: Graph, judge: Judge, inexact: Collection[str], skip: Collection[str]) -> None:
+        self.changes: list[tuple[Rewrite, Node]] = []
+        self._graph, self._judge = graph, judge
+        self._constants = Constants(graph)
+        allowed = (each for each in (self._constants.rewrite, *REWRITES) if each.exact or each.name in inexact)
+        self._rewrites = [each for each in allowed if each.name not in skip]
+
+    def run(self) -> tuple[Node, ...]:
+        nodes: list[Node] = []
+        same: dict[Tensor, Tensor] = {}
+        for node in self._graph.nodes:
+            given = replace(node, inputs=tuple(same.get(tensor, tensor) for tensor in node.inputs))
+            settled = self._constants.unsettled.isdisjoint((*node.inputs, *node.outputs))
+            result, used = self._cure(given, [each for each in self._rewrites if settled or each.any_shape], _DEEPEST)
+            self.changes += [(rewrite, node) for rewrite in dict.fromkeys(used)]
+            for each in result:
+                each = replace(each, inputs=tuple(same.get(tensor, tensor) for tensor in each.inputs))
+                if self._only_copies(each):
+                    same[each.output] = each.data
+                else:
+                    nodes.append(each)
+        return tuple(self._still_needed(nodes))[::-1] if self.changes else tuple(nodes)
+
+    def _only_copies(self, node: Node) -> bool:
+        """A rewrite's way to say that its output is its input."""
+        copies = node.op == "RESHAPE" and node.data.shape == node.output.shape and alike(node.data, node.output)
+        return copies and node.index is None and node.output not in self._graph.outputs
+
+    def _gravity(self, nodes: Iterable[Node]) -> int:
+        return self._judge.gravity(node for node in nodes if not self._only_copies(node))
+
+    def _cure(self, node: Node, rewrites: Sequence[Rewrite], depth: int) -> tuple[list[Node], list[Rewrite]]:
+        """The nodes to put in its place, and the rewrites that led to them."""
+        best, least = ([node], list[Rewrite]()), self._gravity([node])
+        for rewrite in rewrites:
+            if not least or not depth or (rewrite.ops and node.op not in rewrite.ops):
+                continue
+            try:
+                cures = [self._cure(each, rewrites, depth - 1) for each in rewrite.apply(node) or ()]
+                nodes = [each for cured, _ in cures for each in cured]
+                gravity = self._gravity(nodes)
+            except (ArithmeticError, LookupError, TypeError, ValueError, Mistake):
+                continue  # an operand is not the constant, or has not the shape, that the rewrite needs
+            if nodes and gravity < least:
+                best, least = (nodes, [rewrite, *(each for _, used in cures for each in used)]), gravity
+        return best
+
+    def _still_needed(self, nodes: Sequence[Node]) -> Iterator[Node]:
+        """Last first, without those whose results nothing reads now. XNNPACK up to 2.10 crashes on such a node."""
+        read, computed = (
+            set(self._graph.outputs),
+            {*self._graph.inputs, *(each for node in nodes for each in node.outputs)},
+        )
+        for node in reversed(nodes):
+            stateful = any(not each.constant and each not in computed for each in node.inputs)
+            if (
+                stateful
+                or node.custom
+                or node.op in ("IF", "WHILE")
+                or not node.outputs
+                or read.intersection(node.outputs)
+            ):
+                read.update(node.inputs)
+                yield node

@@ -1,0 +1,1 @@
+"""One folder for each vendor, with all that modelmake knows of that vendor."""

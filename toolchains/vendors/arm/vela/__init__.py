@@ -1,0 +1,106 @@
+"""Compiles a quantized TFLite model for an Ethos-U NPU, with Arm's Vela."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from toolchains.action import Action, File, Input, Worker
+from toolchains.driver import Driver, Job, Model, Placement, Variant
+from toolchains.envs.pins import Environment
+from toolchains.options import Options, ProjectPath
+from toolchains.precisions import require_integer
+from toolchains.steps import litert
+
+_NEWEST = "5.2.0"
+_DEFAULTS = (_NEWEST, "4.3.0")
+"""Those that some target uses when a recipe names no BSP, and so those that `pins/vela.txt` replaces."""
+_ARMS_CONFIG = "Arm/vela.ini"
+_ADAPTED = {"BATCH_MATMUL", "SLICE", "TRANSPOSE"}
+ENVIRONMENTS = {
+    path.stem: Environment(
+        "vela" if path.stem in _DEFAULTS else f"vela-{path.stem}",
+        path,
+        megabytes=90,
+        preload=("ethosu.vela.vela",),
+        memory_mb=300,
+        edition=path.stem if path.stem in _DEFAULTS[1:] else "",
+    )
+    for path in sorted(Path(__file__).with_name("pins").glob("*.txt"))
+}
+
+Accelerator = Literal[
+    "ethos-u55-32", "ethos-u55-64", "ethos-u55-128", "ethos-u55-256", "ethos-u65-256", "ethos-u65-512",
+    "ethos-u85-128", "ethos-u85-256", "ethos-u85-512", "ethos-u85-1024", "ethos-u85-2048",
+]  # fmt: skip
+
+
+class VelaOptions(Options):
+    version: str = Field(_NEWEST, description="Vela's version. A target's bsp sets it.")
+    accelerator_config: Accelerator = Field(description="The NPU. The target sets it.")
+    config: ProjectPath = Field(_ARMS_CONFIG, description="Your own .ini file of systems and memory modes.")
+    system_config: str | None = Field(None, description="A System_Config section of that file.")
+    memory_mode: str | None = Field(None, description="A Memory_Mode section of that file.")
+    arena_cache_size: int | None = Field(None, ge=0, description="Bytes of SRAM that the NPU may use.")
+    optimise: Literal["Performance", "Size"] = Field(
+        "Performance", description="Aim for the least time, or the least SRAM."
+    )
+    tensor_allocator: Literal["HillClimb", "Greedy", "LinearAlloc"] = Field(
+        "HillClimb", description="How Vela places tensors in memory."
+    )
+    cpu_tensor_alignment: int = Field(
+        16, ge=16, description="The alignment of the CPU's tensors, in bytes: a power of two."
+    )
+
+
+def check(stage: str, variant: Variant, options: VelaOptions) -> Iterator[tuple[str, str]]:
+    if options.version not in ENVIRONMENTS:
+        yield "version", f'no Vela "{options.version}" is pinned.\nFix: use one of {", ".join(ENVIRONMENTS)}'
+    elif "u85" in options.accelerator_config and options.version.startswith("3."):
+        yield "version", f"Vela {options.version} does not know the Ethos-U85.\nFix: remove version"
+    if options.config != _ARMS_CONFIG and not (variant.root / options.config).is_file():
+        yield (
+            "config",
+            f'config "{options.config}" is not a file.\nFix: write the path from the project\'s folder',
+        )
+
+
+def _adapted(job: Job, model: Model, version: tuple[int, ...]) -> Model:
+    if version >= (5,) or _ADAPTED.isdisjoint(model.operators.kinds):
+        return model
+    worker, inputs = Worker(f"{__name__}.adapt", "adapt"), {"model.tflite": model.file}
+    settings = {"can_transpose": version >= (3, 10)}
+    result = job.run(Action("adapt", litert.ENVIRONMENT, worker, inputs, ("result.tflite",), settings))
+    return replace(model, file=result.outputs["result.tflite"], rewrites=(*model.rewrites, *result.data["rewrites"]))
+
+
+def compile_model(job: Job, model: Model, options: VelaOptions) -> Model:
+    model = job.read(model, ".tflite")
+    require_integer(model.precision, "an Ethos-U")
+    model = _adapted(job, model, tuple(map(int, options.version.split("."))))
+    inputs: dict[str, Input] = {"model.tflite": model.file}
+    if options.config != _ARMS_CONFIG:
+        inputs["config.ini"] = File(options.config, "config")
+    flags: dict[str, Any] = options.model_dump(exclude={"timeout", "version", "config"})
+    worker = Worker(f"{__name__}.worker", "compile_model")
+    result = job.run(Action("compile", ENVIRONMENTS[options.version], worker, inputs, ("result.tflite",), flags))
+    return replace(
+        model,
+        file=result.outputs["result.tflite"],
+        infer=None,
+        needs_runtime=f"an Ethos-U driver and firmware that take the output of Vela {options.version}",
+        rewrites=(*model.rewrites, *result.data["rewrites"]),
+        placement=Placement.from_json(result.data["placement"]),
+        metrics=result.data["metrics"],
+    )
+
+
+DRIVER = Driver(
+    VelaOptions,
+    tuple(ENVIRONMENTS.values()),
+    {"compile": compile_model},
+    check,
+    needs=lambda variant, options: [ENVIRONMENTS[options.version]],
+)

@@ -1,0 +1,1 @@
+"""MediaTek's Genio boards."""

@@ -1,0 +1,17 @@
+"""Hands each action on to `calls`, which needs the converter's own Python."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from toolchains.envs import sdk
+
+_CALLS = "toolchains.vendors.mediatek.mtk_converter.calls"
+
+
+def convert(**options: Any) -> dict[str, Any]:
+    return sdk.call(_CALLS, "convert", **options)
+
+
+def infer(**options: Any) -> dict[str, Any]:
+    return sdk.call(_CALLS, "infer", **options)

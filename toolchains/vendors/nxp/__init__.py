@@ -1,0 +1,1 @@
+"""NXP's i.MX boards."""

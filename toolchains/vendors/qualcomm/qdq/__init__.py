@@ -1,0 +1,62 @@
+"""Quantizes an ONNX model with ONNX Runtime, in the form that Qualcomm's HTP takes."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from toolchains.action import Action, Worker
+from toolchains.driver import Driver, Job, Model, Variant
+from toolchains.errors import Mistake
+from toolchains.options import AnyCase
+from toolchains.precisions import INTEGER, satisfies
+from toolchains.steps import calibration, onnx, samples
+
+_OLDEST_OPSET = {"int8": 13, "uint8": 13, "int16x8": 21}
+"""The first with a scale for each channel, and with 16-bit integers."""
+
+
+EdgeType = Annotated[Literal["float32", "uint8", "uint16"], AnyCase]
+
+
+class QdqOptions(calibration.CalibrationOptions):
+    per_channel: bool = Field(True, description="A scale for each channel of a convolution's weights.")
+    input_type: EdgeType | None = Field(None, description="The inputs' type, if not the precision's own.")
+    output_type: EdgeType | None = Field(None, description="The outputs' type, if not the precision's own.")
+
+
+def check(stage: str, variant: Variant, options: QdqOptions) -> Iterator[tuple[str, str]]:
+    if variant.precision not in (*INTEGER, "fp16"):
+        yield "precision", f'the driver "onnx-qdq" cannot make {variant.precision}.\nFix: use int8, int16x8 or fp16'
+        return
+    own = {"int16x8": ("uint16",), "fp16": ()}.get(variant.precision, ("uint8",))
+    yield from calibration.check_edge_types(variant, options, (*own, "float32"))
+    yield from onnx.check_source(variant) or calibration.check_samples(variant)
+
+
+def quantize(job: Job, source: Model, options: QdqOptions) -> Model:
+    source, precision = job.read(source, ".onnx"), job.variant.precision
+    if source.precision not in ("fp32", "fp16") and not satisfies(source.precision, precision):
+        raise calibration.already_quantized(source, precision)
+    if precision == "fp16":  # the HTP rounds a float model's weights itself
+        return source
+    settings: dict[str, Any] = {key: getattr(options, key) != "float32" for key in ("input_type", "output_type")}
+    if satisfies(source.precision, precision):
+        model, inputs, function = source, {"model.onnx": source.file}, "keep"
+    elif source.precision == "fp16":
+        raise Mistake("ONNX Runtime quantizes only float32 models, and this is fp16.\nFix: export it in float32")
+    else:
+        model, function = onnx.within_opsets(job, source, _OLDEST_OPSET[precision], None), "quantize"
+        given = {"model.onnx": model.file, "samples.bin": calibration.prepared(job, source)}
+        made, method = ("model.prepared.onnx", "ranges.json"), calibration.method(job, options)
+        inputs = dict(job.run(Action("calibrate", onnx.ENVIRONMENT, _worker("calibrate"), given, made, method)).outputs)
+        settings |= {"bits": 16 if precision == "int16x8" else 8, "per_channel": options.per_channel}
+    result = job.run(Action("quantize", onnx.ENVIRONMENT, _worker(function), inputs, ("result.onnx",), settings))
+    return onnx.model_from(result, model)
+
+
+def _worker(function: str) -> Worker:
+    return Worker(f"{__name__}.worker", function)
+
+
+DRIVER = Driver(QdqOptions, (onnx.ENVIRONMENT, samples.ENVIRONMENT), {"quantize": quantize}, check)

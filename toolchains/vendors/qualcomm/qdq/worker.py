@@ -1,0 +1,139 @@
+from __future__ import annotations
+
+import json
+import logging
+import shutil
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnxruntime import quantization
+from onnxruntime.quantization import calibrate as tables
+from onnxruntime.quantization.execution_providers import qnn
+from onnxruntime.quantization.quant_utils import optimize_model
+
+from toolchains.errors import ToolFailure, brief
+from toolchains.formats.onnx import casts, graph
+from toolchains.formats.onnx.runtime import Runtime
+from toolchains.samples import ranges, stream
+
+_PREPARED = "model.prepared.onnx"
+
+
+def calibrate(percentile: float | None) -> None:
+    """ONNX Runtime's own percentiles keep every sample's activations in memory."""
+    logging.disable(logging.WARNING)
+    optimize_model(Path("model.onnx"), Path("folded.onnx"))
+    newer = graph.opset(graph.load("folded.onnx")) >= 17
+    if not qnn.qnn_preprocess_model("folded.onnx", _PREPARED, fuse_layernorm=newer):
+        shutil.copy("folded.onnx", _PREPARED)
+
+    model = graph.load(_PREPARED)
+    _flatten_biases(model)
+    onnx.save(model, _PREPARED)
+    inputs, outputs = ([value.name for value in side] for side in (model.graph.input, model.graph.output))
+    inner = [name for node in model.graph.node for name in node.output if name and name not in outputs]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
+    onnx.save(model, "open.onnx")
+    runtime = Runtime("open.onnx")
+
+    def activations() -> Iterator[tuple[str, Any]]:
+        for sample in stream.read("samples.bin"):
+            given = runtime.typed(sample)
+            for name, values in zip((*inputs, *outputs, *inner), (*given, *runtime.run(given)), strict=True):
+                if getattr(values, "dtype", None) == np.float32:
+                    yield name, values
+
+    found = ranges.find(activations, {name: name for name in inputs}, outputs, percentile)
+    Path("ranges.json").write_text(json.dumps(found))
+
+
+def _flatten_biases(model: onnx.ModelProto) -> None:
+    """A Gemm's bias may have any shape that broadcasts, but the quantizer takes only one value for each channel."""
+    stored, nodes = {tensor.name: tensor for tensor in model.graph.initializer}, []
+    for node in model.graph.node:
+        nodes.append(node)
+        if node.op_type != "Gemm" or len(node.input) < 3 or not {*node.input[1:]} <= stored.keys():
+            continue
+        settings = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+        bias = numpy_helper.to_array(stored[node.input[2]])
+        channels = stored[node.input[1]].dims[0 if settings.get("transB") else 1]
+        if bias.shape == (channels,):
+            continue
+        result, name = node.output[0], f"{node.output[0]}/bias"
+        if bias.ndim < 2 or len(bias) == 1:
+            node.input[2], bias = name, np.broadcast_to(bias.ravel(), channels)
+        else:
+            node.input[:], node.output[0], bias = node.input[:2], f"{result}/product", bias * settings.get("beta", 1)
+            nodes.append(onnx.helper.make_node("Add", [node.output[0], name], [result], name))
+        model.graph.initializer.append(numpy_helper.from_array(bias, name))
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+
+
+def _gains() -> list[str]:
+    """The HTP refuses a LayerNormalization whose gain is signed, or has a scale for each channel."""
+    main = graph.load(_PREPARED).graph
+    gains = {node.input[1] for node in main.node if node.op_type == "LayerNormalization"}
+    return [tensor.name for tensor in main.initializer if tensor.name in gains]
+
+
+def quantize(bits: int, per_channel: bool, **edges: bool) -> dict[str, Any]:
+    logging.disable(logging.WARNING)
+    stored = json.loads(Path("ranges.json").read_text()).items()
+    found = {name: (np.array([low], np.float32), np.array([high], np.float32)) for name, (low, high) in stored}
+    tables.save_tensors_data(tables.TensorsData(tables.CalibrationMethod.MinMax, found), "table.json")
+    types = quantization.QuantType
+    config = qnn.get_qnn_qdq_config(
+        _PREPARED,
+        None,
+        activation_type=types.QUInt16 if bits == 16 else types.QUInt8,
+        weight_type=types.QInt8 if per_channel else types.QUInt8,
+        per_channel=per_channel,
+        init_overrides={name: [{"quant_type": types.QUInt8, "symmetric": False}] for name in _gains()},
+    )
+    names = ("op_types_to_quantize", "per_channel", "activation_type", "weight_type", "extra_options")
+    try:
+        settings = {name: getattr(config, name) for name in names}
+        quantization.quantize_static(_PREPARED, "model.onnx", calibration_cache_path="table.json", **settings)
+    except (AssertionError, KeyError, RuntimeError, ValueError) as error:
+        traceback.print_exc()  # for the log
+        raise ToolFailure(f"ONNX Runtime's quantizer failed: {brief(error)}") from None
+    data, wanted = keep(**edges), "int16x8" if bits == 16 else "int8"
+    if data["precision"] != wanted:
+        raise ToolFailure(
+            f"the quantizer was asked for {wanted}, but the tensors of its result say {data['precision']}.\n"
+            "Fix: choose another precision; the model may have no layer that this one applies to"
+        )
+    return data
+
+
+def keep(input_type: bool, output_type: bool) -> dict[str, Any]:
+    """Leaves the scales as they are. Each argument tells whether that side is to be integers."""
+    model = graph.load("model.onnx")
+    precision = graph.precision(model)
+    if input_type:
+        casts.drop_at_inputs(model)
+    if output_type:
+        casts.drop_at_outputs(model)
+    graph.drop_unused_domains(model)
+    graph.strip(model)
+    onnx.save(model, "result.onnx")
+    try:
+        runtime = Runtime("result.onnx")
+        results = runtime.run(runtime.probe())
+    except Exception as error:  # ONNX Runtime's exceptions share no base
+        raise ToolFailure(f"ONNX Runtime refuses the quantized model: {brief(error)}") from None
+    outputs = zip(model.graph.output, results, strict=True)
+    return {
+        "precision": precision,
+        "inputs": [casts.describe(model, value) for value in model.graph.input],
+        "outputs": [casts.describe(model, value) | {"shape": list(result.shape)} for value, result in outputs],
+        "operators": sum(node.op_type not in casts.CASTS for node in model.graph.node),
+        "opset": graph.opset(model),
+        "rewrites": [],
+    }
