@@ -1,20 +1,16 @@
 """The graphs of the models in a variant's folder. Reading them here costs a build nothing."""
 
-import mmap
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from buildsys.inspection.compiled import compiled_by
 from buildsys.manifest.document import Manifest
 from cache.digest import digest_file
-from toolchains.formats.tflite import reader
-from toolchains.formats.tflite.flatbuffer import Damaged
-
-_SHAPING_VALUES = 1024
-"""A larger constant decides no shape."""
+from toolchains.errors import Mistake
+from toolchains.formats import formats
 
 
 class Node(NamedTuple):
@@ -58,11 +54,11 @@ class Graphs:
     def _of(self, path: Path, wanted: str | None) -> Graph | None:
         if wanted in self._read:
             return self._read[wanted]
-        if read := {".tflite": _tflite, ".onnx": _onnx}.get(path.suffix):
+        if path.suffix in formats():
             with suppress(OSError):
                 digest = digest_file(path)
                 if wanted in (None, digest):
-                    self._read[digest] = self._read.get(digest) or read(path)
+                    self._read[digest] = self._read.get(digest) or _read(path)
                     return self._read[digest]
         return None
 
@@ -72,71 +68,18 @@ def _made_by(stage: str, paths: Iterator[Path], manifest: Manifest) -> list[tupl
     return [(path, digest) for path in sorted(paths)]
 
 
-class _Wiring:
-    def __init__(self) -> None:
-        self.nodes: list[Node] = []
-        self.makers: dict[Any, int] = {}
-        """By tensor."""
-
-    def add(self, node: Node, reads: Any = (), writes: Any = ()) -> None:
-        sources = tuple(dict.fromkeys(self.makers[each] for each in reads if each in self.makers))
-        constant = node.number is not None and all(self.nodes[each].constant for each in sources)
-        self.makers |= dict.fromkeys(writes, len(self.nodes))
-        self.nodes.append(node._replace(sources=sources, constant=constant))
-
-
-def _tflite(path: Path) -> Graph | None:
+def _read(path: Path) -> Graph | None:
+    """Gives None for a file that is damaged, or whose operators a vendor's compiler has hidden."""
+    contents = formats()[path.suffix].contents
     try:
-        with path.open("rb") as file:  # mapped, since the weights are never looked at
-            model = reader.read(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
-    except (Damaged, ValueError):
+        model = contents.read(str(path))
+    except Mistake:
         return None
-    if compiled_by(".tflite", model):
-        return None
-    wiring = _Wiring()
-    for each in model.inputs:
-        wiring.add(Node("input", each.name, (), each.shape, each.dtype, ()), writes=[each])
-    for node in model.nodes:
-        first, written = node.output, [each for each in node.outputs if not each.absent]
-        results = tuple(each.name for each in written)
-        wiring.add(Node(node.op, first.name, results, first.shape, first.dtype, (), node.index), node.inputs, written)
-    for each in model.outputs:
-        wiring.add(Node("output", each.name, (), each.shape, each.dtype, ()), [each])
-    return Graph(tuple(wiring.nodes))
-
-
-def _onnx(path: Path) -> Graph | None:
-    import onnx  # only for the targets that are built from it
-
-    from toolchains.formats.onnx import casts, graph
-
-    try:
-        model = onnx.load(path, load_external_data=False)
-    except Exception:  # protobuf's errors share no base with onnx's
-        return None
-    if not model.graph.node or compiled_by(".onnx", model):
-        return None
-    for weights in model.graph.initializer:
-        if len(weights.raw_data) > _SHAPING_VALUES:
-            weights.ClearField("raw_data")
-    with suppress(Exception):  # the picture does without shapes
-        model = onnx.shape_inference.infer_shapes(model)
-    main, wiring = model.graph, _Wiring()
-    values: Mapping[str, Any] = {each.name: each for each in (*main.value_info, *main.input, *main.output)}
-
-    def node_of(op: str, name: str, results: tuple[str, ...], index: int | None = None) -> Node:
-        value = values.get(results[0]) if results else None
-        shape = tuple(each.dim_value or "?" for each in value.type.tensor_type.shape.dim) if value else ()
-        return Node(op, name, results, shape, "", (), index)
-
-    for each in graph.real_inputs(model):
-        wiring.add(node_of("input", each.name, (each.name,)), writes=[each.name])
-    for index, node in enumerate(main.node):
-        written = tuple(filter(None, node.output))
-        if node.op_type not in casts.CASTS:
-            wiring.add(node_of(node.op_type, node.name or "".join(written[:1]), written, index), node.input, written)
-        elif node.input and node.input[0] in wiring.makers:  # a cast counts with the operator that it serves
-            wiring.makers |= dict.fromkeys(written, wiring.makers[node.input[0]])
-    for each in main.output:
-        wiring.add(node_of("output", each.name, (each.name,)), [each.name])
-    return Graph(tuple(wiring.nodes))
+    nodes: list[Node] = []
+    makers: dict[Hashable, int] = {}
+    for each in () if compiled_by(path.suffix, model) else contents.outline(model):
+        sources = tuple(dict.fromkeys(makers[tensor] for tensor in each.reads if tensor in makers))
+        constant = each.number is not None and all(nodes[source].constant for source in sources)
+        makers |= dict.fromkeys(each.writes, len(nodes))
+        nodes.append(Node(each.op, each.name, each.results, each.shape, each.dtype, sources, each.number, constant))
+    return Graph(tuple(nodes)) if nodes else None

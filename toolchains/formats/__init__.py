@@ -1,1 +1,64 @@
-"""One folder for each model format, with the code that reads, describes, runs, repairs and rewrites it."""
+"""One folder for each model format, with the code that reads, describes, runs, repairs and rewrites it.
+
+A folder's `__init__.py` defines `FORMAT` and imports nothing heavy. Its `contents.py` does what `Contents` lists.
+"""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal, NamedTuple, Protocol, cast
+
+
+class Operation(NamedTuple):
+    """An input, an operator or an output of a model, as the report draws it."""
+
+    op: str
+    name: str
+    shape: tuple[int | str, ...]
+    dtype: str = ""
+    reads: Sequence[Hashable] = ()
+    writes: Sequence[Hashable] = ()
+    """Tensors, in any form that tells one from another."""
+    results: tuple[str, ...] = ()
+    """The names of its outputs."""
+    number: int | None = None
+    """Its place in the file. An input or an output has none."""
+
+
+class Contents(Protocol):
+    def read(self, path: str) -> Any:
+        """Gives the model in the format's own form, without loading weights needlessly. Raises Mistake."""
+
+    def outline(self, model: Any) -> Iterator[Operation]:
+        """Gives the inputs, then the operators in the order in which they run, then the outputs."""
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    """The name of its folder."""
+    title: str
+    suffix: str
+    magic: tuple[int, bytes]
+    """An offset, and the bytes that every file of the format has there."""
+    magic_shows: str
+    """What those bytes prove, to follow "it starts like"."""
+    layout: Literal["nchw", "nhwc"]
+    """The order in which its models usually take a picture's axes."""
+
+    @property
+    def contents(self) -> Contents:
+        """Imports the code that looks inside a file, and with it the format's libraries."""
+        return cast("Contents", importlib.import_module(f"{__name__}.{self.name}.contents"))
+
+
+@cache
+def formats() -> dict[str, Format]:
+    """Gives every format, by its suffix."""
+    folders = (each.name for each in pkgutil.iter_modules(__path__) if each.ispkg)
+    found = (importlib.import_module(f"{__name__}.{name}").FORMAT for name in folders)
+    return {each.suffix: each for each in found}

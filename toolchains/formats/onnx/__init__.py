@@ -1,1 +1,12 @@
 """Reads and normalizes ONNX models."""
+
+from toolchains.formats import Format
+
+FORMAT = Format(
+    name="onnx",
+    title="ONNX",
+    suffix=".onnx",
+    magic=(0, b"\x08"),
+    magic_shows="an ONNX model or another protobuf file",
+    layout="nchw",
+)
