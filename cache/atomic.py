@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Writes files so that a reader sees all of one or none of it."""
 
 import os
 import re
@@ -18,7 +18,7 @@ def is_scratch(name: str) -> bool:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` if the block ends without an exception."""
+    """Opens a new file, which replaces `path` if the block ends without an exception."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = scratch_name(path.parent)
     try:

@@ -1,4 +1,4 @@
-"""What one tool run produced, and its stored form."""
+"""An entry records what one tool run produced. Its files are stored apart from it, as blobs."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from cache.digest import ActionKey, Digest, digest_json
 
 FORMAT = 1
 LARGEST = 16 << 20
-"""Bytes. Anything larger is junk."""
+"""A stored entry of more bytes than this is junk."""
 
 _DIGEST = re.compile(r"[0-9a-f]{32}")
 _PLAIN_NAME = re.compile(r"(?!\.\.?\Z)[^/\\:\0]+")
@@ -22,7 +22,7 @@ class DamagedEntry(Exception):
 
 
 class NewerEntry(Exception):
-    """Written by a later release."""
+    """A later release of modelmake wrote the entry."""
 
 
 class Miss(Enum):
@@ -44,16 +44,16 @@ class Entry:
     key: ActionKey
     outputs: Mapping[str, Blob]
     data: Mapping[str, Any]
-    """The worker's report."""
+    """This is the report that the worker returned."""
     log: Blob
     platform: str
-    """Where the tool ran: recorded, not keyed."""
+    """The platform on which the tool ran is recorded here, but is not part of the key."""
     private: tuple[str, ...] = ()
-    """The outputs that hold users' data. Only their digests leave this machine."""
+    """These outputs hold users' data, so only their digests leave this machine."""
     shareable: bool = True
-    """False if not even the entry may."""
+    """If this is false, nothing of the result leaves this machine, not even the entry."""
     log_is_shared: bool | None = None
-    """Unless it is true, a remote gets a notice in the log's place. An entry that does not say has None."""
+    """Unless this is true, a remote gets a notice in place of the log. It is None if the stored entry lacks it."""
 
     @property
     def blobs(self) -> list[Blob]:
@@ -65,15 +65,13 @@ class Entry:
 
     @property
     def shared_blobs(self) -> list[Blob]:
-        return list(
-            dict.fromkeys([*(blob for name, blob in self.outputs.items() if name not in self.private), self.log])
-        )
+        public = (blob for name, blob in self.outputs.items() if name not in self.private)
+        return list(dict.fromkeys([*public, self.log]))
 
     def differences(self, other: "Entry") -> list[str]:
-        """The names of the outputs that differ, and "report" if the data does. Logs do not count."""
-        names = [
-            name for name in {**self.outputs, **other.outputs} if self.outputs.get(name) != other.outputs.get(name)
-        ]
+        """Names the outputs that differ, and adds "report" if the data differs. Logs do not count."""
+        ours, theirs = self.outputs, other.outputs
+        names = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
         return names + ["report"] * (self.data != other.data)
 
     def encode(self) -> bytes:
@@ -99,7 +97,7 @@ def _blob(value: Any) -> Blob:
 
 
 def from_json(stored: Any) -> Entry:
-    """Trusts nothing: whatever comes back names only blobs, and files within one folder."""
+    """Treats `stored` as untrusted, so the entry can name only real digests and files within one folder."""
     try:
         if stored["format"] > FORMAT:
             raise NewerEntry

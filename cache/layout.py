@@ -1,4 +1,4 @@
-"""Where things lie. The local store and every remote are laid out alike."""
+"""Names the folders of a store. The local store and every remote are laid out alike."""
 
 BLOBS, ENTRIES, SCRATCH = "blobs", "entries", "tmp"
 

@@ -1,7 +1,7 @@
-"""What running builds are using, so that clean-up can spare it.
+"""Records what running builds are using, so that clean-up can spare it.
 
-Each run has a folder of its own, with a lock that the system frees when the run dies, a list of names, and
-its scratch files.
+Each run has a folder of its own. It holds a lock that the system frees when the run dies, a list of the keys and
+digests in use, and the run's scratch files.
 """
 
 import os
@@ -28,7 +28,7 @@ class Lease:
             self._holding.enter_context(locked(self.folder / "alive.lock"))
 
     def hold(self, names: Iterable[str]) -> None:
-        """Call this before relying on them."""
+        """Protects these keys or digests from clean-up. Call it before relying on their files."""
         with self._writing:
             if new := [name for name in names if name not in self._names]:
                 self.folder.mkdir(parents=True, exist_ok=True)  # someone may have deleted the whole cache
@@ -42,14 +42,14 @@ class Lease:
 
 
 def _is_lease(folder: Path) -> bool:
-    """The cache may have been put in a folder that was already in use."""
+    """Tells our folders from others, since the cache may have been put in a folder that was already in use."""
     named = re.fullmatch(r"[0-9a-f]{16}", folder.name) and not folder.is_symlink()
     return bool(named) and any(os.path.isfile(folder / name) for name in ("alive.lock", "names"))
 
 
 @contextmanager
 def leased(leases: Path) -> Iterator[set[str]]:
-    """The names that live runs hold. No run can add one until the block ends, so keep it short."""
+    """Gives the names that live runs hold. No run can add one until the block ends, so keep it short."""
     names: set[str] = set()
     with locked(leases / _GUARD):
         for folder in filter(_is_lease, leases.iterdir()):

@@ -1,4 +1,4 @@
-"""Small JSON values that outlive a run, in SQLite. Losing them must cost only time."""
+"""Keeps small JSON values from one run to the next, in SQLite. Losing them must cost only time."""
 
 import json
 import sqlite3
@@ -26,7 +26,7 @@ def _raw(key: str) -> bytes:
 
 
 class Ledger:
-    """Rows by kind and key, written through. Threads and processes may share one file."""
+    """Finds a row by its kind and key, and writes each change at once. Threads and processes may share a file."""
 
     def __init__(self, path: Path | None) -> None:
         """With no path, rows last for this run only."""
@@ -37,7 +37,7 @@ class Ledger:
                 path.parent.mkdir(parents=True, exist_ok=True)
             self._db = _connect(self._path)
         except (OSError, sqlite3.Error) as error:
-            self._db = self._after(error)
+            self._db = self._reconnect(error)
 
     def get(self, kind: str, key: str) -> Any:
         rows = self._execute(f"SELECT value FROM {_TABLE} WHERE kind=? AND key=?", [(kind, _raw(key))])
@@ -70,11 +70,11 @@ class Ledger:
                 with self._db:
                     return [row for each in arguments for row in self._db.execute(statement, each)]
             except sqlite3.Error as error:
-                self._db = self._after(error)
+                self._db = self._reconnect(error)
                 return []
 
-    def _after(self, error: Exception) -> sqlite3.Connection:
-        """A damaged file starts afresh. One that is read-only, full or busy is left alone for this run."""
+    def _reconnect(self, error: Exception) -> sqlite3.Connection:
+        """Replaces a damaged file. If it is only read-only, full or busy, this run keeps its rows in memory."""
         if not isinstance(error, OSError | sqlite3.OperationalError):
             with suppress(OSError, sqlite3.Error):
                 for suffix in ("", "-wal", "-shm"):

@@ -16,11 +16,11 @@ class _Busy(Exception):
 @contextmanager
 def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
     """`on_wait` is called many times a second while another holds the lock; it may raise to give up."""
-    patient = 0.0
-    while not (release := _try(path)):
-        if time.monotonic() >= patient:
+    next_call = 0.0
+    while not (release := _try_lock(path)):
+        if time.monotonic() >= next_call:
             on_wait()
-            patient = time.monotonic() + 0.1
+            next_call = time.monotonic() + 0.1
         time.sleep(0.005)
     try:
         yield
@@ -28,10 +28,13 @@ def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[N
         release()
 
 
-def _try(path: Path) -> Callable[[], None] | None:
-    """Gives what frees it. A build takes thousands, and filelock needs a millisecond for this same flock."""
+def _try_lock(path: Path) -> Callable[[], None] | None:
+    """Returns a function that frees the lock, or None if another holds it.
+
+    We call flock ourselves because a build takes thousands of locks, and filelock needs a millisecond for each.
+    """
     if sys.platform == "win32":
-        return _try_portably(path)
+        return _try_filelock(path)
     import fcntl
 
     if not path.parent.is_dir():
@@ -43,7 +46,7 @@ def _try(path: Path) -> Callable[[], None] | None:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
             if error.errno == errno.ENOSYS:  # a disk without locks, on which the file itself must be the lock
-                return _try_portably(path.with_name(f"{path.name}.held"))
+                return _try_filelock(path.with_name(f"{path.name}.held"))
             if error.errno in (errno.EAGAIN, errno.EACCES):
                 return None
             raise
@@ -58,7 +61,7 @@ def _still_there(descriptor: int, path: Path) -> bool:
     return False
 
 
-def _try_portably(path: Path) -> Callable[[], None] | None:
+def _try_filelock(path: Path) -> Callable[[], None] | None:
     from filelock import FileLock, Timeout
 
     lock = FileLock(path, thread_local=False)
@@ -79,6 +82,6 @@ def is_held(path: Path) -> bool:
 
 
 def remove_if_idle(path: Path) -> None:
-    """Safe, because whoever then wins a lock on the removed file sees that it is gone, and tries again."""
+    """This is safe, because whoever then wins a lock on the removed file sees that it is gone, and tries again."""
     with suppress(_Busy, OSError), locked(path, _give_up):
         path.unlink()

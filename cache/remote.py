@@ -1,4 +1,4 @@
-"""A store that a team shares. Whatever goes wrong with it costs a bounded time and one warning."""
+"""A remote is a store that a team shares. Whatever goes wrong with it costs a bounded time and one warning."""
 
 import itertools
 import threading
@@ -17,7 +17,7 @@ from cache.timeouts import TimeBudget
 
 T = TypeVar("T")
 Tick = Callable[[int], None]
-"""Told of each chunk's size."""
+"""A transfer calls this with the size of each chunk, to show its progress."""
 
 _REFRESH_SECONDS = 24 * 3600
 _ATTEMPTS = 5
@@ -42,11 +42,11 @@ class Remote:
     def __init__(self, address: Address, push: bool, warn: Callable[[str], None], on_wait: Callable[[], None]) -> None:
         self.address = address
         self.pushes = push
-        """Turns false once a write has failed."""
+        """This turns false once a write has failed."""
         self.trouble = ""
-        """What it did, once it has failed."""
+        """Once the remote has failed, this says how, such as "cannot be reached"."""
         self._warn = warn
-        self._patience = TimeBudget(address.timeout, on_wait)
+        self._budget = TimeBudget(address.timeout, on_wait)
         self._backend: Backend | None = None
         self._lock = threading.Lock()
         self._withdrawing = threading.Lock()
@@ -66,7 +66,7 @@ class Remote:
         return stored is not None and stored.size == blob.size
 
     def fetch(self, blob: Blob, store: Store, tick: Tick) -> None:
-        """Into `store`, if the remote has it. Raises WrongBytes."""
+        """Copies the blob into `store`, if the remote has it. Raises WrongBytes if the remote's copy is damaged."""
         path = layout.path_of(layout.BLOBS, blob.digest)
 
         def start(backend: Backend) -> Iterator[bytes]:
@@ -74,7 +74,7 @@ class Remote:
             return itertools.chain([next(chunks, b"")], chunks)
 
         try:
-            chunks = self._call(start)  # apart, since waiting for the first byte is time lost, not a transfer
+            chunks = self._call(start)  # The wait for the first byte counts as time lost, unlike the transfer.
             self._call(lambda backend: store.receive(blob, self._counted(chunks, tick)), transfer=True)
         except FileNotFoundError:
             pass
@@ -84,7 +84,7 @@ class Remote:
             raise
 
     def send(self, blob: Blob, source: Path, tick: Tick) -> bool:
-        """False if `source` does not hold the blob, since damage must not spread."""
+        """Uploads a blob. Returns False if `source` does not hold its bytes, since damage must not spread."""
         try:
             if digest_file(source) != blob.digest:
                 return False
@@ -94,18 +94,18 @@ class Remote:
         return self._call(lambda backend: backend.write(path, counted, blob.size, True), writing=True, transfer=True)
 
     def put(self, entry: Entry, overwrite: bool) -> bool:
-        """Send the blobs first. False if another has put this key meanwhile."""
+        """Returns False if another machine has put this key meanwhile. Send the entry's blobs first."""
         return self._write(layout.path_of(layout.ENTRIES, entry.key), entry.encode(), overwrite)
 
     def withdrawn(self) -> list[str]:
-        """The fingerprints of the results that have been replaced."""
+        """Reads the fingerprints of the results that have been replaced."""
         try:
             return withdrawals.parse(self._call(lambda backend: read_entry(backend, withdrawals.FILE)))
         except FileNotFoundError:
             return []
 
     def withdraw(self, old: Entry | None, new: Entry) -> None:
-        """Reads the list back, since another machine may be writing it too."""
+        """Lists `old` as replaced, and reads the list back, since another machine may be writing it too."""
         with self._withdrawing:
             for _ in range(_ATTEMPTS):
                 if (wanted := withdrawals.amended(listed := self.withdrawn(), old, new)) == listed:
@@ -116,14 +116,14 @@ class Remote:
         return self._call(lambda backend: backend.write(path, [raw], len(raw), overwrite), writing=True)
 
     def mark_used(self, entry: Entry) -> None:
-        """A bucket keeps no time of last use, so an entry in use is written again, daily."""
+        """A bucket keeps no time of last use, so this writes an entry again if it is over a day old."""
         stored = self._call(lambda backend: backend.stat(layout.path_of(layout.ENTRIES, entry.key)))
         if stored and time.time() - stored.modified > _REFRESH_SECONDS:
             self.put(entry, overwrite=True)
 
     def _counted(self, chunks: Iterator[bytes], tick: Tick) -> Iterator[bytes]:
         for chunk in chunks:
-            self._patience.moved()
+            self._budget.note_progress()
             tick(len(chunk))
             yield chunk
 
@@ -132,21 +132,21 @@ class Remote:
             self._backend = self._backend or self.address.open(create=self.pushes)
             return function(self._backend)
 
-        if self._patience.spent or (writing and not self.pushes):
+        if self._budget.spent or (writing and not self.pushes):
             raise Unavailable
         try:
-            return self._patience.call(opened, transfer)
+            return self._budget.call(opened, transfer)
         except BackendError as error:
             self._give_up(error, only_pushing=writing and isinstance(error, Refused))
             raise Unavailable from None
 
     def _give_up(self, error: BackendError, only_pushing: bool) -> None:
         with self._lock:
-            if self._patience.spent or (only_pushing and not self.pushes):
+            if self._budget.spent or (only_pushing and not self.pushes):
                 return
             self.trouble = str(error)
             later = "; `modelmake cache push` uploads what it missed" if self.pushes else ""
-            self.pushes, self._patience.spent = False, not only_pushing
+            self.pushes, self._budget.spent = False, not only_pushing
         self._warn(
             f"the remote cache {self.address} {error}. Going on without {'pushing' if only_pushing else 'it'}{later}"
         )

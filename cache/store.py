@@ -1,4 +1,4 @@
-"""The local store: blobs by digest, entries by action key.
+"""The local store keeps blobs by their digest, and entries by their action's key.
 
 An entry may be here without its blobs, which are fetched only when something needs them.
 """
@@ -22,11 +22,11 @@ LOCKS = "locks"
 
 
 class Lost(Exception):
-    """Something that the cache held has gone. Starting again makes it again."""
+    """Something that the cache held has gone. The caller can start its work again, which rebuilds it."""
 
 
 class WrongBytes(Exception):
-    """They do not match their digest, and have been thrown away."""
+    """A blob's bytes did not match its digest, and have been thrown away."""
 
 
 def _evict(path: Path) -> None:
@@ -38,13 +38,13 @@ def _evict(path: Path) -> None:
 
 
 class Store:
-    """What it hands out or takes in is safe from clean-up until it is closed."""
+    """Whatever a store hands out or takes in is safe from clean-up until the store is closed."""
 
     def __init__(self, root: Path) -> None:
         """Raises OSError if the folder cannot be written."""
         self.root = root
         self.added: list[int] = []
-        """The size of each file that it has taken in."""
+        """This lists the size of each file that this run has stored."""
         for name in (layout.BLOBS, layout.ENTRIES, layout.SCRATCH, LOCKS):
             (root / name).mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=root / name).close()
@@ -72,11 +72,11 @@ class Store:
             _evict(path)
             return Miss.DAMAGED
         with suppress(OSError):
-            os.utime(path)  # clean-up goes by this
+            os.utime(path)  # Clean-up takes this for the time of the entry's last use.
         return entry
 
     def put(self, entry: Entry) -> bool:
-        """False if a later release's entry has its place. Add the blobs first, and hold the key's lock."""
+        """Returns False if a later release's entry is in the way. Add the blobs first, and hold the key's lock."""
         if self.get(entry.key) is Miss.NEWER:
             return False
         with self._scratch() as scratch:
@@ -85,7 +85,7 @@ class Store:
         return True
 
     def drop(self, key: ActionKey) -> None:
-        """Hold the key's lock."""
+        """Removes an entry. The caller must hold the key's lock."""
         _evict(self._path(layout.ENTRIES, key))
 
     def add(self, source: Path) -> Blob:
@@ -97,7 +97,7 @@ class Store:
         return blob
 
     def receive(self, blob: Blob, chunks: Iterable[bytes]) -> None:
-        """Raises WrongBytes."""
+        """Stores a blob that arrives in chunks. Raises WrongBytes if they do not match its digest."""
         with self._scratch() as scratch:
             with scratch.open("wb") as copy:
                 if digest_chunks(chunks, copy, most=blob.size) != blob.digest:
@@ -108,9 +108,9 @@ class Store:
         return self.blob_path(blob).exists()
 
     def copy_out(self, blob: Blob, destination: Path) -> bool:
-        """`destination` gets exactly these bytes, or is left as it was.
+        """Writes exactly the blob's bytes to `destination`, or leaves that file as it was.
 
-        False if the blob is not here. Raises WrongBytes.
+        Returns False if the blob is not here, and raises WrongBytes if it is damaged.
         """
         path = self.blob_path(blob)
         if not path.exists():
@@ -131,15 +131,15 @@ class Store:
 
     @contextmanager
     def workspace(self) -> Iterator[Path]:
-        """A private folder, on the disk that the user chose for large files."""
+        """Makes a private folder inside the cache, since that is the disk that the user chose for large files."""
         self._lease.folder.mkdir(parents=True, exist_ok=True)
         folder = tempfile.TemporaryDirectory(prefix="", dir=self._lease.folder, ignore_cleanup_errors=True)
         try:
             yield Path(folder.name).resolve()
         except BaseException as error:
             deleted = isinstance(error, FileNotFoundError) and not os.path.exists(folder.name)
-            folder.cleanup()  # at once, since the disk may be full
-            if deleted:  # with the whole cache
+            folder.cleanup()  # This cannot wait, since the disk may be full.
+            if deleted:  # Someone has deleted the whole cache.
                 raise Lost("a private folder") from None
             raise
         self._sweeper.submit(folder.cleanup)  # it may hold thousands of samples, and the next tool need not wait

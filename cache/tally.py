@@ -1,4 +1,4 @@
-"""Roughly how large a store is, without listing it. Losing the file costs one listing."""
+"""Estimates the size of a store without listing it. If the estimate is lost, that costs one listing."""
 
 import time
 from contextlib import suppress
@@ -7,13 +7,13 @@ from pathlib import Path
 from cache import atomic
 
 _FILE = "tally-v1"
-"""The time of the last listing, the bytes that it found, and then a line for each run that has added some."""
+"""The file holds the time of the last listing, the bytes found then, and the bytes that each later run added."""
 _TRUSTED_SECONDS = 24 * 3600
-"""Not everything that writes to a store adds a line."""
+"""The estimate expires, because not everything that writes to a store adds a line to the file."""
 
 
 def add(root: Path, size: int) -> int | None:
-    """The new total, or None if the store must be listed."""
+    """Records that a run added `size` bytes. Returns the new total, or None if the store must be listed."""
     with suppress(OSError, ValueError), (root / _FILE).open("a+") as file:
         file.write(f"{size}\n")
         file.seek(0)

@@ -1,4 +1,4 @@
-"""The local store with the remotes behind it, as one cache."""
+"""Joins the local store and the remotes behind it into one cache."""
 
 import dataclasses
 import threading
@@ -16,7 +16,7 @@ from cache.store import Lost, Store, WrongBytes
 
 T = TypeVar("T")
 Meter = Callable[[str, int], AbstractContextManager[Tick]]
-"""Shows a transfer, given "fetching" or "pushing" and its bytes."""
+"""A meter shows the progress of a transfer, given "fetching" or "pushing" and the number of bytes."""
 
 _TRANSFERS_AT_ONCE = 4
 _NO_LOG = b'# {"module": null}\nThis log may hold private data, so it stays on the machine that ran the tool.\n'
@@ -34,29 +34,29 @@ def _in_parallel(function: Callable[[Blob], T], blobs: Sequence[Blob]) -> list[T
 
 
 class Cache:
-    """For one run."""
+    """Each run makes its own, which remembers what the run has found missing and has warned about."""
 
     def __init__(
         self, store: Store, remotes: Sequence[Remote], warn: Callable[[str], None], on_wait: Callable[[], None]
     ) -> None:
         self.store = store
         self.offered: set[ActionKey] = set()
-        """Keys for which a remote that we push to has all that we can give it."""
+        """For these keys, a remote that we push to has all that we can give it."""
         self.withdrawn: set[str] = set()
-        """The fingerprints of results that have been replaced in a remote. A local copy of one is a miss."""
+        """The results with these fingerprints have been replaced in a remote, so a local copy of one is a miss."""
         self._remotes = remotes
         self._warn = warn
         self._on_wait = on_wait
         self._lost: set[Digest] = set()
-        self._promised: set[Digest] = set()
-        """Blobs that an entry has named, and that should therefore be somewhere."""
+        self._expected: set[Digest] = set()
+        """An entry has named each of these blobs, so the user is warned if one cannot be found."""
         self._unstored: dict[ActionKey, Entry] = {}
-        """Results whose place in the store belongs to a later release."""
+        """These results are kept in memory, since a later release's entry has their place in the store."""
         self._warned: set[str] = set()
         self._warning = threading.Lock()
 
     def get(self, key: ActionKey, shareable: bool) -> tuple[Entry, bool] | None:
-        """An entry, and whether it came from a remote. Its blobs stay where they are. Hold the key's lock."""
+        """Returns an entry and whether it came from a remote, but fetches no blob. Hold the key's lock."""
         entry = self._usable(self._unstored.get(key) or self.store.get(key), "the local cache")
         if entry and not (self.withdrawn and withdrawals.fingerprint(entry) in self.withdrawn):
             return entry, False
@@ -72,7 +72,7 @@ class Cache:
         return None
 
     def put(self, entry: Entry, meter: Meter = no_meter, replace: bool = False) -> Entry:
-        """For a tool's fresh result. Returns the one to use: the remote's, if another got there first."""
+        """Stores a tool's new result. Returns the entry to use, which is the remote's if another got there first."""
         self._lost -= {blob.digest for blob in entry.blobs}
         self.withdrawn.discard(withdrawals.fingerprint(entry))  # its tool has just given it again
         self._keep(entry)
@@ -84,26 +84,26 @@ class Cache:
             with suppress(Unavailable):
                 first = self.push(remote, entry, meter, fresh, replace)
                 self.offered.add(entry.key)
-                # What differs only in its log is not worth a fetch, and private files cannot be had.
+                # We keep our own result if only its log differs, or if theirs has private files that we cannot fetch.
                 if first and first.differences(entry) and first.private_blobs == entry.private_blobs:
                     self._keep(first)
                     return first
         return entry
 
     def push(self, remote: Remote, entry: Entry, meter: Meter, fresh: bool, replace: bool = False) -> Entry | None:
-        """The entry that the remote has afterwards, or None if it has none that we can use."""
+        """Returns the entry that the remote has afterwards, or None if it has none that we can use."""
         theirs = remote.get(entry.key)
         if theirs is Miss.NEWER:
             return None
         ours = entry if entry.log_is_shared else self._without_log(entry)
-        # A tool that had to run again suggests damage, which a blob's size would not show.
+        # If a tool had to run again, the remote's blobs may be damaged even at the right size, so we resend them.
         again = {blob.digest for blob in ours.shared_blobs} if fresh else set()
         if isinstance(theirs, Entry) and not replace and self._send(remote, theirs.shared_blobs, again, meter):
             remote.mark_used(theirs)
             return theirs
         if not self._send(remote, ours.shared_blobs, again, meter):
             return None
-        if replace:  # first, since a kill in between must not leave the team on two results
+        if replace:  # This comes first, since a kill in between must not leave the team with two results.
             remote.withdraw(theirs if isinstance(theirs, Entry) else None, entry)
         if remote.put(ours, overwrite=theirs is not Miss.ABSENT):
             return entry
@@ -121,28 +121,28 @@ class Cache:
                 self.withdrawn.update(remote.withdrawn())
 
     def copy_out(self, wanted: Iterable[tuple[Blob, Path]], meter: Meter = no_meter) -> None:
-        """Each path gets exactly its blob's bytes. Raises Lost, after which the entry that named it is a miss."""
+        """Writes each blob to its path. Raises Lost if one is gone, and the entry that named it is then a miss."""
         missing = [(blob, path) for blob, path in wanted if not self._copied(blob, path)]
         blobs = list(dict.fromkeys(blob for blob, _ in missing))
         if blobs and self._remotes:
             with meter("fetching", sum(blob.size for blob in blobs)) as tick:
                 excused = _in_parallel(lambda blob: self._fetch(blob, tick), blobs)
-                self._promised -= {blob.digest for blob, excuse in zip(blobs, excused, strict=True) if excuse}
+                self._expected -= {blob.digest for blob, excuse in zip(blobs, excused, strict=True) if excuse}
         if lost := [blob.digest for blob, path in missing if not self._copied(blob, path)]:
             self._lost.update(lost)
-            if self._promised.intersection(lost):
-                self._damage("a cached file is missing")
+            if self._expected.intersection(lost):
+                self._warn_of_damage("a cached file is missing")
             raise Lost(lost[0])
 
     def _copied(self, blob: Blob, path: Path) -> bool:
         try:
             return self.store.copy_out(blob, path)
         except WrongBytes:
-            self._damage("a file in the local cache was damaged")
+            self._warn_of_damage("a file in the local cache was damaged")
             return False
 
     def _fetch(self, blob: Blob, tick: Tick) -> bool:
-        """True if a remote could not be asked, of which the user has been warned."""
+        """Returns True if a remote could not be asked, in which case the user has already been warned."""
         unasked = False
         with self.store.lock(blob.digest, self._on_wait):
             for remote in self._remotes:
@@ -150,13 +150,13 @@ class Cache:
                     if not self.store.has(blob):
                         remote.fetch(blob, self.store, tick)
                 except WrongBytes:
-                    self._damage(f"a file in {remote.address} was damaged")
+                    self._warn_of_damage(f"a file in {remote.address} was damaged")
                 except Unavailable:
                     unasked = True
         return unasked
 
     def _send(self, remote: Remote, blobs: Sequence[Blob], again: set[Digest], meter: Meter) -> bool:
-        """Whether the remote has them all afterwards."""
+        """Uploads the blobs that the remote lacks and those in `again`. Returns whether it then has them all."""
 
         def lacks(blob: Blob) -> bool:
             return blob.digest in again or blob.digest in self._lost or not remote.has(blob)
@@ -169,24 +169,24 @@ class Cache:
 
     def _usable(self, found: Entry | Miss, where: str) -> Entry | None:
         if found is Miss.DAMAGED:
-            self._damage(f"an entry in {where} was damaged")
+            self._warn_of_damage(f"an entry in {where} was damaged")
         elif found is Miss.NEWER:
-            self._once("newer", f"{where} has entries from a later modelmake, which this one cannot use")
+            self._warn_once("newer", f"{where} has entries from a later modelmake, which this one cannot use")
         if isinstance(found, Miss):
             return None
         if any(blob.digest in self._lost and not self.store.has(blob) for blob in found.blobs):
             return None
-        self._promised.update(blob.digest for blob in found.shared_blobs)
+        self._expected.update(blob.digest for blob in found.shared_blobs)
         return found
 
     def _keep(self, entry: Entry) -> None:
         if not self.store.put(entry):
             self._unstored[entry.key] = entry
 
-    def _damage(self, what: str) -> None:
-        self._once("damage", f"{what}. What is needed is fetched or built again")
+    def _warn_of_damage(self, what: str) -> None:
+        self._warn_once("damage", f"{what}. What is needed is fetched or built again")
 
-    def _once(self, kind: str, message: str) -> None:
+    def _warn_once(self, kind: str, message: str) -> None:
         with self._warning:
             if kind not in self._warned:
                 self._warned.add(kind)

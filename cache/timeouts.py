@@ -10,7 +10,7 @@ from cache.backends import BackendError
 
 T = TypeVar("T")
 _FREE_SECONDS = 1.0
-"""What a healthy server may take to answer, without using any patience up."""
+"""A healthy server may take this long to answer, so this part of each call is not charged to the budget."""
 
 
 class TimeBudget:
@@ -21,14 +21,14 @@ class TimeBudget:
         self._last_transfer = 0.0
         self.spent = False
 
-    def moved(self) -> None:
-        """A transfer calls this for each chunk. It also ends one that has been given up on."""
+    def note_progress(self) -> None:
+        """A transfer calls this for each chunk. Once the budget is spent, the exception ends the transfer."""
         if self.spent:
             raise BackendError("was given up on")
         self._last_transfer = time.monotonic()
 
     def call(self, function: Callable[[], T], transfer: bool = False) -> T:
-        """On a thread of its own, since a dead NFS mount blocks for ever and has no timeout to set.
+        """Runs `function` on a thread of its own, since a dead NFS mount blocks for ever and has no timeout to set.
 
         A transfer may take any time, as long as bytes move.
         """
@@ -44,7 +44,7 @@ class TimeBudget:
         threading.Thread(target=work, daemon=True).start()
         while not wait([future], 0.05).done:
             self._on_wait()
-            # Our own transfers may fill the line, so silence counts only from their last sign of life.
+            # Our own transfers may use all the bandwidth, so a wait counts only from their last progress.
             if self.spent or time.monotonic() - max(started, self._last_transfer) > max(self._left, _FREE_SECONDS):
                 raise BackendError("did not answer in time")
         if not transfer:

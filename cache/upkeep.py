@@ -26,7 +26,7 @@ _PUSH_SECONDS = 3600
 
 @dataclass(frozen=True)
 class Shelf:
-    """A store, as clean-up sees it."""
+    """Gives clean-up one view of a store's files, whether the store is local or remote."""
 
     backend: Backend
     local: Path | None = None
@@ -36,12 +36,12 @@ class Shelf:
         return cls(FolderBackend(root, create=True), root)
 
     def listing(self, kind: str) -> list[Stored]:
-        """Only what we could have put there."""
+        """Lists the entries or the blobs, and leaves out any file that we could not have written."""
         found = self.backend.list(kind)
         return [each for each in found if _DIGEST.fullmatch(each.name) and each.path == layout.path_of(kind, each.name)]
 
     def unfinished(self) -> list[Stored]:
-        """The files that are being written to a remote, or that a killed writer left there."""
+        """Lists the files that are being written to a remote, or that a killed writer left there."""
         found = self.backend.list(layout.SCRATCH)
         return [each for each in found if atomic.is_scratch(each.path.removeprefix(f"{layout.SCRATCH}/"))]
 
@@ -69,20 +69,20 @@ class Tally:
         return cls(len(entries), len(blobs), sum(each.size for each in entries + blobs))
 
 
-def stats(shelf: Shelf) -> Tally:
-    return Tally.of(shelf.listing(layout.ENTRIES), shelf.listing(layout.BLOBS))
+def stats(store: Shelf) -> Tally:
+    return Tally.of(store.listing(layout.ENTRIES), store.listing(layout.BLOBS))
 
 
-def verify(shelf: Shelf) -> tuple[Tally, Tally]:
+def verify(store: Shelf) -> tuple[Tally, Tally]:
     """Reads everything, and evicts what is damaged. Returns what was there, and what was evicted."""
 
     def is_damaged(blob: Stored) -> bool:
         with suppress(FileNotFoundError):
-            return digest_chunks(shelf.backend.read(blob.path)) != blob.name
+            return digest_chunks(store.backend.read(blob.path)) != blob.name
         return False
 
-    # Entries first: the blobs of any that we see are there by the time that we list blobs.
-    entries, blobs = shelf.listing(layout.ENTRIES), shelf.listing(layout.BLOBS)
+    # We list the entries first, so that the blobs of every entry that we see are there when we list the blobs.
+    entries, blobs = store.listing(layout.ENTRIES), store.listing(layout.BLOBS)
     with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
         bad_blobs = [blob for blob, damaged in zip(blobs, pool.map(is_damaged, blobs), strict=True) if damaged]
     damaged_names = {blob.name for blob in bad_blobs}
@@ -93,22 +93,22 @@ def verify(shelf: Shelf) -> tuple[Tally, Tally]:
             entry = parse(raw, ActionKey(stored.name))
         except (NewerEntry, DamagedEntry) as error:
             return isinstance(error, NewerEntry)
-        if shelf.local:  # where an entry may lack the blobs that nobody has fetched
+        if store.local:  # A local entry may lack the blobs that nobody has fetched.
             return not any(blob.digest in damaged_names for blob in entry.blobs)
         return all(blob.digest in sound_names for blob in entry.shared_blobs)
 
-    bad_entries = [stored for stored, raw in shelf.entries(entries) if not is_sound(stored, raw)]
+    bad_entries = [stored for stored, raw in store.entries(entries) if not is_sound(stored, raw)]
     for stored in bad_entries + bad_blobs:
-        shelf.backend.delete(stored.path)
+        store.backend.delete(stored.path)
     return Tally.of(entries, blobs), Tally.of(bad_entries, bad_blobs)
 
 
 def _names_in(raw: bytes) -> set[str]:
-    """Anything like a digest, so that an entry of a later format keeps its blobs too."""
+    """Finds anything that looks like a digest, so that an entry of a later format keeps its blobs too."""
     return set(_DIGEST.findall(raw.decode("latin-1")))
 
 
-def collect(shelf: Shelf, max_size: int | None, max_age: float | None, clock: Callable[[], float]) -> Tally:
+def collect(store: Shelf, max_size: int | None, max_age: float | None, clock: Callable[[], float]) -> Tally:
     """Removes the least recently used entries until both limits hold, and blobs that no entry names.
 
     Returns what was removed. What a running build uses is spared, whatever the limits.
@@ -116,12 +116,12 @@ def collect(shelf: Shelf, max_size: int | None, max_age: float | None, clock: Ca
     now = clock()
     # 1. a build leases a blob  2. stores it  3. stores its entry  4. ends its lease
     # We look in the same order: a blob that we list is then in the leases that we read, or in the entries.
-    blobs = {blob.name: blob for blob in shelf.listing(layout.BLOBS)}
-    with shelf.in_use() as in_use:
+    blobs = {blob.name: blob for blob in store.listing(layout.BLOBS)}
+    with store.in_use() as in_use:
         spared = set(in_use)
-    entries = {stored: _names_in(raw) & blobs.keys() for stored, raw in shelf.entries(shelf.listing(layout.ENTRIES))}
+    entries = {stored: _names_in(raw) & blobs.keys() for stored, raw in store.entries(store.listing(layout.ENTRIES))}
     users = Counter(name for names in entries.values() for name in names)
-    if not shelf.local:
+    if not store.local:
         spared |= {name for name, blob in blobs.items() if not users[name] and now - blob.modified < _PUSH_SECONDS}
 
     size = sum(each.size for each in entries) + sum(blobs[name].size for name in blobs if users[name] or name in spared)
@@ -133,34 +133,34 @@ def collect(shelf: Shelf, max_size: int | None, max_age: float | None, clock: Ca
             users.subtract(entries[stored])
             size -= stored.size + sum(blobs[name].size for name in entries[stored] - spared if not users[name])
 
-    # Entries before blobs, so that a kill leaves no entry without its blobs.
-    removed_entries = _remove(shelf, doomed)
+    # Entries are removed before blobs, so that a kill leaves no entry without its blobs.
+    removed_entries = _remove(store, doomed)
     kept = entries.keys() - set(removed_entries)
-    newer = [stored for stored in shelf.listing(layout.ENTRIES) if stored not in kept]
-    spared = spared.union(*(entries[stored] for stored in kept), *(_names_in(raw) for _, raw in shelf.entries(newer)))
-    removed_blobs = _remove(shelf, [blob for name, blob in blobs.items() if name not in spared])
-    _sweep(shelf, now)
+    newer = [stored for stored in store.listing(layout.ENTRIES) if stored not in kept]
+    spared = spared.union(*(entries[stored] for stored in kept), *(_names_in(raw) for _, raw in store.entries(newer)))
+    removed_blobs = _remove(store, [blob for name, blob in blobs.items() if name not in spared])
+    _remove_leftovers(store, now)
     return Tally.of(removed_entries, removed_blobs)
 
 
-def _remove(shelf: Shelf, doomed: list[Stored], batch: int = 200) -> list[Stored]:
+def _remove(store: Shelf, doomed: list[Stored], batch: int = 200) -> list[Stored]:
     removed = []
     for start in range(0, len(doomed), batch):
-        with shelf.in_use() as in_use, ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        with store.in_use() as in_use, ThreadPoolExecutor(_READS_AT_ONCE) as pool:
             idle = [stored for stored in doomed[start : start + batch] if stored.name not in in_use]
-            list(pool.map(shelf.backend.delete, [stored.path for stored in idle]))
+            list(pool.map(store.backend.delete, [stored.path for stored in idle]))
             removed += idle
     return removed
 
 
-def _sweep(shelf: Shelf, now: float) -> None:
-    """What finished or killed runs left behind."""
-    if shelf.local:
-        for path in filter(Path.is_file, (shelf.local / LOCKS).glob("*")):
+def _remove_leftovers(store: Shelf, now: float) -> None:
+    """Removes the lock files and unfinished uploads that earlier runs left behind."""
+    if store.local:
+        for path in filter(Path.is_file, (store.local / LOCKS).glob("*")):
             with suppress(FileNotFoundError):
                 if _DIGEST.fullmatch(path.name.removesuffix(".held")) and not path.stat().st_size:
                     remove_if_idle(path)
         return
-    for stored in shelf.unfinished():
+    for stored in store.unfinished():
         if now - stored.modified > _PUSH_SECONDS:
-            shelf.backend.delete(stored.path)
+            store.backend.delete(stored.path)

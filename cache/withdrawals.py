@@ -1,7 +1,7 @@
-"""A remote's list of the results that a forced build has replaced.
+"""Each remote keeps a list of the results that a forced build has replaced.
 
-A local hit never asks the remote for its key. So whoever replaces a result there also lists the old one, and one small
-read tells everyone else which of their results to drop.
+A run that finds a result locally never asks the remote about it. So whoever replaces a result there also lists the old
+one, and one small read tells everyone else which of their results to drop.
 """
 
 import json
@@ -12,12 +12,12 @@ from cache.digest import digest_json
 from cache.entry import Entry
 
 FILE = "modelmake-withdrawn-v1.json"
-"""A JSON array, oldest first. Each item is the `fingerprint` of a result."""
+"""The file is a JSON array of the results' fingerprints, oldest first."""
 _MOST = 20_000
 
 
 def fingerprint(entry: Entry) -> str:
-    """Of what the tool gave. As in `Entry.differences`, the log does not count."""
+    """Digests what the tool produced. As in `Entry.differences`, the log does not count."""
     return digest_json([entry.key, {name: blob.digest for name, blob in entry.outputs.items()}, entry.data])
 
 
@@ -29,7 +29,7 @@ def parse(raw: bytes) -> list[str]:
 
 
 def amended(listed: Sequence[str], old: Entry | None, new: Entry) -> list[str]:
-    """The new result may be one that was withdrawn before."""
+    """Adds the old result to the list, and takes the new one off it, since that may have been withdrawn before."""
     withdrawn = dict.fromkeys([*listed, *([fingerprint(old)] if old else ())])
     return [each for each in withdrawn if each != fingerprint(new)][-_MOST:]
 

@@ -1,10 +1,10 @@
-"""The ways a build stops that are not bugs of ours. Shipped with every worker."""
+"""These exceptions stop a build for reasons that are not bugs of ours. Every worker is shipped with them."""
 
 from __future__ import annotations
 
 
 class Mistake(Exception):
-    """Something the user can mend. The message gives the cause and, after "Fix:", the cure."""
+    """The user can mend this. The message gives the cause and, after "Fix:", the cure."""
 
 
 class ToolFailure(Exception):
@@ -16,6 +16,6 @@ class Interrupted(KeyboardInterrupt):
 
 
 def brief(error: BaseException, most: int = 300) -> str:
-    """A library's exception as one line to quote."""
+    """Shortens a library's exception to one line that a message can quote."""
     text = " ".join(str(error).split()) or type(error).__name__
     return text if len(text) <= most else text[:most] + "..."

@@ -1,4 +1,4 @@
-"""The base of every table that users write, and value types that several of them share."""
+"""Defines the base class of every table that users write, and the value types that several tables share."""
 
 import posixpath
 import re
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Table(BaseModel):
-    """Unknown keys are errors, and "8" is not 8."""
+    """A table refuses unknown keys, and converts no types: "8" is not 8."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
 
@@ -38,7 +38,7 @@ def _as_list(value: Any) -> Any:
 
 
 def one_or_more(item_schema: dict[str, Any]) -> WithJsonSchema:
-    """What editors are told about a `Many`."""
+    """Gives the JSON Schema of a `Many`, so that editors accept one value as well as a list."""
     return WithJsonSchema({"anyOf": [item_schema, {"type": "array", "items": item_schema, "minItems": 1}]})
 
 
@@ -53,7 +53,7 @@ def _version(value: Any) -> Any:
 RuntimeVersion = Annotated[str, BeforeValidator(_version)]
 AnyCase = BeforeValidator(_lower)
 Many = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list)]
-"""A list, for which one value may stand."""
+"""The user may write a list, or a single value in place of a list of one."""
 
 ProjectPath = Annotated[str, AfterValidator(_clean_path)]
 Paths = Annotated[Many[ProjectPath], one_or_more({"type": "string"})]
@@ -82,7 +82,7 @@ Precisions = Annotated[Many[Annotated[PrecisionName, AnyCase]], one_or_more({"en
 
 
 class ShapeOptions(Options):
-    """For exporters."""
+    """The options of an exporter that can fix the shapes of a model's inputs."""
 
     shapes: dict[str, list[Annotated[int, Field(gt=0)]]] = Field(
         {}, description="The fixed shape of each input that has an open dimension."

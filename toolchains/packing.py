@@ -1,4 +1,4 @@
-"""A folder as one file, which is what a cache entry holds. The same files give the same bytes."""
+"""Packs a folder into one file, since a cache entry holds only files. The same files give the same bytes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def is_inside(path: str) -> bool:
 
 
 def pack(path: str, files: Iterable[tuple[str, int, IO[bytes]]]) -> None:
-    """From each one's name, size and content."""
+    """Writes a tar file, given the name, size and content of each member."""
     with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as tar:
         for name, size, content in files:
             header = tarfile.TarInfo(name)
@@ -35,7 +35,7 @@ def pack_files(path: str, files: Mapping[str, Path]) -> None:
 
 
 def unpack(path: Path, folder: Path) -> None:
-    """Trusts nothing, since the file may come from a shared cache."""
+    """Accepts only plain files that stay inside `folder`, since the archive may come from a shared cache."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with tarfile.open(path, "r:") as tar:

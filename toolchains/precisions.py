@@ -1,4 +1,4 @@
-"""Which precisions stand for each other. Standard library only, so that a worker can be shipped with it."""
+"""Says which precisions can stand for each other. Workers import this, so it uses only the standard library."""
 
 from __future__ import annotations
 

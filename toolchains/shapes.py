@@ -1,4 +1,4 @@
-"""Applies a recipe's `shapes` to the inputs that a model declares, and tells a layer's work from its shapes."""
+"""Applies a recipe's `shapes` to a model's inputs, and counts a layer's multiplications from its shapes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from toolchains.errors import Mistake
 
 Declared = Mapping[str, Sequence[int | None] | None]
-"""By input: its shape, with None for each open dimension, or None if even the rank is open."""
+"""This maps each input to its shape. An open dimension is None, and so is a shape whose rank is open."""
 
 
 def toml_key(name: str) -> str:
@@ -18,7 +18,7 @@ def toml_key(name: str) -> str:
 
 
 def shapes_line(declared: Declared) -> str:
-    """The line to write in [export], with a batch of 1 and N for each other open dimension."""
+    """Suggests a line for [export], with a batch of 1 and N for each other open dimension."""
     entries = []
     for name, shape in declared.items():
         sizes = [str(size or ("N" if axis else 1)) for axis, size in enumerate(shape or (None, None))]
@@ -31,7 +31,7 @@ def _show(shape: Sequence[int | None] | None) -> str:
 
 
 def fix_shapes(declared: Declared, shapes: Mapping[str, Sequence[int]], fix_batch: bool) -> dict[str, list[int]]:
-    """Every input's shape. With `fix_batch`, an open first dimension becomes 1."""
+    """Returns the fixed shape of every input. With `fix_batch`, an open first dimension becomes 1."""
     for name, wanted in shapes.items():
         if name not in declared:
             known = ", ".join(f'"{each}"' for each in declared)
@@ -62,7 +62,7 @@ def fix_shapes(declared: Declared, shapes: Mapping[str, Sequence[int]], fix_batc
 
 
 def multiplications(op: str, data: Sequence[int], weights: Sequence[int], result: Sequence[int]) -> int:
-    """Of a layer with these shapes, in ONNX's layout. `op` may be a fused one, such as ConvRelu."""
+    """Counts the multiplications of a layer whose shapes are in ONNX's layout. `op` may be fused, as ConvRelu is."""
     if not (data and weights and result):
         return 0
     if op.startswith("ConvTranspose"):

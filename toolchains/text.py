@@ -1,4 +1,4 @@
-"""Bytes as text: UTF-8, or UTF-16 with its mark, as PowerShell writes it. The encoding is never guessed."""
+"""Decodes UTF-8, or the UTF-16 with a byte-order mark that PowerShell writes. The encoding is never guessed."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ PASTING_FAULTS = (
     (r"[“”‘’]", "use straight quotes"),  # noqa: RUF001
     (r"[\u00a0\u200b\u3000\ufeff]", "the line holds a non-breaking or invisible space; type it again"),
 )
-"""What a merge, a word processor or a web page does to a line, and the cure."""
+"""Each pattern finds what a merge, a word processor or a web page did to a line, and comes with the cure."""
 
 
 class NotText(Exception):
@@ -24,18 +24,18 @@ class NotText(Exception):
 
 
 def decode(raw: bytes) -> tuple[str, str]:
-    """The text without its mark, and the name of its encoding. Raises UnicodeDecodeError."""
+    """Returns the text without its byte-order mark, and the name of its encoding. Raises UnicodeDecodeError."""
     text, encoding = webencodings.decode(raw, _UNMARKED, "strict")
     return text, encoding.codec_info.name
 
 
 def stream(chunks: Iterable[bytes]) -> Iterator[str]:
-    """For a log, in which a wrong byte must not hide the rest."""
+    """Decodes a log. A wrong byte is replaced, so that it does not hide the rest."""
     yield from webencodings.iter_decode(chunks, _UNMARKED, "replace")[0]
 
 
 def read(path: Path, most_mb: int) -> str:
-    """A file that a person wrote, with any line ends. Raises NotText."""
+    """Reads a file that a person wrote, whatever its line ends are. Raises NotText."""
     try:
         with path.open("rb") as file:
             raw = file.read(most_mb * 1_000_000 + 1)

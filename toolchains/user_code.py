@@ -1,4 +1,4 @@
-"""Calls a user's function inside a worker, and tells of its faults in the user's terms."""
+"""Calls a user's function inside a worker, and reports its exceptions as mistakes in the user's own files."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _PROJECT = Path("project").absolute()
 
 @contextmanager
 def running(function: str, table: str, when: str = "") -> Iterator[None]:
-    """In the copy of the project's folder, which holds only what `table` declares."""
+    """Runs the block in the worker's copy of the project, which holds only the files that `table` declares."""
     before = os.getcwd()
     os.chdir(_PROJECT)
     try:
@@ -43,12 +43,12 @@ def running(function: str, table: str, when: str = "") -> Iterator[None]:
 
 
 def load(function: str) -> Callable[..., Any]:
-    """From "FILE.py:NAME". Call it while `running`."""
+    """Imports the function that "FILE.py:NAME" names. Call this inside `running`."""
     file, _, name = function.rpartition(":")
     path = _PROJECT / file
     sys.path[:0] = [str(path.parent), str(_PROJECT)]
     parts = Path(file).with_suffix("").parts
-    # Under its dotted name, so that its relative imports work.
+    # The module is imported under its dotted name, so that its relative imports work.
     dotted = ".".join(parts) if all(map(str.isidentifier, parts)) and parts[0] not in sys.modules else "user_function"
     spec = importlib.util.spec_from_file_location(dotted, path)
     assert spec and spec.loader

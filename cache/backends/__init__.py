@@ -1,15 +1,15 @@
-"""Places that hold files by path: a folder, or a bucket."""
+"""A backend holds a store's files by path, in a folder or a bucket."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 
 class BackendError(Exception):
-    """The message says what the place did, such as "cannot be reached". It never holds a secret."""
+    """The message says what went wrong, such as "cannot be reached". It never holds a secret."""
 
 
 class Refused(BackendError):
-    """The place works, but will not do this for us."""
+    """The backend works, but does not allow us to do this."""
 
 
 class Stored(NamedTuple):
@@ -23,17 +23,17 @@ class Stored(NamedTuple):
 
 
 class Backend(Protocol):
-    """Every method raises BackendError when the place fails."""
+    """Every method raises BackendError when the folder or the server fails."""
 
     def stat(self, path: str) -> Stored | None: ...
 
     def read(self, path: str) -> Iterator[bytes]:
-        """Raises FileNotFoundError."""
+        """Raises FileNotFoundError if there is no such file."""
 
     def write(self, path: str, chunks: Iterable[bytes], size: int, overwrite: bool) -> bool:
-        """Readers see all of the file or none. False if it exists, and was not to be overwritten."""
+        """Readers see all of the file or none. Returns False if it exists and `overwrite` is false."""
 
     def delete(self, path: str) -> None:
-        """A file that is not there is no error."""
+        """It is no error if the file does not exist."""
 
     def list(self, folder: str) -> Iterator[Stored]: ...

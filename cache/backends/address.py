@@ -1,4 +1,4 @@
-"""Where a remote is. Imports no client until it is opened."""
+"""An address says where a remote is. No cloud client is imported until it is opened."""
 
 import re
 from dataclasses import dataclass, field
@@ -13,18 +13,17 @@ SCHEMES = ("s3", "gs", "az", "http", "https")
 @dataclass(frozen=True)
 class Address:
     location: str = field(repr=False)
-    """A folder, or a URL with one of `SCHEMES`."""
+    """This is a folder, or a URL with one of `SCHEMES`."""
     timeout: float = 7
-    """The seconds that a run may lose to it."""
+    """A run may lose this many seconds in all to waiting for the remote."""
     machine_role: bool = False
-    """Without other credentials, ask the cloud machine that we run on for some."""
+    """If there are no other credentials, this allows asking the cloud machine that we run on for some."""
 
     def __str__(self) -> str:
-        """Without a password or a query, so that it may be shown."""
+        """Leaves out any password or query, so that the address may be shown."""
         return re.sub(r"(?<=://).*@|\?.*", "", self.location, flags=re.S) if "://" in self.location else self.location
 
     def open(self, create: bool = False) -> Backend:
-        """Raises BackendError."""
         if "://" not in self.location:
             return FolderBackend(Path(self.location), create)
         from cache.backends.cloud import CloudBackend

@@ -1,11 +1,13 @@
-"""S3, GCS, Azure and read-only HTTP, through obstore."""
+"""Reaches S3, GCS, Azure and read-only HTTP through obstore, and finds each provider's credentials."""
 
 import base64
+import configparser
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -13,16 +15,29 @@ from obstore import exceptions
 from obstore.store import from_url
 
 from cache.backends import BackendError, Refused, Stored
-from cache.backends.credentials import settings_for
 
 _PART = 5 << 20  # the least that S3 takes
 _PARTS_AT_ONCE = 2
 _LEAST_CHUNK = 64 << 10
+_AWS = ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_")
+_GOOGLE = ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_SERVICE_ACCOUNT", "GOOGLE_BEARER_TOKEN")
+_AZURE = (
+    *(f"AZURE_STORAGE_{name}" for name in ("ACCOUNT_KEY", "ACCESS_KEY", "SAS_", "TOKEN", "CLIENT_SECRET")),
+    *("AZURE_CLIENT_SECRET", "AZURE_FEDERATED_TOKEN_FILE", "AZURE_USE_AZURE_CLI"),
+)
+# Each key of AWS's files has a name in obstore, and variables that win over it.
+_AWS_FILE_KEYS: dict[str, tuple[str, str | tuple[str, ...]]] = {
+    "aws_access_key_id": ("access_key_id", "AWS_ACCESS_KEY_ID"),
+    "aws_secret_access_key": ("secret_access_key", "AWS_ACCESS_KEY_ID"),
+    "aws_session_token": ("session_token", "AWS_ACCESS_KEY_ID"),
+    "region": ("region", ("AWS_REGION", "AWS_DEFAULT_REGION")),
+    "endpoint_url": ("endpoint", "AWS_ENDPOINT"),
+}
 
 
 @contextmanager
 def _translated() -> Iterator[None]:
-    """In words of our own, because obstore's quote URLs and servers' replies, which may hold secrets."""
+    """Rewords obstore's errors, because they quote URLs and servers' replies, which may hold secrets."""
     try:
         yield
     except (FileNotFoundError, exceptions.AlreadyExistsError) as error:
@@ -42,7 +57,7 @@ def _translated() -> Iterator[None]:
             raise BackendError("did not answer in time") from None
         raise BackendError("cannot be reached, or broke off") from None
     except BaseException as error:
-        if type(error).__name__ != "PanicException":  # Rust's, which cannot be imported
+        if type(error).__name__ != "PanicException":  # This is a Rust panic, whose class cannot be imported.
             raise
         raise BackendError("has an endpoint, a region or a credential that cannot be sent") from None
 
@@ -127,3 +142,51 @@ def _http_store(url: str, client: Any, retries: Any) -> Any:
 
 def _stored(meta: Any) -> Stored:
     return Stored(meta["path"], meta["size"], meta["last_modified"].timestamp())
+
+
+def _is_set(prefixes: str | tuple[str, ...]) -> bool:
+    return any(value and name.startswith(prefixes) for name, value in os.environ.items())
+
+
+def _aws_profile() -> dict[str, str]:
+    profile = os.environ.get("AWS_PROFILE") or "default"
+    found: dict[str, str] = {}
+    for variable, name, section in (
+        ("AWS_CONFIG_FILE", "config", profile if profile == "default" else f"profile {profile}"),
+        ("AWS_SHARED_CREDENTIALS_FILE", "credentials", profile),
+    ):
+        path = os.environ.get(variable) or Path.home() / ".aws" / name
+        parser = configparser.RawConfigParser(strict=False)
+        try:
+            parser.read(path, encoding="utf-8-sig")
+        except (configparser.Error, UnicodeError):  # its message would quote the line
+            raise BackendError(f"needs {path}, which is not a readable INI file") from None
+        found |= parser[section] if parser.has_section(section) else {}
+    return {key: found[name] for name, (key, wins) in _AWS_FILE_KEYS.items() if name in found and not _is_set(wins)}
+
+
+def _tidy_variables() -> None:
+    """Strips the providers' variables, since obstore crashes on the newline that a pasted secret ends with."""
+    for name, value in os.environ.items():
+        if name.startswith(("AWS_", "AZURE_", "GOOGLE_")):
+            os.environ[name] = value.strip()
+            if name.startswith(("AWS_ENDPOINT", "AZURE_STORAGE_ENDPOINT")) and value.strip() and "://" not in value:
+                raise BackendError(f"needs http:// or https:// at the start of {name}")
+
+
+def settings_for(scheme: str, machine_role: bool) -> dict[str, str | bool]:
+    """Gives the settings that obstore does not find in the environment by itself.
+
+    Given no credentials, a cloud client asks the instance-metadata address, which on a laptop only wastes time. So if
+    we find none, requests go unsigned, unless the user has said that this machine has a role.
+    """
+    _tidy_variables()
+    settings: dict[str, str | bool] = {}
+    if scheme == "s3":
+        settings |= _aws_profile()
+        found = "access_key_id" in settings or _is_set(_AWS)
+    elif scheme == "gs":
+        found = _is_set(_GOOGLE) or (Path.home() / ".config/gcloud/application_default_credentials.json").exists()
+    else:
+        found = _is_set(_AZURE)
+    return settings if found or machine_role else settings | {"skip_signature": True}

@@ -1,7 +1,7 @@
-"""A folder, which several users may share.
+"""Keeps a store in a folder, which several users may share.
 
-obstore's own folder store makes files by the writer's umask, which locks the rest of the group out. Here
-everything gets the group and the permissions of the top folder, before it can be seen.
+obstore's own folder store makes files by the writer's umask, which locks the rest of the group out. Here every file
+gets the group and the permissions of the top folder before anyone can see it.
 """
 
 import os
@@ -70,7 +70,7 @@ class FolderBackend:
             yield from filter(None, (self.stat(f"{prefix}/{name}") for name in names))
 
     def _share(self, path: Path, mask: int) -> None:
-        with suppress(OSError, AttributeError):  # not our group, or a disk that has none
+        with suppress(OSError, AttributeError):  # We may not be in that group, or the disk may have no groups.
             os.chown(path, -1, self._top.st_gid)
         with suppress(OSError):
             path.chmod(stat.S_IMODE(self._top.st_mode) & mask)
@@ -81,7 +81,7 @@ class FolderBackend:
         self._make_folder(folder.parent)
         scratch = atomic.scratch_name(folder.parent)
         scratch.mkdir()
-        self._share(scratch, 0o2777)  # never sticky, since anyone who pushes may have to evict
+        self._share(scratch, 0o2777)  # The sticky bit is dropped, since anyone who pushes may have to evict.
         try:
             scratch.rename(folder)
         except OSError:
@@ -95,7 +95,7 @@ def _put_in_place(scratch: Path, final: Path, overwrite: bool) -> bool:
         try:
             os.link(scratch, final)  # unlike a rename it fails if the name is taken, on NFS too
             return True
-        except OSError:  # taken, or a disk without hard links
+        except OSError:  # The name is taken, or the disk has no hard links.
             if final.exists():
                 return False
     scratch.replace(final)

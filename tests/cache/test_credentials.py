@@ -4,7 +4,7 @@ import pytest
 
 from cache.backends import BackendError
 from cache.backends.address import Address
-from cache.backends.credentials import settings_for
+from cache.backends.cloud import settings_for
 
 
 @pytest.fixture(autouse=True)

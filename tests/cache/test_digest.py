@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from cache import digest, mapped
+from cache import digest
 from tests.project import wait_for
 
 DATA = random.Random(0).randbytes(17_000_001)
@@ -27,7 +27,7 @@ def test_a_file_cannot_be_cut_short_under_a_mapped_window(tmp_path):
 
     (path := tmp_path / "file").write_bytes(DATA)
     with path.open("rb") as file:
-        windows = mapped.windows(file.fileno())
+        windows = digest.mapped_windows(file.fileno())
         if (first := next(windows, None)) is None:
             pytest.skip("this disk or kernel has no leases, so files are never mapped")
         writer = subprocess.Popen([sys.executable, "-c", f"open({str(path)!r}, 'wb')"])

@@ -72,10 +72,10 @@ def test_what_a_running_build_has_used_or_added_is_spared(root):
 def test_a_remote_blob_with_no_entry_is_spared_while_its_push_may_still_be_going(root):
     with closing(Store(root)) as store:
         path = store.blob_path(blob_of(store, b"its entry is still to come"))
-    shelf = Shelf(FolderBackend(root))
-    upkeep.collect(shelf, 0, None, time.time)
+    view = Shelf(FolderBackend(root))
+    upkeep.collect(view, 0, None, time.time)
     assert list(root.glob("blobs/*/*")) == [path]
-    upkeep.collect(shelf, 0, None, lambda: time.time() + DAY)
+    upkeep.collect(view, 0, None, lambda: time.time() + DAY)
     assert not path.exists()
 
 
@@ -83,7 +83,7 @@ def test_files_that_are_not_ours_are_left_alone(root):
     theirs = [root / "blobs/notes.txt", root / "tmp/report.pdf", root / "README"]
     for path in theirs:
         path.touch()
-    for shelf in (Shelf.at(root), Shelf(FolderBackend(root))):
-        upkeep.verify(shelf)
-        upkeep.collect(shelf, 0, None, lambda: time.time() + DAY)
+    for view in (Shelf.at(root), Shelf(FolderBackend(root))):
+        upkeep.verify(view)
+        upkeep.collect(view, 0, None, lambda: time.time() + DAY)
     assert all(path.exists() for path in theirs)

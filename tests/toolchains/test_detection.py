@@ -5,8 +5,7 @@ from pycocotools.cocoeval import COCOeval
 
 from tests.outputs import CELLS, PICTURE, measure, yolo_head
 from toolchains.metrics import decoders, keypoints
-from toolchains.metrics.average_precision import AveragePrecision
-from toolchains.metrics.boxes import Detections, suppress
+from toolchains.metrics.boxes import AveragePrecision, Detections, suppress
 from toolchains.metrics.scorer import Glimpse
 from toolchains.samples.truth import Labels
 

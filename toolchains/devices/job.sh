@@ -1,4 +1,4 @@
-# The start of the script that runs on a board. It needs a POSIX sh, /proc, and cat, mkdir, rm and sleep.
+# This is the start of the script that runs on a board. It needs a POSIX sh, /proc, cat, mkdir, rm and sleep.
 # $1 is the time limit of each step. Lines that begin with the mark are for the host.
 
 mark=@modelmake
@@ -32,7 +32,7 @@ end_tree() {
     kill -s KILL "$1" 2> /dev/null
 }
 
-# Everyone leaves a name and then looks for others, so at most one goes on, and a dead one's name needs no removing.
+# Each job leaves a file and then looks for others' files, so at most one goes on. A dead job's file does no harm.
 take_the_board() {
     mkdir -m 1777 "$locks" 2> /dev/null
     true > "$locks/$boot.$$" || exit
@@ -47,7 +47,7 @@ take_the_board() {
     done
 }
 
-# Not TERM, which a shell that has only just forked may still trap.
+# We send KILL, since a shell that has only just forked may still trap TERM.
 end_watch() {
     [ -z "$watcher" ] || { kill -s KILL "$watcher" && wait "$watcher"; } 2> /dev/null
     watcher=
@@ -64,7 +64,7 @@ leave() {
     rm -f "$locks/$boot.$$"
 }
 
-# Nobody is left to fetch the results.
+# The connection has closed, so nobody is left to fetch the results.
 abandon() {
     leave
     rm -rf "$here"

@@ -19,30 +19,30 @@ from toolchains.errors import ToolFailure
 _MARK = "@modelmake"
 _SCRIPT = "modelmake-job.sh"
 _SLACK = 30
-"""Seconds, on top of the board's own time limits."""
+"""We wait this many seconds longer than the board's own time limits."""
 ABSENT = (126, 127)
-"""A shell's statuses for a program that it cannot start, and for one that it cannot find."""
+"""A shell gives these statuses for a program that it cannot start, and for one that it cannot find."""
 
 
 class Unavailable(ToolFailure):
-    """The board would take no other job either."""
+    """The board is unreachable or busy, so it would take no other job either."""
 
 
 @dataclass(frozen=True)
 class Job:
     files: Mapping[str, Path]
-    """By their paths in the job's folder."""
+    """Each file is copied to the path in the job's folder that is its key."""
     steps: Mapping[str, Sequence[str]]
-    """Commands, by name. They are tried in turn, until one has written output*.bin."""
+    """These named commands are tried in turn, until one has written output*.bin."""
     environment: Mapping[str, str]
-    """Here, in a command's words and in `folder`, a leading ~/ is the home folder on the board."""
+    """In these values, in a command's words and in `folder`, a leading ~/ is the home folder on the board."""
     folder: str | None
     timeout: int
-    """Of each step."""
+    """Each step may take this many seconds."""
     wait: float
-    """For another's job to end."""
+    """The job waits this many seconds for someone else's job to end."""
     room: int = 0
-    """The bytes that its outputs need."""
+    """The job's outputs need this many bytes."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,10 @@ class Step:
     name: str
     log: str
     status: int | None
-    """None if the connection ended first."""
+    """The status is None if the connection ended before the step did."""
     timed_out: bool
     stuck: bool
-    """It outlived SIGKILL."""
+    """The step's process outlived SIGKILL."""
 
 
 @dataclass(frozen=True)
@@ -77,15 +77,15 @@ def run(connection: Connection, job: Job, tell: Callable[[str], None]) -> Outcom
             )
         for name, path in files.items():
             connection.copy(connection.link.put(path, f"{folder}/{name}"), path.stat().st_size)
-        printed = _when_free(connection, job, folder, tell)
+        printed = _run_when_free(connection, job, folder, tell)
         outcome = Outcome(_steps(printed))
         if not outcome.steps:
-            raise connection.trouble(printed, "the job did not start")
+            raise connection.diagnose(printed, "the job did not start")
         if f"{_MARK} outputs\n" not in printed:
             return outcome
         return replace(outcome, outputs=connection.fetch(f"{folder}/outputs", job.room))
     finally:
-        connection.last_words(f"rm -rf {shlex.quote(folder)}")
+        connection.clean_up(f"rm -rf {shlex.quote(folder)}")
 
 
 def _word(text: str) -> str:
@@ -99,7 +99,7 @@ def _script(job: Job) -> str:
 
 
 def _make_folder(connection: Connection, job: Job, files: Mapping[str, Path]) -> tuple[str, int | None]:
-    """Its path, and the bytes that are free there if the board can tell."""
+    """Makes the job's folder on the board. Returns its path, and the free bytes there if the board can tell."""
     name = f"modelmake-job-{os.urandom(6).hex()}"
     inner = sorted({posixpath.join(name, posixpath.dirname(each)) for each in files})
     usual = '"$([ -d /data/local/tmp ] && echo /data/local/tmp || echo /tmp)"'
@@ -111,12 +111,12 @@ def _make_folder(connection: Connection, job: Job, files: Mapping[str, Path]) ->
     status, printed = connection.call(connection.link.shell(script), 60)
     if not (made := re.search(f"^{_MARK} in (.*)", printed, re.MULTILINE)):
         otherwise = "it did not answer in time" if status is None else "it gave no shell"
-        raise Unavailable(str(connection.trouble(printed, otherwise)))
+        raise Unavailable(str(connection.diagnose(printed, otherwise)))
     free = re.search(r" \d+ +\d+ +(\d+) +\d+% ", printed[made.end() :])
     return posixpath.join(made[1], name), int(free[1]) * 1024 if free else None
 
 
-def _when_free(connection: Connection, job: Job, folder: str, tell: Callable[[str], None]) -> str:
+def _run_when_free(connection: Connection, job: Job, folder: str, tell: Callable[[str], None]) -> str:
     command = connection.link.shell(f"cd {shlex.quote(folder)} && exec sh {_SCRIPT} {job.timeout}")
     deadline, told = time.monotonic() + job.wait, False
     while True:
@@ -131,12 +131,13 @@ def _when_free(connection: Connection, job: Job, folder: str, tell: Callable[[st
         if not told:
             tell("waiting for another job to end")
             told = True
-        time.sleep(random.uniform(0.5, 1.5))  # two that met must not meet again
+        # The pause is random, so that two jobs that collided do not collide again.
+        time.sleep(random.uniform(0.5, 1.5))
         process.raise_if_stopping()
 
 
 def _steps(printed: str) -> list[Step]:
-    # A sign of life may fall in the middle of a line.
+    # The script's "alive" marks may fall in the middle of a line of the step's output.
     _, *parts = re.split(f"{_MARK} step (.*)\n", printed.replace(f"{_MARK} alive\n", ""))
     steps = []
     for name, text in zip(parts[::2], parts[1::2], strict=True):

@@ -1,4 +1,4 @@
-"""The ways to a board. Each goes by the user's own settings, and none ever prompts."""
+"""Connects to a board by ssh or adb. Each uses the user's own settings, and neither ever prompts."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from toolchains.envs import process
 from toolchains.errors import Mistake, ToolFailure
 
 _SLOWEST = 50_000
-"""Bytes a second, for the time limit on a copy."""
+"""A copy's time limit allows for a link as slow as this, in bytes a second."""
 _FILE_FOLLOWS = "@modelmake file"
-"""A board's .bashrc may print a greeting first."""
-_TROUBLES = (
+"""This line marks where a fetched file starts, since a board's .bashrc may print a greeting first."""
+_KNOWN_FAILURES = (
     (
         "REMOTE HOST IDENTIFICATION HAS CHANGED",
         "its host key is not the one that ssh knows",
@@ -58,7 +58,7 @@ _TROUBLES = (
 
 class Link(Protocol):
     def login(self) -> list[str]:
-        """The command with which a person gets a shell."""
+        """Gives the command with which a person gets a shell on the board."""
 
     def shell(self, script: str) -> list[str]: ...
 
@@ -79,8 +79,8 @@ class Ssh:
 
     def shell(self, script: str) -> list[str]:
         # ssh keeps the first value that it is given, so the user's arguments can change only what follows them.
-        patience = ["-oConnectTimeout=15", "-oServerAliveInterval=5", "-oServerAliveCountMax=4"]
-        return ["ssh", "-oBatchMode=yes", *self.arguments, *patience, "-T", "--", self.destination, script]
+        timeouts = ["-oConnectTimeout=15", "-oServerAliveInterval=5", "-oServerAliveCountMax=4"]
+        return ["ssh", "-oBatchMode=yes", *self.arguments, *timeouts, "-T", "--", self.destination, script]
 
     def put(self, local: Path, remote: str) -> list[str]:
         return ["sh", "-c", 'exec "$@" < "$0"', str(local), *self.shell(f"cat > {shlex.quote(remote)}")]
@@ -117,11 +117,11 @@ class Adb:
 class Connection:
     link: Link
     cwd: Path
-    """Where the paths among the link's arguments start."""
+    """Relative paths among the link's arguments start from this folder."""
     scratch: Path
 
     def call(self, argv: Sequence[str], timeout: float) -> tuple[int | None, str]:
-        """The exit status, or None if time ran out; and all that was printed."""
+        """Returns the exit status, which is None if time ran out, and all that was printed."""
         if not shutil.which(program := self.link.login()[0]):
             raise Mistake(f"{program} is not installed on this machine.\nFix: install it, and put it on PATH")
         log = self.scratch / "link.log"
@@ -132,15 +132,15 @@ class Connection:
     def copy(self, argv: Sequence[str], size: int) -> None:
         status, printed = self.call(argv, 60 + size / _SLOWEST)
         if status != 0:
-            raise self.trouble(printed, "a file could not be copied" if status else "a copy did not end in time")
+            raise self.diagnose(printed, "a file could not be copied" if status else "a copy did not end in time")
 
     def fetch(self, remote: str, size: int) -> bytes:
         local = self.scratch / "fetched"
         self.copy(self.link.get(remote, local), size)
         return local.read_bytes().split(f"{_FILE_FOLLOWS}\n".encode(), 1)[-1]
 
-    def last_words(self, script: str) -> None:
-        """Also while the run is being stopped."""
+    def clean_up(self, script: str) -> None:
+        """Runs a short script and ignores any failure. Unlike `call`, it works while the run is being stopped."""
         with suppress(OSError, subprocess.TimeoutExpired):
             quiet = subprocess.DEVNULL
             argv = self.link.shell(script)
@@ -148,8 +148,8 @@ class Connection:
                 argv, cwd=self.cwd, stdin=quiet, stdout=quiet, stderr=quiet, timeout=5, start_new_session=True
             )
 
-    def trouble(self, printed: str, otherwise: str) -> ToolFailure:
-        known = ((cause, fix) for pattern, cause, fix in _TROUBLES if re.search(pattern, printed))
+    def diagnose(self, printed: str, otherwise: str) -> ToolFailure:
+        known = ((cause, fix) for pattern, cause, fix in _KNOWN_FAILURES if re.search(pattern, printed))
         cause, fix = next(known, (otherwise, "check that `{login}` gives a shell"))
         lines = (cause, process.last_lines(printed, 3), f"Fix: {fix.format(login=shlex.join(self.link.login()))}")
         return ToolFailure("\n".join(filter(None, lines)))

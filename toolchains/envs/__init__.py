@@ -1,1 +1,1 @@
-"""Locked environments, and running processes in them."""
+"""Installs each tool into a locked environment, and runs processes there."""

@@ -1,4 +1,4 @@
-"""The first code to run in a tool's environment: reads the request, calls the worker, writes the reply.
+"""Runs first in a tool's environment, where it reads the request, calls the worker and writes the reply.
 
 It is shipped as the `__main__.py` of a folder of modules: python FOLDER REQUEST.json REPLY.json
 """
@@ -39,7 +39,7 @@ def main() -> None:
     request_path, reply_path = sys.argv[1:]
     with open(request_path, encoding="utf-8") as file:
         request = json.load(file)
-    if not request.get("inner"):  # else a worker started it, and that one watches
+    if not request.get("inner"):  # An inner request comes from another worker, which already watches the build.
         threading.Thread(target=_die_with_the_build, args=(os.dup(0),), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     reply = json.dumps(_serve(request), allow_nan=False)

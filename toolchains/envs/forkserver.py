@@ -9,7 +9,7 @@ request comes with three descriptors: the worker's input, its log, and a pipe fo
 import sys
 
 if __name__ == "__main__":
-    del sys.path[0]  # its neighbours would hide modules of the same name
+    del sys.path[0]  # The files beside this script would hide modules of the same name.
 
 import gc
 import importlib
@@ -24,7 +24,7 @@ _LARGEST = 1 << 18
 
 
 def _can_fork() -> bool:
-    """A copy has only the thread that made it. OpenBLAS knows that, and ends its own at the first fork."""
+    """Forking is safe only with a single thread. We fork once first, since OpenBLAS then ends its own threads."""
     if not (pid := os.fork()):
         os._exit(0)
     os.waitpid(pid, 0)
@@ -50,17 +50,17 @@ def _work(request: dict[str, Any], lifeline: int, log: int) -> None:
     exec(code, vars(module))
 
 
-def _watch(request: dict[str, Any], lifeline: int, log: int, news: int) -> NoReturn:
-    """Only a parent can learn an exit status, and the server is busy with the next request."""
+def _watch(request: dict[str, Any], lifeline: int, log: int, status_pipe: int) -> NoReturn:
+    """Forks the worker and reports its exit status, which only a parent can learn. The server is too busy to wait."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if pid := os.fork():
         try:
-            os.write(news, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+            os.write(status_pipe, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
         finally:
             os._exit(0)
     os.setsid()
-    os.write(news, b"%d\n" % os.getpid())
-    os.close(news)
+    os.write(status_pipe, b"%d\n" % os.getpid())
+    os.close(status_pipe)
     _work(request, lifeline, log)
     sys.exit(0)
 
@@ -69,16 +69,16 @@ def main() -> None:
     gc.disable()
     for name in sys.argv[2:]:
         importlib.import_module(name)
-    gc.freeze()  # or each copy would touch, and so copy, every page
+    gc.freeze()  # Otherwise each worker's garbage collector would touch, and so copy, every page.
     gc.enable()
     if not _can_fork():
         return
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    line = socket.socket(fileno=0)
-    line.send(b"ready")
-    while (message := socket.recv_fds(line, _LARGEST, 3))[0]:
+    connection = socket.socket(fileno=0)
+    connection.send(b"ready")
+    while (message := socket.recv_fds(connection, _LARGEST, 3))[0]:
         if not os.fork():
-            line.detach()
+            connection.detach()
             os.dup2(1, 0)  # the build must see the socket close if the server dies
             _watch(json.loads(message[0]), *message[1])
         for descriptor in message[1]:

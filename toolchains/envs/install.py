@@ -18,7 +18,7 @@ _CUDA = ("cuda-", "nvidia-", "triton")
 
 
 def interpreter(folder: Path) -> Path | None:
-    """None if the environment was never finished, or the Python under it has gone."""
+    """Returns None if the environment was never finished, or if the Python that it was made from has gone."""
     python = folder / "bin" / "python"
     return python if python.exists() else None
 
@@ -26,10 +26,10 @@ def interpreter(folder: Path) -> Path | None:
 def install(
     folder: Path, pins: Pins, lock: Lock, on_start: Callable[[], None] = lambda: None, wheel: str | None = None
 ) -> Path:
-    """Returns the environment's Python. `folder` must be this pinned list's alone.
+    """Returns the environment's Python. No other pinned list may use `folder`.
 
-    It is built aside and renamed, so a kill leaves nothing that looks finished, and an installer
-    that outlives its killed parent writes where nobody reads.
+    The environment is built in a temporary folder and then renamed. So a kill leaves nothing that looks finished, and
+    an installer that outlives its killed parent writes where nobody reads.
     """
     with lock(folder.with_name(f".{folder.name}.lock")):
         if python := interpreter(folder):
@@ -56,7 +56,7 @@ def _python(version: str, envs: Path, scratch: Path, lock: Lock) -> Path:
 
 
 def _without_cuda(pins: Pins, env: Path, scratch: Path) -> Pins:
-    """PyTorch's usual build brings gigabytes of CUDA, which no tool uses. Takes the CPU's, if the index has it."""
+    """Takes PyTorch's CPU build if the index has it. The usual one brings gigabytes of CUDA, which no tool uses."""
     light = [line for line in pins.packages if not package_name(line).startswith(_CUDA)]
     if "torch" not in pins.versions or len(light) == len(pins.packages):
         return pins
@@ -68,18 +68,17 @@ def _without_cuda(pins: Pins, env: Path, scratch: Path) -> Pins:
     return replace(pins, packages=tuple(torch if package_name(line) == "torch" else line for line in light))
 
 
+def _pip_install(env: Path, *arguments: str, scratch: Path) -> None:
+    # Workers write no bytecode, and imports take three times as long without it.
+    uv("pip", "install", "--python", env / "bin" / "python", "--compile-bytecode", *arguments, scratch=scratch)
+
+
 def _fill(env: Path, base: Path, pins: Pins, scratch: Path) -> None:
     uv("venv", "--no-project", "--relocatable", "--python", base, env, scratch=scratch)
     (env / "pins.txt").write_text(_without_cuda(pins, env, scratch).text(), encoding="utf-8")
     try:
-        uv(
-            *("pip", "install", "--python", env / "bin" / "python", "--no-deps", "-r", "env/pins.txt"),
-            # A tool with no wheel must be compiled against the NumPy that it will run with.
-            *("--build-constraints", "env/pins.txt"),
-            # Workers write no bytecode, and imports take three times as long without it.
-            "--compile-bytecode",
-            scratch=scratch,
-        )
+        # A tool with no wheel must be compiled against the NumPy that it will run with.
+        _pip_install(env, "--no-deps", "-r", "env/pins.txt", "--build-constraints", "env/pins.txt", scratch=scratch)
     except ToolFailure as failure:
         raise ToolFailure(
             f"{failure}\nFix: if the package index was not reached, check the network or set UV_DEFAULT_INDEX "
@@ -88,19 +87,9 @@ def _fill(env: Path, base: Path, pins: Pins, scratch: Path) -> None:
 
 
 def _add_wheel(env: Path, wheel: str, scratch: Path) -> None:
-    """With whatever else it asks for, since a closed wheel's needs are not all known here."""
+    """Also installs what the wheel asks for, since our pinned list cannot know all that a closed wheel needs."""
     try:
-        uv(
-            "pip",
-            "install",
-            "--python",
-            env / "bin" / "python",
-            "-c",
-            "env/pins.txt",
-            "--compile-bytecode",
-            wheel,
-            scratch=scratch,
-        )
+        _pip_install(env, "-c", "env/pins.txt", wheel, scratch=scratch)
     except ToolFailure as failure:
         raise ToolFailure(
             f"{failure}\nFix: keep the wheel's own file name, and use one for this host; or install it into a "
@@ -109,9 +98,9 @@ def _add_wheel(env: Path, wheel: str, scratch: Path) -> None:
 
 
 def resolve(python: str, wants: tuple[str, ...], envs: Path, lock: Lock, keep: tuple[str, ...] = ()) -> Pins:
-    """The newest packages that satisfy `wants`, for every platform, without changing the pinned ones in `keep`.
+    """Pins the newest packages that satisfy `wants` on every platform, without changing those in `keep`.
 
-    What is wanted overrides what packages ask of each other, so a marker that is never true leaves a
+    `wants` overrides what packages ask of each other, so a requirement with a marker that is never true leaves a
     needless dependency out.
     """
     with tempfile.TemporaryDirectory() as name:
@@ -126,6 +115,6 @@ def resolve(python: str, wants: tuple[str, ...], envs: Path, lock: Lock, keep: t
             scratch=scratch,
         )
         lines = (scratch / "pins.txt").read_text(encoding="utf-8").splitlines()
-    # A build such as torch's "+cpu" is one index's own. The list must suit every index.
+    # A build such as torch's "+cpu" exists on one index only, and the list must suit every index.
     needed = "\n".join(re.sub(r"\+cpu\b", "", line) for line in lines if "'never'" not in line)
     return parse(needed, Pins(python, (), wants))

@@ -1,7 +1,7 @@
-"""A pinned list: one tool's Python version and every package, in pip's format.
+"""A pinned list names one tool's Python version and the exact version of every package, in pip's format.
 
-Two kinds of comment carry meaning. `# python: 3.12` names the Python, and each `# wants: REQUIREMENT`
-says what to resolve when the list is refreshed.
+Two kinds of comment carry meaning. `# python: 3.12` names the Python, and each `# wants: REQUIREMENT` says what to
+resolve when the list is refreshed.
 """
 
 import re
@@ -23,23 +23,24 @@ class BadPins(Mistake):
 
 @dataclass(frozen=True)
 class Environment:
-    """Where a pip-installable tool runs. A project's `pins/NAME.txt` takes the place of `shipped`."""
+    """Describes where a pip-installable tool runs. A project's `pins/NAME.txt` replaces the list in `shipped`."""
 
     name: str
     shipped: Path
     licence: str | None = None
-    """Of a proprietary tool. It is named before the first install."""
+    """A proprietary tool names its licence here, and the user is told of it before the first install."""
     megabytes: int | None = None
-    """Once installed."""
+    """This is the environment's size once it is installed."""
     extra: tuple[str, ...] = ()
-    """Further requirements, which a recipe asks for. `modelmake.lock` pins them."""
+    """A recipe may ask for these further requirements, which `modelmake.lock` pins."""
     preload: tuple[str, ...] = ()
-    """Modules to import once a run, for all its workers. They must start no thread, and read none of an action's
-    variables, as they are imported."""
+    """These modules are imported once in a run, for all the environment's workers. Importing them must start no thread,
+    and read none of an action's variables.
+    """
     memory_mb: int = 1500
-    """What one of its workers needs for a tiny model."""
+    """One of its workers needs this much memory for a tiny model."""
     edition: str = ""
-    """Tells two lists for one tool apart. `pins/NAME.txt` takes the place of both, unless this one has its own."""
+    """This tells two lists for one tool apart. `pins/NAME.txt` replaces both, unless the edition has its own file."""
 
     @property
     def list_name(self) -> str:
@@ -50,7 +51,7 @@ class Environment:
 class Pins:
     python: str
     packages: tuple[str, ...]
-    """Sorted and normalized, so that two spellings of one list are equal."""
+    """The lines are sorted and normalized, so that two spellings of one list are equal."""
     wants: tuple[str, ...] = ()
 
     @property
@@ -59,7 +60,7 @@ class Pins:
 
     @property
     def tool_versions(self) -> dict[str, str]:
-        """The packages asked for by name, without their dependencies."""
+        """Gives the versions of the packages that `wants` names, without their dependencies."""
         wanted = {package_name(line) for line in self.wants}
         return {name: version for name, version in self.versions.items() if name in wanted or not wanted}
 

@@ -24,13 +24,13 @@ _NOISE = re.compile(r"Traceback \(|During handling of|The above exception|INFO: 
 
 
 def stop_all() -> None:
-    """Makes every `run`, now and later, end its children and raise Interrupted. Safe in a signal handler."""
+    """Makes every `run`, now and later, end its children and raise Interrupted. A signal handler may call this."""
     _stopping.set()
 
 
 @contextmanager
 def stopping_when(unwanted: Callable[[], bool]) -> Iterator[None]:
-    """As `stop_all`, for this thread alone."""
+    """Acts like `stop_all` once `unwanted` returns true, but only for this thread and within the block."""
     token = _unwanted.set(unwanted)
     try:
         yield
@@ -44,10 +44,10 @@ def raise_if_stopping() -> None:
 
 
 def run(argv: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str], log: Path, timeout: float) -> int | None:
-    """The exit status, or None if time ran out. Appends all output to `log`.
+    """Returns the exit status, or None if time ran out. Appends all output to `log`.
 
-    The child's standard input is a pipe that stays open and silent while we live. A worker watches
-    it, and so notices even our SIGKILL.
+    The child's standard input is a pipe that stays open and silent while we live. A worker watches it, and so notices
+    even when we are ended by SIGKILL.
     """
     raise_if_stopping()
     deadline = time.monotonic() + timeout
@@ -63,23 +63,23 @@ def run(argv: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str], log: P
             start_new_session=True,
         ) as child,
     ):
-        return attend(child.pid, partial(poll, child), deadline)
+        return supervise(child.pid, partial(poll, child), deadline)
 
 
-def poll(child: "subprocess.Popen[bytes]", patience: float) -> int | None:
+def poll(child: "subprocess.Popen[bytes]", seconds: float) -> int | None:
     with suppress(subprocess.TimeoutExpired):
-        return child.wait(patience)
+        return child.wait(seconds)
     return None
 
 
-def readable(descriptor: int, patience: float) -> bool:
+def readable(descriptor: int, seconds: float) -> bool:
     watch = select.poll()
     watch.register(descriptor, select.POLLIN)
-    return bool(watch.poll(1000 * patience))
+    return bool(watch.poll(1000 * seconds))
 
 
-def attend(group: int, poll: Callable[[float], int | None], deadline: float) -> int | None:
-    """Waits for a process that leads its group, and ends the group. `poll` waits a while for its exit status."""
+def supervise(group: int, poll: Callable[[float], int | None], deadline: float) -> int | None:
+    """Waits for a group's leader, then ends the group. `poll` waits the given seconds for the exit status."""
     try:
         while time.monotonic() < deadline:
             if (status := poll(0.05)) is not None:
@@ -91,7 +91,7 @@ def attend(group: int, poll: Callable[[float], int | None], deadline: float) -> 
 
 
 def _end_group(group: int, poll: Callable[[float], int | None]) -> None:
-    # Also after a clean exit: a tool's background process must not write to outputs while we store them.
+    # We do this after a clean exit too, so that no background process writes to the outputs while we store them.
     with suppress(ProcessLookupError, PermissionError):
         if poll(0) is None:
             os.killpg(group, signal.SIGTERM)
@@ -114,7 +114,7 @@ def describe_exit(status: int | None, timeout: float) -> str:
 
 
 def last_lines(log: str, most: int = 8) -> str:
-    """The end of a log, without progress bars, colours and stack frames."""
+    """Gives the end of a log, without progress bars, colours and stack frames."""
     lines: list[str] = []
     in_frame = False
     for raw in _ESCAPES.sub("", log[-50_000:]).split("\n"):

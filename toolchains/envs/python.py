@@ -18,11 +18,9 @@ _ASK = "import sys; print(sys.implementation.name, '%d.%d' % sys.version_info[:2
 
 
 def find_python(version: str, downloads: Path, scratch: Path) -> Path:
-    """Fetched Pythons go under `downloads`. The caller holds a lock on that folder."""
-    # Nothing is fetched while one that is here may still do.
-    if found := _first_working(
-        chain(_present(version, downloads, scratch), _fetched(version, downloads, scratch)), version, scratch
-    ):
+    """Fetches a Python into `downloads` if none here will do. The caller holds a lock on that folder."""
+    candidates = chain(_present(version, downloads, scratch), _fetched(version, downloads, scratch))
+    if found := _first_working(candidates, version, scratch):
         return found
     raise ToolFailure(
         f"it needs Python {version}, which was not found and could not be fetched by uv or from conda-forge.\n"
@@ -37,7 +35,7 @@ def in_the_way(folder: Path) -> ToolFailure:
 
 @cache
 def has_python(version: str, downloads: Path) -> bool:
-    """Without fetching one."""
+    """Says whether that Python is here already, without fetching it."""
     with tempfile.TemporaryDirectory() as scratch:
         return bool(_first_working(_present(version, downloads, Path(scratch)), version, Path(scratch)))
 
@@ -55,7 +53,7 @@ def _first_working(candidates: Iterable[Path], version: str, scratch: Path) -> P
 
 
 def _present(version: str, downloads: Path, scratch: Path) -> Iterator[Path]:
-    """Cheapest first."""
+    """Yields the Pythons on this machine that may be of that version, the quickest to find first."""
     name = f"python{version}"
     if version == f"{sys.version_info.major}.{sys.version_info.minor}":
         yield Path(sys.executable)

@@ -1,6 +1,6 @@
-"""How a worker calls an SDK that the user installed, whether as a folder, a wheel, a Python or in a container.
+"""Lets a worker call an SDK that the user installed as a folder, a wheel or a Python, or in a container.
 
-Standard library only.
+This module uses only the standard library.
 """
 
 from __future__ import annotations
@@ -13,20 +13,29 @@ import sys
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from toolchains.errors import Mistake, ToolFailure
 
 DESCRIPTION = "sdk.json"
-"""Beside the worker's folder: the SDK's `name`, `folder`, `python`, `files` and `command`."""
+"""The build writes this file, a `Description` as JSON, beside the worker's folder."""
 
-# A shell sets these up, since behind a prefix the tool may not be a child of ours.
+# A shell sets the memory limit and the variables, since a tool in a container may not be a child of ours.
 _LAUNCH = '[ -z "$1" ] || ulimit -v "$1"; PATH="$2/bin:$2:$PATH"; export MODELMAKE_SDK="$2"; shift 2; exec env "$@"'
+
+
+class Description(TypedDict):
+    name: str
+    folder: str
+    python: str | None
+    files: list[str]
+    command: list[str]
+    """These words come before every command, for example to run it in a container."""
 
 
 class Finished(NamedTuple):
     status: int
-    """Negative for a signal."""
+    """The status is negative if a signal ended the program."""
     printed: str
 
     @property
@@ -35,8 +44,9 @@ class Finished(NamedTuple):
 
 
 @cache
-def _described() -> dict[str, Any]:
-    return dict(json.loads(Path("..", DESCRIPTION).read_text(encoding="utf-8")))
+def _described() -> Description:
+    described: Description = json.loads(Path("..", DESCRIPTION).read_text(encoding="utf-8"))
+    return described
 
 
 def behind_prefix() -> bool:
@@ -48,7 +58,7 @@ def find_all(*endings: str) -> list[str]:
 
 
 def find(*endings: str) -> str:
-    """The path of the first of these that the SDK has, and of several the shortest."""
+    """Finds a file by the first of these endings that the SDK has. If several files match, the shortest path wins."""
     for ending in endings:
         if found := find_all(ending):
             return min(found, key=lambda path: (len(path), path))
@@ -61,7 +71,7 @@ def find(*endings: str) -> str:
 def run(
     program: str, *arguments: str, variables: Mapping[str, str] | None = None, memory_mb: int | None = None
 ) -> Finished:
-    """In the worker's folder. What it prints goes to the log too, as it comes."""
+    """Runs a program of the SDK in the worker's folder. What it prints also goes to the log, as it comes."""
     sdk, work = _described(), os.getcwd()
     prefix = [word.replace("{work}", work) for word in sdk["command"]]
     settings = [f"{name}={value}" for name, value in (variables or {}).items()]

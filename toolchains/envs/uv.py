@@ -17,15 +17,7 @@ _FROM_PIP = {
     "PIP_CERT": ("SSL_CERT_FILE",),
 }
 # These would make an environment differ from its pinned list.
-_DROPPED = (
-    "UV_PYTHON",
-    "UV_CONSTRAINT",
-    "UV_OVERRIDE",
-    "UV_EXCLUDE",
-    "PYTHONPATH",
-    "PYTHONHOME",
-    "VIRTUAL_ENV",
-)
+_DROPPED = ("UV_PYTHON", "UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 
 
 def variables() -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Starts workers without importing their libraries each time: for a small model, that is most of a build."""
+"""Starts workers from a fork server, since importing their libraries each time is most of a small model's build."""
 
 import json
 import os
@@ -15,27 +15,25 @@ from pathlib import Path
 from toolchains.envs import process
 
 AVAILABLE = sys.platform == "linux"
-"""Elsewhere, system libraries do not survive a fork."""
+"""On other systems, the system's libraries do not survive a fork."""
 _SCRIPT = Path(__file__).with_name("forkserver.py")
 
 
-class _Copy:
-    """A worker that the server started."""
-
-    def __init__(self, pid: int, news: int) -> None:
+class _ForkedWorker:
+    def __init__(self, pid: int, status_pipe: int) -> None:
         self.pid = pid
-        self._news = news
+        self._status_pipe = status_pipe
         self._status: int | None = None
 
-    def poll(self, patience: float) -> int | None:
-        if self._status is None and (line := _line(self._news, patience)) is not None:
+    def poll(self, seconds: float) -> int | None:
+        if self._status is None and (line := _read_line(self._status_pipe, seconds)) is not None:
             self._status = int(line) if line else -signal.SIGKILL
         return self._status
 
 
-def _line(descriptor: int, patience: float) -> bytes | None:
-    """None if nothing has come, and empty if nothing will."""
-    if not process.readable(descriptor, patience):
+def _read_line(descriptor: int, seconds: float) -> bytes | None:
+    """Returns None if no line has come yet, and an empty line if the pipe has closed."""
+    if not process.readable(descriptor, seconds):
         return None
     line = b""
     while (byte := os.read(descriptor, 1)) not in (b"", b"\n"):
@@ -44,14 +42,14 @@ def _line(descriptor: int, patience: float) -> bytes | None:
 
 
 class Unserved(Exception):
-    """The server is not there, and no worker has started."""
+    """The server has gone, and the worker was not started, so the caller may start it in the ordinary way."""
 
 
 class Server:
-    """A `forkserver`. It ends when this is closed, or when we die."""
+    """Runs `forkserver.py` under a tool's Python. That process ends when this is closed, or when we die."""
 
     def __init__(self, python: Sequence[str], modules: Sequence[str], folder: Path, env: Mapping[str, str]) -> None:
-        self._line, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._sending = threading.Lock()
         with theirs:
             self._process = subprocess.Popen(
@@ -68,37 +66,42 @@ class Server:
         self._process.kill()
         self._process.wait()
         with self._sending:
-            self._line.close()
+            self._socket.close()
 
-    def wait(self, patience: float) -> bool:
-        """Whether it is ready, or never will be."""
+    def wait(self, seconds: float) -> bool:
+        """Returns True once the server is ready or has died, and False if it is still starting."""
         with suppress(OSError, ValueError):
-            return process.readable(self._line.fileno(), patience)
+            return process.readable(self._socket.fileno(), seconds)
         return True
 
     def run(
         self, argv: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str], log: Path, timeout: float
     ) -> int | None:
-        """As `process.run`, given what would follow `python`: a folder with a `__main__.py`. Raises Unserved."""
+        """Works like `process.run`, but `argv` starts with a folder that has a `__main__.py`. May raise Unserved."""
         process.raise_if_stopping()
         request = json.dumps({"argv": list(map(str, argv)), "cwd": str(cwd), "env": dict(env)}).encode()
         with ExitStack() as ours:
             with ExitStack() as theirs:
-                (lifeline, held), (news, telling) = os.pipe(), os.pipe()
-                for stack, descriptor in ((theirs, lifeline), (ours, held), (ours, news), (theirs, telling)):
+                (lifeline, held), (status_pipe, status_writer) = os.pipe(), os.pipe()
+                for stack, descriptor in (
+                    (theirs, lifeline),
+                    (ours, held),
+                    (ours, status_pipe),
+                    (theirs, status_writer),
+                ):
                     stack.callback(os.close, descriptor)
                 output = theirs.enter_context(log.open("ab")).fileno()
                 try:
                     with self._sending:
-                        socket.send_fds(self._line, [request], [lifeline, output, telling])
+                        socket.send_fds(self._socket, [request], [lifeline, output, status_writer])
                 except OSError:
                     raise Unserved from None
             deadline = time.monotonic() + timeout
-            while (pid := _line(news, 0.05)) is None:
+            while (pid := _read_line(status_pipe, 0.05)) is None:
                 process.raise_if_stopping()
                 if time.monotonic() > deadline:
                     return None
-            if not pid or int(pid) <= 1:  # an exit status: it died before it could begin
+            if not pid or int(pid) <= 1:  # That is an exit status, so the worker died before it could begin.
                 raise Unserved
-            copy = _Copy(int(pid), news)
-            return process.attend(copy.pid, copy.poll, deadline)
+            worker = _ForkedWorker(int(pid), status_pipe)
+            return process.supervise(worker.pid, worker.poll, deadline)

@@ -1,4 +1,4 @@
-"""Top-1 and top-5."""
+"""Measures a classifier's top-1 and top-5 agreement and accuracy."""
 
 from __future__ import annotations
 
@@ -8,33 +8,32 @@ from typing import Any
 import numpy as np
 
 from toolchains.errors import Mistake
-from toolchains.metrics import chance
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.closeness import sqnr_db
 from toolchains.metrics.intervals import Array, Estimates, rate, rates_against_labels
-from toolchains.metrics.scorer import Glimpse, Truth, decisive, sums_to_one
+from toolchains.metrics.scorer import Facts, Glimpse, Truth, chance_level, chance_of_matching, decisive, sums_to_one
 
 _BEST = 3
 _FEATURE_BLOCK = 64
-"""Vectors of features come in multiples of this. Classes seldom do."""
+"""The length of a feature vector is usually a multiple of this, and a number of classes seldom is."""
 
 
-def vector_output(glimpse: Glimpse) -> str | None:
-    """Several vectors beside a matrix are a detector's scores and classes, not class scores."""
-    vectors = [name for name, values in glimpse.candidates.items() if values.ndim == 2]
-    return vectors[0] if vectors and len(vectors) in (1, len(glimpse.candidates)) else None
+def vector_output(clues: Glimpse) -> str | None:
+    """Names the output that may hold class scores. Several vectors beside a matrix belong to a detector."""
+    vectors = [name for name, values in clues.candidates.items() if values.ndim == 2]
+    return vectors[0] if vectors and len(vectors) in (1, len(clues.candidates)) else None
 
 
-def recognise(glimpse: Glimpse) -> Classification | None:
-    if not (name := vector_output(glimpse)):
+def recognise(clues: Glimpse) -> Classification | None:
+    if not (name := vector_output(clues)):
         return None
-    scores = glimpse.outputs[name]
+    scores = clues.outputs[name]
     likely = decisive(scores) and (sums_to_one(scores) or scores.shape[1] % _FEATURE_BLOCK != 0)
-    return Classification(name) if glimpse.stated or glimpse.class_labels or likely else None
+    return Classification(name) if clues.stated or clues.class_labels or likely else None
 
 
 def _rank(scores: Array, index: int) -> int:
-    """From 0. Of equal scores the first wins, as in argmax."""
+    """Ranks count from 0. Of equal scores the first wins, as in argmax."""
     return int(np.count_nonzero(scores > scores[index]) + np.count_nonzero(scores[:index] == scores[index]))
 
 
@@ -54,7 +53,7 @@ class Classification:
         expected, actual = want[self.reads[0]].ravel(), got[self.reads[0]].ravel()
         self._classes, answer = expected.size, int(expected.argmax())
         self._answers.add(answer)
-        # What all classes share decides nothing, yet in logits it can be most of the signal.
+        # Variances leave out the offset that all classes share, which decides nothing but can be most of a logit.
         self._signals.append(float(expected.var(dtype=np.float64)))
         self._noises.append(float((actual.astype(np.float64) - expected).var()))
         self._ranks["agreed"].append(rank := _rank(actual, answer))
@@ -79,13 +78,12 @@ class Classification:
                 found |= rates_against_labels(f"top{top}_accuracy", f"top{top}_drop", hits["source"], hits["built"])
         return found
 
-    def facts(self) -> dict[str, Any]:
-        found: dict[str, Any] = {"classes": self._classes}
+    def facts(self) -> Facts:
+        found: Facts = {"classes": self._classes}
         if self._labels:
-            found |= chance.level(
-                "top1_accuracy", chance.of_matching(self._labels, self._answers_to_labelled, self._classes)
-            )
-        return found | ({"only_answer": min(self._answers)} if len(self._answers) == 1 else {})
+            chance = chance_of_matching(self._labels, self._answers_to_labelled, self._classes)
+            found |= chance_level("top1_accuracy", chance)
+        return found | {"only_answer": min(self._answers)} if len(self._answers) == 1 else found
 
     def prediction(self, outputs: Outputs) -> dict[str, Any]:
         scores = outputs[self.reads[0]].ravel().astype(np.float64)

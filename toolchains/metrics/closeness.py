@@ -1,4 +1,4 @@
-"""How close one model's outputs are to another's, whatever they mean. Summed a sample at a time."""
+"""Measures how close one model's outputs are to another's, whatever they mean, a sample at a time."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from toolchains.metrics.intervals import Estimate, Resampled
 
 SQNR_BOUND_DB = 150.0
-"""Stands for equal outputs, since JSON has no infinity. float32 cannot show a smaller error."""
+"""Equal outputs get this figure, since JSON has no infinity. float32 cannot show a smaller error."""
 
 Sample = Sequence[NDArray[Any]]
 
@@ -25,7 +25,7 @@ def decibels(signal: float, noise: float) -> float:
 
 
 def sqnr_db(signals: Sequence[Sequence[float]], noises: Sequence[Sequence[float]]) -> Estimate:
-    """Of the worst output. Each has a row for each output, and a column for each sample."""
+    """Estimates the worst output's SQNR. Both arguments have a row for each output and a column for each sample."""
     above, below = np.array(signals), np.array(noises)
     found = Resampled.of(lambda weights: min(map(decibels, above @ weights, below @ weights)), above.shape[1])
     return found.estimate(-SQNR_BOUND_DB, SQNR_BOUND_DB)
@@ -33,7 +33,7 @@ def sqnr_db(signals: Sequence[Sequence[float]], noises: Sequence[Sequence[float]
 
 @dataclass
 class Closeness:
-    """Of one output."""
+    """Keeps the sums from which one output's cosine and SQNR are computed."""
 
     signals: list[float] = field(default_factory=list)
     noises: list[float] = field(default_factory=list)

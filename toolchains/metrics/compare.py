@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from toolchains.errors import Mistake
-from toolchains.metrics import tasks
+from toolchains.metrics import classification, detection, embeddings, keypoints, segmentation
 from toolchains.metrics.assembly import Outputs, join
 from toolchains.metrics.classification import Classification, vector_output
 from toolchains.metrics.closeness import Closeness, Sample, sqnr_db
@@ -19,17 +19,53 @@ from toolchains.metrics.extremes import Clipping, Extremes
 from toolchains.metrics.intervals import Array, Estimates
 from toolchains.metrics.scorer import Glimpse, Scorer, Truth
 
+# Tasks are guessed in this order.
+_RECOGNISERS = {
+    "detection": (detection.recognise,),
+    "pose": (detection.recognise, keypoints.recognise),
+    "segmentation": (segmentation.recognise,),
+    "embedding": (embeddings.recognise,),
+    "classification": (classification.recognise,),
+}
+_READS = {
+    "detection": "a YOLO head, or an SSD's boxes and scores; for offsets from anchors, set anchors",
+    "pose": "a YOLO pose head, rows of y, x and score, or heat maps; for a head of several classes, set keypoints",
+    "segmentation": "a map of class scores or of class numbers",
+    "embedding": "a vector",
+    "classification": "a vector of class scores",
+}
 Tensor = Mapping[str, Any]
 Steps = Sequence[Mapping[str, Any]]
 Pairs = Callable[[], Iterable[tuple[Sample, Sample]]]
-"""Goes through the source's outputs and the built model's for every sample, anew on each call."""
+"""Each call starts again, and yields the source's outputs and the built model's for every sample."""
 
-_GLIMPSED_SAMPLES, _GLIMPSED_VALUES = 64, 4_000_000
+_FIRST_SAMPLES, _FIRST_VALUES = 64, 4_000_000
 _WORST = 5
 
 
+def choose_scorer(task: str | None, clues: Glimpse) -> Scorer | None:
+    """Picks the scorer for `task`. With no task it guesses, and returns None unless the outputs leave little doubt."""
+    if clues.output and clues.outputs and clues.output not in clues.outputs:
+        raise Mistake(
+            f'the model has no output "{clues.output}".\nFix: in [validate], name {" or ".join(clues.outputs)}'
+        )
+    if task is None:
+        every = dict.fromkeys(each for some in _RECOGNISERS.values() for each in some) if clues.outputs else {}
+        return next(filter(None, (recognise(clues) for recognise in every)), None)
+    if task not in _RECOGNISERS:
+        return None
+    for recognise in _RECOGNISERS[task] if clues.outputs else ():
+        if (scorer := recognise(replace(clues, stated=True))) and (scorer.task == task or task == "detection"):
+            return scorer
+    shapes = ", ".join(f'"{name}" {list(values.shape[1:])}' for name, values in clues.candidates.items())
+    raise Mistake(
+        f"the outputs ({shapes or 'whose shapes vary'}) do not suit the task {task}, which reads {_READS[task]}.\n"
+        'Fix: in [validate], name the one to read as output; or set task = "generic", and measure it with function'
+    )
+
+
 def named(names: Sequence[str], pairs: Pairs) -> Iterator[tuple[Outputs, Outputs]]:
-    """Both in the source's shapes."""
+    """Yields both models' outputs by name, in the source's shapes."""
     for expected, actual in pairs():
         want, got = dict(zip(names, expected, strict=True)), dict(zip(names, actual, strict=True))
         for name in names:
@@ -42,7 +78,7 @@ def named(names: Sequence[str], pairs: Pairs) -> Iterator[tuple[Outputs, Outputs
 
 
 def reported(estimates: Estimates) -> dict[str, Any]:
-    """As the manifest has them."""
+    """Puts the estimates in the form that the manifest has."""
     intervals = {
         name: {"low": each.low, "high": each.high, "samples": each.samples} for name, each in estimates.items()
     }
@@ -78,10 +114,10 @@ def compare(
     quantized: bool = True,
     show: Callable[[Sequence[int], Scorer | None], None] = lambda worst, scorer: None,
 ) -> dict[str, Any]:
-    """Gives `task`, `metrics`, and what was `observed` for the checks.
+    """Returns the `task`, the `metrics`, and what was `observed` for the checks.
 
-    `tensors` are the built model's outputs, under the source's names. `known` is all of a glimpse but its outputs.
-    `show` is told the places of the worst samples, and what reads the outputs.
+    `tensors` are the built model's outputs, under the source's names. `known` holds every clue but the outputs. `show`
+    is called with the indices of the worst samples, and the scorer.
     """
     outputs = {tensor["name"]: _Output(tensor, quantized) for tensor in tensors}
     for want, got in named(list(outputs), pairs):
@@ -93,17 +129,17 @@ def compare(
             yield finite(join(want, assembly)), finite(join(got, assembly))
 
     steady = all(each.extremes.steady and math.prod(each.extremes.shape) for each in outputs.values())
-    glimpse = replace(known or Glimpse({}), outputs=_first_few(want for want, _ in joined()) if steady else {})
-    chosen = tasks.choose(task, glimpse)
+    clues = replace(known or Glimpse({}), outputs=_first_few(want for want, _ in joined()) if steady else {})
+    chosen = choose_scorer(task, clues)
     # A vector that may not be class scores still gets top-1, for a recipe that sets a limit on it.
-    vector = vector_output(glimpse) if steady and not chosen else None
+    vector = vector_output(clues) if steady and not chosen else None
     scorer = chosen or (Classification(vector) if vector else None)
     losses = [scorer.add(*pair, truth) for pair, truth in zip(joined(), truths, strict=False)] if scorer else []
 
     estimates = scorer.estimates() if scorer else {}
     observed: dict[str, Any] = {"outputs": {name: each.facts() for name, each in outputs.items()}}
     if chosen:
-        observed |= {**chosen.facts(), "unread": [name for name in glimpse.outputs if name not in chosen.reads]}
+        observed |= {**chosen.facts(), "unread": [name for name in clues.outputs if name not in chosen.reads]}
         observed |= _scores(chosen, outputs, assembly)
     metrics = _metrics(outputs, estimates, losses if chosen else [])
     show(metrics["worst_samples"], chosen)
@@ -111,7 +147,7 @@ def compare(
 
 
 def finite(outputs: Outputs) -> Outputs:
-    """What is not finite has been counted. Its stand-in can still be squared."""
+    """Replaces NaN and infinity, which have already been counted, by values that can still be squared."""
     return {
         name: each if np.isfinite(each).all() else np.nan_to_num(each.astype(np.float32), posinf=1e9, neginf=-1e9)
         for name, each in outputs.items()
@@ -122,14 +158,14 @@ def _first_few(samples: Iterable[Outputs]) -> Outputs:
     kept: list[Outputs] = []
     for sample in samples:
         kept.append(sample)
-        if len(kept) >= min(_GLIMPSED_SAMPLES, _GLIMPSED_VALUES / sum(each.size for each in sample.values())):
+        if len(kept) >= min(_FIRST_SAMPLES, _FIRST_VALUES / sum(each.size for each in sample.values())):
             break
     stacked = {name: np.stack([sample[name].squeeze() for sample in kept]) for name in kept[0]}
     return {name: each if each.dtype.kind in "fi" else each.astype(np.float32) for name, each in stacked.items()}
 
 
 def _scores(scorer: Scorer, outputs: Mapping[str, _Output], assembly: Steps) -> dict[str, Any]:
-    """Where a detector keeps its scores, and the step between two of them."""
+    """Says where a detector keeps its scores, and how large their quantization step is."""
     if not isinstance(scorer, Detection):
         return {}
     steps = {name: np.full(each.extremes.shape, each.extremes.step(), np.float32) for name, each in outputs.items()}
@@ -149,10 +185,10 @@ def _metrics(outputs: Mapping[str, _Output], estimates: Estimates, losses: Seque
     if labelled := [each.samples for name, each in estimates.items() if name.startswith("source_")]:
         metrics["labelled_samples"] = max(labelled)
     noisiness = np.zeros(samples)
-    if telling := {name: each.closeness for name, each in outputs.items() if not each.silent}:
-        signals, noises = [each.signals for each in telling.values()], [each.noises for each in telling.values()]
+    if counted := {name: each.closeness for name, each in outputs.items() if not each.silent}:
+        signals, noises = [each.signals for each in counted.values()], [each.noises for each in counted.values()]
         estimates = estimates | {"sqnr_db": sqnr_db(signals, noises)}
-        metrics["cosine"] = min(each_output[name]["cosine"] for name in telling)
+        metrics["cosine"] = min(each_output[name]["cosine"] for name in counted)
         noisiness = (np.array(noises) / np.maximum(np.mean(signals, 1, keepdims=True), 1e-30)).max(0)
     badness = list(zip(losses or [0] * samples, noisiness.tolist(), strict=True))
     worst = sorted((index for index in range(samples) if any(badness[index])), key=badness.__getitem__, reverse=True)

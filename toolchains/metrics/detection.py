@@ -1,4 +1,4 @@
-"""Whether two detectors find the same objects, and the labelled ones; with keypoints, the same poses."""
+"""Measures whether two detectors find the same objects and poses, and whether they find the labelled ones."""
 
 from __future__ import annotations
 
@@ -7,30 +7,29 @@ from typing import Any
 import numpy as np
 
 from toolchains.errors import Mistake
-from toolchains.metrics import chance, decoders
+from toolchains.metrics import decoders
 from toolchains.metrics.assembly import Outputs
-from toolchains.metrics.average_precision import AveragePrecision
-from toolchains.metrics.boxes import Detections, iou, suppress
+from toolchains.metrics.boxes import AveragePrecision, Detections, iou, suppress
 from toolchains.metrics.intervals import Estimates, against_labels, grouped_rate
 from toolchains.metrics.keypoints import Similarities, places, similarity
-from toolchains.metrics.scorer import Glimpse, Picture, Truth
+from toolchains.metrics.scorer import Facts, Glimpse, Picture, Truth, chance_level
 
 _REPORTED = 0.25
-"""The score from which an application would show a box."""
+"""An application would show a box of this score or more."""
 _RANKED = 0.001
-"""The score from which mAP counts one."""
+"""Mean average precision counts a box of this score or more."""
 _SAME_PLACE = 0.5
 
 
-def recognise(glimpse: Glimpse) -> Detection | None:
-    decoder = decoders.recognise(glimpse)
-    return Detection(decoder, glimpse.picture) if decoder else None
+def recognise(clues: Glimpse) -> Detection | None:
+    decoder = decoders.recognise(clues)
+    return Detection(decoder, clues.picture) if decoder else None
 
 
 def _partners(objects: Detections, others: Detections, least: float | None = None) -> list[int | None]:
-    """For each object, the other box of its class that overlaps it most, of those with a score of `least`.
+    """Finds for each object the box of its class that overlaps it most, among those that score `least` or more.
 
-    By default that is half of the score that gets a box shown, so that a score just across the line is no fault.
+    By default `least` is half of the score that gets a box shown, so that a score just across the line is no fault.
     """
     partners: list[int | None] = []
     for box, category in zip(objects.boxes, objects.classes, strict=True):
@@ -58,7 +57,7 @@ class Detection:
         source, built = suppress(expected, _RANKED), suppress(actual, _RANKED)
         shown, now_shown = source[source.scores >= _REPORTED], built[built.scores >= _REPORTED]
         self._agreed.add(built, shown)
-        # Against the boxes before suppression, since which of two near-equal boxes survives is chance.
+        # We match against the boxes before suppression, since chance decides which of two near-equal boxes survives.
         kept = _partners(shown, actual)
         partners = [*kept, *_partners(now_shown, expected)]
         self._reported.append(len(partners))
@@ -95,22 +94,17 @@ class Detection:
         if self._agreed.objects:
             found["map_agreement"], found["map50_agreement"] = (each.estimate() for each in self._agreed.results())
         if self._built.objects:
-            for name, source, built in zip(
-                ("map", "map50"), self._source.results(), self._built.results(), strict=True
-            ):
+            results = zip(("map", "map50"), self._source.results(), self._built.results(), strict=True)
+            for name, source, built in results:
                 found |= against_labels(name, f"{name}_drop", source, built)
         return found
 
-    def facts(self) -> dict[str, Any]:
-        found = {"objects": self._agreed.objects, "best_score": self._best_score, "classes": self._classes}
-        return found | (chance.level("map50", 0) if self._built.objects else {})
+    def facts(self) -> Facts:
+        found: Facts = {"objects": self._agreed.objects, "best_score": self._best_score, "classes": self._classes}
+        return found | chance_level("map50", 0) if self._built.objects else found
 
     def prediction(self, outputs: Outputs) -> dict[str, Any]:
         shown = suppress(self.decoder.decode(outputs), _REPORTED)
-        boxes = [
-            [int(each), *map(float, (score, *box))]
-            for each, score, box in zip(
-                shown.classes, shown.scores, np.nan_to_num(shown.boxes).clip(-1, 2), strict=True
-            )
-        ]
+        rows = zip(shown.classes, shown.scores, np.nan_to_num(shown.boxes).clip(-1, 2), strict=True)
+        boxes = [[int(each), *map(float, (score, *box))] for each, score, box in rows]
         return {"boxes": boxes, "keypoints": [] if shown.keypoints is None else places(shown.keypoints)}

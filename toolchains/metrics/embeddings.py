@@ -1,4 +1,4 @@
-"""Whether vectors keep their directions, and their neighbours."""
+"""Measures whether embedding vectors keep their directions and their nearest neighbours."""
 
 from __future__ import annotations
 
@@ -7,23 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from toolchains.metrics import chance
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.intervals import Array, Estimates, rate, rates_against_labels, ratio
-from toolchains.metrics.scorer import Glimpse, Truth
+from toolchains.metrics.scorer import Facts, Glimpse, Truth, chance_level, chance_of_matching
 
 _MOST_VECTORS, _MOST_VALUES = 1000, 4_000_000
-"""Kept, of each model, to search for neighbours in."""
+"""At most this much of each model's output is kept for the search for neighbours."""
 _LEAST_LENGTH = 16
 
 
-def recognise(glimpse: Glimpse) -> Embeddings | None:
-    vectors = [name for name, values in glimpse.candidates.items() if values.ndim == 2]
-    if glimpse.stated:
-        return Embeddings((vectors or list(glimpse.candidates))[0])
-    if len(vectors) != 1 or (values := glimpse.outputs[vectors[0]]).shape[1] < _LEAST_LENGTH:
+def recognise(clues: Glimpse) -> Embeddings | None:
+    vectors = [name for name, values in clues.candidates.items() if values.ndim == 2]
+    if clues.stated:
+        return Embeddings((vectors or list(clues.candidates))[0])
+    if len(vectors) != 1 or (values := clues.outputs[vectors[0]]).shape[1] < _LEAST_LENGTH:
         return None
-    # A sure classifier's probabilities have unit length too.
+    # A confident classifier's probabilities have unit length too, so no one value may be near 1.
     unit = np.abs(np.linalg.norm(values, axis=1) - 1).max() < 0.02 and np.abs(values).max() < 0.9
     return Embeddings(vectors[0]) if unit else None
 
@@ -72,12 +71,12 @@ class Embeddings:
             found |= rates_against_labels("neighbour_accuracy", "neighbour_drop", before, after)
         return found
 
-    def facts(self) -> dict[str, Any]:
-        """A sample whose label no other has can never find its like, so only sets without many of those tell."""
+    def facts(self) -> Facts:
+        """A sample with a unique label has no right neighbour, so chance is given only if few samples are like that."""
         labels = Counter(label for label in self._labels if label is not None)
         if len(labels) < 2 or 2 * sum(count == 1 for count in labels.values()) > labels.total():
             return {}
-        return chance.level("neighbour_accuracy", chance.of_matching(labels, labels, len(labels)))
+        return chance_level("neighbour_accuracy", chance_of_matching(labels, labels, len(labels)))
 
     def prediction(self, outputs: Outputs) -> dict[str, Any]:
         return {}

@@ -1,6 +1,6 @@
-"""What became of an output's range, which neither cosine nor SQNR shows.
+"""Measures what quantizing did to an output's range, which neither cosine nor SQNR shows.
 
-A detector's scores (0 to 1) that share a tensor, and so a scale, with its boxes (0 to 640) all round to zero.
+For example, a detector's scores (0 to 1) all round to zero if they share a scale with its boxes (0 to 640).
 """
 
 from __future__ import annotations
@@ -13,11 +13,11 @@ import numpy as np
 from toolchains.metrics.intervals import Array
 
 _MOST_RUNS = 8
-"""Reported for each axis: the longest."""
+"""For each axis, only this many of the longest runs of constant rows are reported."""
 
 
 def bounds_of(tensor: Mapping[str, Any]) -> tuple[float, float] | None:
-    """The least and greatest real value that a quantized tensor holds."""
+    """Gives the least and the greatest real value that a quantized tensor can hold."""
     if not tensor.get("scale") or "int" not in tensor["dtype"]:
         return None
     limits, zero = np.iinfo(tensor["dtype"]), tensor["zero_point"] or 0
@@ -47,11 +47,11 @@ class Clipping:
 
 
 class Extremes:
-    """The least and greatest value of each element of one output, in the source and in the built model."""
+    """Tracks the least and greatest value of each element of one output, in the source and in the built model."""
 
     def __init__(self, tensor: Mapping[str, Any], quantized: bool) -> None:
         self.steady = True
-        """Its shape is the same for every sample."""
+        """This stays true while the output has the same shape for every sample."""
         self._tensor, self._quantized = tensor, quantized
         self._samples = 0
         self._low = self._high = np.zeros((2, 0), np.float32)
@@ -72,7 +72,7 @@ class Extremes:
         return tuple(self._low.shape[1:])
 
     def step(self) -> float:
-        """Between two values that the built model can give; 0 if unknown. A float output may hide one."""
+        """Gives the quantization step, or 0 if it is unknown. A float output's step is inferred from its values."""
         if self._tensor.get("scale") or not self._quantized:
             return float(self._tensor.get("scale") or 0)
         levels = np.unique([self._low[1], self._high[1]]).astype(np.float64)
@@ -83,7 +83,7 @@ class Extremes:
         return step if 16 <= steps[-1] < 256.5 and np.allclose(steps, steps.round(), atol=0.05) else 0
 
     def silent(self, rms: float) -> bool:
-        """It holds scores, on the fixed scale of a sigmoid, and the source gives none that is more than rounding."""
+        """An output is silent if it has a sigmoid's fixed scale, and the source's scores are all lost in rounding."""
         bounds = bounds_of(self._tensor)
         fixed = abs(bounds[1] - 1) < 0.01 if bounds else self._quantized
         if not fixed or not self._low.size or self._low.min() < 0:
@@ -105,7 +105,7 @@ class Extremes:
         }
 
     def _flat_runs(self, axis: int) -> Iterator[dict[str, Any]]:
-        """Neighbouring rows along the axis that each hold one value in the built model, but not all in the source."""
+        """Finds runs of rows along the axis that are each constant in the built model, but not all in the source."""
         rows = self.shape[axis]
         others = tuple(other + 1 for other in range(len(self.shape)) if other != axis)
         (low, built_low), (high, built_high) = self._low.min(others), self._high.max(others)

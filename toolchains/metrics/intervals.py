@@ -1,4 +1,4 @@
-"""A metric with its 95% confidence interval. Samples are taken for independent; what lies within one is not."""
+"""Gives metrics their 95% confidence intervals. Samples count as independent, and the things within one do not."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Statistic = Callable[[Array], float]
-"""From how often each sample counts to a metric, or to NaN where those samples give none."""
+"""A statistic takes how often each sample counts, and returns a metric, or NaN if those samples give none."""
 
 _Z = 1.959964
 _RESAMPLES = 200
@@ -28,7 +28,7 @@ Estimates = dict[str, Estimate]
 
 
 def _wilson(share: float, count: float) -> tuple[float, float]:
-    """With a continuity correction, without which a handful of samples would seem to prove too much."""
+    """Wilson's interval has a continuity correction here, or a handful of samples would seem to prove too much."""
 
     def bound(near: float, sign: int) -> float:
         spread = _Z * math.sqrt(near * (1 - near) / count + _Z**2 / (4 * count**2))
@@ -44,7 +44,7 @@ def rate(hits: Sequence[bool]) -> Estimate:
 
 
 def grouped_rate(hits: Sequence[float], totals: Sequence[float]) -> Estimate:
-    """Of things that come several to a sample, such as objects. They count for less, the more they fail together."""
+    """Estimates a rate of things that come several to a sample. The more they fail together, the less each counts."""
     found, of = np.asarray(hits, float), np.asarray(totals, float)
     share, samples = float(found.sum() / of.sum()), int(np.count_nonzero(of))
     variance = float(np.square(found - share * of).sum() / of.sum() ** 2) * samples / max(1, samples - 1)
@@ -53,14 +53,14 @@ def grouped_rate(hits: Sequence[float], totals: Sequence[float]) -> Estimate:
 
 
 def _weights(samples: int) -> Iterator[Array]:
-    # The same for every metric, so that two models are resampled in pairs. This generator's stream never changes.
+    # Every metric gets the same weights, so two models are resampled in pairs. RandomState's stream never changes.
     random = np.random.RandomState(0)
     for _ in range(_RESAMPLES):
         yield np.bincount(random.randint(samples, size=samples), minlength=samples).astype(float)
 
 
 class Resampled(NamedTuple):
-    """A statistic's value on the samples, and on each bootstrap resampling of them."""
+    """Holds a statistic's value on the samples, and on each bootstrap resampling of them."""
 
     value: float
     others: Array
@@ -76,7 +76,7 @@ class Resampled(NamedTuple):
     def estimate(self, least: float = 0, most: float = 1) -> Estimate:
         if self.samples < 2:
             return Estimate(self.value, None, None, self.samples)
-        # The bootstrap is too sure of itself on few samples, by about what Student's t has over the normal.
+        # On few samples the bootstrap's interval is too narrow, so we widen it as Student's t widens the normal.
         free = self.samples - 1
         wider = math.sqrt(self.samples / free) * (1 + (_Z**2 + 1) / (4 * free) + 1.5 / free**2)
         low, high = np.nanquantile([*self.others, self.value], [0.025, 0.975]) - self.value
@@ -85,7 +85,7 @@ class Resampled(NamedTuple):
 
 
 def ratio(sums: Sequence[float], totals: Sequence[float] | None = None) -> Resampled:
-    """Without `totals`, the mean."""
+    """Resamples the ratio of two sums over the samples. Without `totals`, that is the mean."""
     above = np.asarray(sums, float)
     below = np.ones(len(above)) if totals is None else np.asarray(totals, float)
     return Resampled.of(lambda each: float(each @ above / of) if (of := each @ below) else math.nan, len(above))

@@ -1,4 +1,4 @@
-"""COCO's object keypoint similarity, and the models that give the keypoints of one object and no box."""
+"""Computes COCO's object keypoint similarity, and scores models that give one object's keypoints and no box."""
 
 from __future__ import annotations
 
@@ -7,21 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from toolchains.metrics import chance
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.intervals import Array, Estimates, against_labels, ratio
-from toolchains.metrics.scorer import Glimpse, Picture, Truth, in_unit_range
+from toolchains.metrics.scorer import Facts, Glimpse, Picture, Truth, chance_level, in_unit_range
 from toolchains.metrics.segmentation import channel_axis
 
 _COCO_SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 1000
 _FILLED = 0.53
-"""Of its box, what a person covers. COCO takes the area from a mask, which a pose model does not give."""
+"""A person covers this share of their box. COCO takes the area from a mask, which a pose model does not give."""
 _VISIBLE = 0.3
 _SMALLEST_SIDE = 0.1
 
 
 def similarity(wanted: Array, found: Array | None, box: Array, picture: Picture | None) -> float | None:
-    """Each has rows of x, y and visibility. None if no keypoint of `wanted` is visible."""
+    """Both poses are rows of x, y and visibility. Returns None if no keypoint of `wanted` is visible."""
     if not (visible := wanted[:, 2] >= _VISIBLE).any():
         return None
     if found is None:
@@ -34,18 +33,18 @@ def similarity(wanted: Array, found: Array | None, box: Array, picture: Picture 
 
 
 def places(keypoints: Array) -> list[list[float]]:
-    """The x and y of each that is visible."""
+    """Gives the x and y of each visible keypoint."""
     return [[x, y] for x, y, score in keypoints.reshape(-1, 3).tolist() if score >= _VISIBLE]
 
 
 class Similarities:
-    """Summed for each sample."""
+    """Sums the keypoint similarities of each sample's objects."""
 
     def __init__(self) -> None:
         self._sums: dict[str, list[tuple[float, int]]] = {"agreed": [], "source": [], "built": []}
 
     def add(self, kind: str, found: list[float | None]) -> float:
-        """Gives their mean."""
+        """Records one sample's similarities, and returns their mean."""
         known = [each for each in found if each is not None]
         self._sums[kind].append((sum(known), len(known)))
         return sum(known) / len(known) if known else 1
@@ -60,15 +59,15 @@ class Similarities:
         return found | (against_labels("oks", "oks_drop", means["source"], means["built"]) if "built" in means else {})
 
 
-def recognise(glimpse: Glimpse) -> SinglePose | None:
-    """MoveNet's rows of y, x and score, or a heat map for each keypoint."""
-    for name, values in glimpse.candidates.items():
+def recognise(clues: Glimpse) -> SinglePose | None:
+    """Looks for MoveNet's rows of y, x and score, or for a heat map of each keypoint."""
+    for name, values in clues.candidates.items():
         rows = values.ndim == 3 and values.shape[2] == 3 and in_unit_range(values)
-        if rows and (glimpse.stated or (glimpse.picture and values.shape[1] == len(_COCO_SIGMAS))):
-            return SinglePose(name, lambda each: each[:, [1, 0, 2]], glimpse.picture)
-        if values.ndim == 4 and glimpse.stated:
-            axis, logits = channel_axis(values.shape[1:], glimpse.picture), values.min() < -1
-            return SinglePose(name, _peaks(axis, bool(logits)), glimpse.picture)
+        if rows and (clues.stated or (clues.picture and values.shape[1] == len(_COCO_SIGMAS))):
+            return SinglePose(name, lambda each: each[:, [1, 0, 2]], clues.picture)
+        if values.ndim == 4 and clues.stated:
+            axis, logits = channel_axis(values.shape[1:], clues.picture), values.min() < -1
+            return SinglePose(name, _peaks(axis, bool(logits)), clues.picture)
     return None
 
 
@@ -96,7 +95,7 @@ class SinglePose:
         if (objects := truth.objects(len(expected))) is not None:
             for kind, found in (("source", expected), ("built", actual)):
                 each = (similarity(row[5:].reshape(-1, 3), found, row[1:5], self._picture) for row in objects)
-                # It is free to pick any one of several people.
+                # The model may pick any one of several people, so its best match counts.
                 self._similarities.add(kind, [max((one for one in each if one is not None), default=None)])
         extent = np.array([0, 0, *np.maximum(np.ptp(expected[:, :2], axis=0), _SMALLEST_SIDE)])
         return 1 - self._similarities.add("agreed", [similarity(expected, actual, extent, self._picture)])
@@ -104,8 +103,8 @@ class SinglePose:
     def estimates(self) -> Estimates:
         return self._similarities.estimates()
 
-    def facts(self) -> dict[str, Any]:
-        return chance.level("oks", 0)
+    def facts(self) -> Facts:
+        return chance_level("oks", 0)
 
     def prediction(self, outputs: Outputs) -> dict[str, Any]:
         return {"keypoints": places(self._decode(outputs[self.reads[0]].squeeze()))}

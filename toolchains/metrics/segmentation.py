@@ -1,4 +1,4 @@
-"""Pixel agreement and mean intersection over union."""
+"""Measures a segmentation model's pixel agreement and mean intersection over union."""
 
 from __future__ import annotations
 
@@ -9,21 +9,31 @@ from typing import Any
 import numpy as np
 
 from toolchains.errors import Mistake
-from toolchains.metrics import chance
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.intervals import Array, Estimate, Estimates, Resampled, against_labels, grouped_rate, ratio
-from toolchains.metrics.scorer import Glimpse, Picture, Truth, decisive, in_unit_range, sums_to_one, whole
+from toolchains.metrics.scorer import (
+    Facts,
+    Glimpse,
+    Picture,
+    Truth,
+    chance_level,
+    chance_of_matching,
+    decisive,
+    in_unit_range,
+    integral,
+    sums_to_one,
+)
 
 _LEAST_SIDE = 32
 _MOST_COLOURS = 4
-"""An output with no more channels may be a picture."""
+"""An output with this many channels or fewer may be a picture, and not class scores."""
 _MOST_CLASSES = 4096
 _REGION = 0.05
 """Pixels fail together, so this share of a picture counts as one observation."""
 
 
 def channel_axis(shape: tuple[int, ...], picture: Picture | None) -> int:
-    """0 or 2: the one that leaves a map of the picture's proportions."""
+    """Returns 0 or 2, whichever axis leaves a map with the picture's proportions."""
     if not picture:
         return 0 if shape[0] < shape[2] else 2
 
@@ -34,15 +44,15 @@ def channel_axis(shape: tuple[int, ...], picture: Picture | None) -> int:
     return min((0, 2) if picture.channels_first else (2, 0), key=distortion)
 
 
-def recognise(glimpse: Glimpse) -> Segmentation | None:
-    maps = [(name, values) for name, values in glimpse.candidates.items() if values.ndim in (3, 4)]
+def recognise(clues: Glimpse) -> Segmentation | None:
+    maps = [(name, values) for name, values in clues.candidates.items() if values.ndim in (3, 4)]
     if not maps:
         return None
-    (name, values), picture = maps[0], glimpse.picture
+    (name, values), picture = maps[0], clues.picture
     axis = channel_axis(values.shape[1:], picture) if values.ndim == 4 else None
     scores = values[..., None] if axis is None else np.moveaxis(values, axis + 1, -1)
-    numbered = axis is None and whole(values) and values.min() >= 0 and values.max() < _MOST_CLASSES
-    if not glimpse.stated:
+    numbered = axis is None and integral(values) and values.min() >= 0 and values.max() < _MOST_CLASSES
+    if not clues.stated:
         if not picture or scores.shape[1:3] != picture[:2] or min(picture[:2]) < _LEAST_SIDE:
             return None
         if axis is None and not (numbered and values.dtype.kind == "i"):
@@ -53,14 +63,14 @@ def recognise(glimpse: Glimpse) -> Segmentation | None:
 
 
 class _Overlaps:
-    """For each sample and class, the pixels that both maps give it, and that either does."""
+    """Counts, for each sample and class, the pixels that both maps give that class, and those that either does."""
 
     def __init__(self) -> None:
         self._counts: list[Array] = []
         self.equal: list[int] = []
         self.pixels: list[int] = []
         self.wanted, self.found = Counter[int](), Counter[int]()
-        """By class, its pixels in all the maps of each kind."""
+        """These count each class's pixels over all the wanted maps, and over all the found ones."""
 
     def add(self, wanted: Array, found: Array) -> None:
         wanted, found = wanted[wanted >= 0], found[wanted >= 0]
@@ -82,14 +92,14 @@ class _Overlaps:
         return np.stack([np.pad(each, ((0, 0), (0, classes - each.shape[1]))) for each in self._counts])
 
     def foreground(self) -> Estimate | None:
-        """Without the pixels that both give the commonest class, which would flatter a model that sees nothing else."""
+        """Leaves out the pixels that both give the commonest class, which flatter a model that sees nothing else."""
         both = self._table()[:, 0]
         background, region = both[:, both.sum(0).argmax()], _REGION * np.array(self.pixels)
         rest = np.array(self.pixels) - background
         return grouped_rate(list((self.equal - background) / region), list(rest / region)) if rest.any() else None
 
     def miou(self) -> Resampled:
-        """Over the classes that occur in either."""
+        """Averages over the classes that occur in either map."""
         counts = self._table()
 
         def statistic(weights: Array) -> float:
@@ -146,11 +156,11 @@ class Segmentation:
             found |= against_labels("pixel_accuracy", "pixel_drop", self._source.share(), self._built.share())
         return found
 
-    def facts(self) -> dict[str, Any]:
-        """There are so many pixels that even a rare class tells."""
+    def facts(self) -> Facts:
+        """There are so many pixels that chance is meaningful even if one class has nearly all of them."""
         if len(labels := self._source.wanted) < 2:
             return {}
-        return chance.level("pixel_accuracy", chance.of_matching(labels, self._source.found, len(labels), one_sided=1))
+        return chance_level("pixel_accuracy", chance_of_matching(labels, self._source.found, len(labels), one_sided=1))
 
     def prediction(self, outputs: Outputs) -> dict[str, Any]:
         return {"mask": self._classes(outputs)}

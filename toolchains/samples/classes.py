@@ -18,12 +18,12 @@ def _plain(name: str) -> str:
 
 
 def class_counts(shapes: Iterable[Sequence[int]]) -> list[int]:
-    """The lengths of those outputs that are vectors."""
+    """Gives the lengths of the outputs that are vectors, since each may be the model's number of classes."""
     return [max(shape) for shape in shapes if sum(size > 1 for size in shape) == 1]
 
 
 def labels_of(root: Path, selection: Selection, paths: Sequence[str], counts: Sequence[int]) -> list[int] | None:
-    """None unless the folders are surely classes. `counts` are the model's `class_counts`."""
+    """Numbers each path by its folder, if the folders surely are classes. `counts` comes from `class_counts`."""
     tops = [each for each in selection.patterns if (root / each).is_dir()]
     inner = (next((path[len(top) + 1 :] for top in tops if path.startswith(f"{top}/")), "") for path in paths)
     folders = [_plain(each.partition("/")[0]) if "/" in each else None for each in inner]
@@ -39,7 +39,7 @@ def labels_of(root: Path, selection: Selection, paths: Sequence[str], counts: Se
     if all(name.isascii() and name.isdigit() for name in names):
         classes = max(counts, default=0)
         beyond = [int(name) for name in names if int(name) >= classes]
-        # Numbers that lie far beyond are years or people, not classes.
+        # Numbers far beyond the model's last class are years or people, not classes.
         if beyond and len(names) >= 2 * len(beyond) and max(beyond) <= classes * 1.1:
             raise Mistake(
                 f"{selection.label}: the class folders count from {min(map(int, names))} to {max(beyond)}, and the "
@@ -48,12 +48,12 @@ def labels_of(root: Path, selection: Selection, paths: Sequence[str], counts: Se
                 "files with a glob"
             )
         return [int(str(folder)) for folder in folders] if not beyond else None
-    # In the order of their names, as torchvision and Keras number them.
+    # Classes are numbered in the order of their names, as torchvision and Keras number them.
     return [names.index(str(folder)) for folder in folders] if len(names) in counts else None
 
 
 def label_files(root: Path, samples: Sequence[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
-    """Given each sample's name and path: the path of each label file that there is, under its sample's name."""
+    """Takes each sample's name and path, and gives the same for its label file, which is named after the sample."""
     found = []
     for name, path in samples:
         places = _label_places(path) if suffix_of(path) in IMAGE_SUFFIXES else ()
@@ -64,12 +64,12 @@ def label_files(root: Path, samples: Sequence[tuple[str, str]]) -> tuple[tuple[s
 
 
 def label_folders(folders: Iterable[str]) -> Iterator[str]:
-    """Where the label files of images in those folders would be."""
+    """Gives the folders that would hold the label files of the images in `folders`."""
     return (posixpath.dirname(place) for each in folders for place in _label_places(posixpath.join(each, "any")))
 
 
 def _label_places(image: str) -> Iterator[str]:
-    """YOLO's rule: the last folder called images has a twin called labels. On Windows their case does not count."""
+    """By YOLO's rule, the last folder called images has a twin called labels. Windows users may write any case."""
     stem = posixpath.splitext(image)[0]
     if found := re.fullmatch(r"(.*/|)images/(.*)", stem, re.IGNORECASE | re.DOTALL):
         for folder, suffix in (("masks", ".png"), ("labels", ".png"), ("labels", ".txt")):

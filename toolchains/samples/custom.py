@@ -31,7 +31,7 @@ def _arrays(sample: Any, function: str, names: Sequence[str]) -> dict[str, Any]:
 
 
 def make(function: str, table: str, names: Sequence[str], limit: int | None) -> None:
-    """The worker: from the folders `project` and `given` to `samples.tar`."""
+    """This worker runs the function from the folder `project` on the files in `given`, and writes `samples.tar`."""
     files, made = sorted(path.absolute() for path in Path("given").glob("*/*")), Path("made").absolute()
     made.mkdir()
     random.seed(0)
@@ -41,7 +41,7 @@ def make(function: str, table: str, names: Sequence[str], limit: int | None) -> 
         samples: Iterator[Any] = read(files) if inspect.signature(read).parameters else read()
         if samples is None or isinstance(samples, Mapping | np.ndarray):
             samples = iter([] if samples is None else [samples])
-        # With files, the limit has picked among them, and picks again among what they give.
+        # If there are files, the limit has already picked among them, and later picks among their samples.
         for index, sample in enumerate(itertools.islice(samples, None if files else limit)):
             if index == _MOST:
                 raise Mistake(f"{function} gives over {_MOST:,} samples.\nFix: have it stop, or set limit in [{table}]")

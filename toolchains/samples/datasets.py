@@ -21,8 +21,8 @@ def read_text(root: Path, name: str, most_mb: int) -> str:
 
 
 def parsed(root: Path, name: str) -> dict[str, Any]:
-    """Every value in it is a text, a list or a mapping."""
-    import yaml  # which a project without such a file never waits for
+    """Reads the file without converting types, so every value is a string, a list or a mapping."""
+    import yaml  # The import is here so that a project with no such file does not wait for it.
 
     source, loader = read_text(root, name, _MOST_MB), getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     try:
@@ -43,7 +43,7 @@ def parsed(root: Path, name: str) -> dict[str, Any]:
 
 
 def texts(name: str, key: str, value: Any) -> list[str]:
-    """The value of that key, which may be one text or a list of them."""
+    """Gives a key's value as a list. The file may have one string there, or a list of them."""
     values = value if isinstance(value, list) else [value]
     if not all(isinstance(each, str) for each in values):
         raise Mistake(f'{name}: "{key}" holds a list or a mapping where text belongs.\nFix: put that text in quotes')
@@ -51,7 +51,7 @@ def texts(name: str, key: str, value: Any) -> list[str]:
 
 
 def _check_size(name: str, events: Any) -> None:
-    """Before anything is built, since a few aliases of aliases stand for billions of values."""
+    """Counts the values before the document is built, since a few aliases of aliases can stand for billions."""
     import yaml
 
     total, sizes = 0, dict[Any, int]()

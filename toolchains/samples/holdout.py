@@ -1,7 +1,7 @@
-"""Which of the calibration samples are held out for validation, where a recipe names no others.
+"""Decides which calibration samples are held out for validation, where a recipe names no others.
 
-A sample's side follows from its own name or bytes, and from nothing else. So it is the same on every machine, and
-stays as it is when other samples come or go. Standard library only.
+That depends only on a sample's own name or bytes. So it is the same on every machine, and does not change when other
+samples come or go. This module uses only the standard library.
 """
 
 from __future__ import annotations
@@ -20,18 +20,18 @@ NONE_HELD = (
 )
 _ONE_IN = 5
 _FEWEST_HELD, _FEWEST_KEPT = 4, 10
-"""Four wrong answers are the fewest that show a source to be near chance."""
+"""At least four are held out, since fewer wrong answers cannot show that a source is near chance."""
 
 
 class Holdout(NamedTuple):
     held: bool
-    """Whether this is the side that is held out, or the one that is calibrated on."""
+    """This is true for the samples that are held out, and false for those that are calibrated on."""
     whole_files: bool = False
-    """Another's tool reads the files as they are, so the samples in one file cannot be parted."""
+    """A wrapped tool reads the files as they are, so the samples within one file cannot be split."""
 
 
 class OneSide(tuple[str, ...]):
-    """Files that have been parted by their names, so that their samples need not be."""
+    """These files have already been split by name, so the samples within them need not be split again."""
 
 
 def bytes_are_held(parts: Iterable[bytes]) -> bool:
@@ -42,7 +42,7 @@ def bytes_are_held(parts: Iterable[bytes]) -> bool:
 
 
 def stem_of(path: str) -> str:
-    """A file goes by this, so that a picture and its mask stay together."""
+    """Gives the name without its folder or suffix, so that a picture and its mask land on the same side."""
     return unicodedata.normalize("NFC", posixpath.splitext(posixpath.basename(path))[0])
 
 
@@ -51,7 +51,7 @@ def stem_is_held(stem: str) -> bool:
 
 
 def frame_is_held(place: int, frames: int) -> bool:
-    """Two stretches of a video, since a frame is much like its neighbours."""
+    """Holds out two unbroken stretches of a video, since a frame is much like its neighbours."""
     return 2 * _ONE_IN * place // frames % _ONE_IN == _ONE_IN // 2
 
 

@@ -16,7 +16,7 @@ _LIST_MB = 200
 
 
 def sample_files(root: Path, selection: Selection, suffixes: Collection[str] = SAMPLE_SUFFIXES) -> tuple[str, ...]:
-    """As `select`. Of a list's files, only those that are picked are looked at."""
+    """Works like `select`, but also follows lists and datasets. A listed file need only exist if it is picked."""
     found: dict[str, str | None] = {}
     for pattern in selection.patterns:
         is_dataset = suffix_of(pattern) in datasets.SUFFIXES and (root / pattern).is_file()
@@ -24,9 +24,8 @@ def sample_files(root: Path, selection: Selection, suffixes: Collection[str] = S
             if suffix_of(each) == ".txt" and (root / each).is_file():
                 found |= _listed(root, each, suffixes)
             else:
-                found |= dict.fromkeys(
-                    select(root, replace(selection, patterns=(each,), limit=None, holdout=None), suffixes)
-                )
+                everything = replace(selection, patterns=(each,), limit=None, holdout=None)
+                found |= dict.fromkeys(select(root, everything, suffixes))
     picked = pick(found, selection)
     for path in picked:
         if found[path] and not (root / path).is_file():
@@ -39,7 +38,7 @@ def _joined(folder: str, path: str) -> str:
 
 
 def _listed(root: Path, name: str, suffixes: Collection[str]) -> dict[str, str]:
-    """Each path, with the place that names it. They start from the list's folder, or else all from the project's."""
+    """Maps each path to the line that names it. All start from the list's folder, or else from the project's."""
     entries = {}
     for number, line in enumerate(datasets.read_text(root, name, _LIST_MB).split("\n"), 1):
         entry = line.strip().strip("\"'")  # Windows copies a path with quotes
@@ -77,7 +76,7 @@ def _dataset(root: Path, name: str, selection: Selection) -> Iterator[str]:
 
 
 def _place(root: Path, name: str, top: str, entry: str) -> str | None:
-    """`top` is often another machine's folder. Roboflow starts an entry with a ../ that it does not mean."""
+    """Tries several bases, since `top` is often another machine's folder, and Roboflow adds a needless ../."""
     here = posixpath.dirname(name)
     bases = (_joined(here, top), _joined("", top), here) if top else (here,)
     forms = (entry, entry.replace("\\", "/").removeprefix("../"))

@@ -1,4 +1,4 @@
-"""How a model's own metadata says to prepare its pictures, as keys of `[preprocess]`. Standard library only."""
+"""Turns what a model's metadata says about its pictures into `[preprocess]` keys, with the standard library only."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ _NOMINAL_RANGES = {
 
 
 def of_ultralytics(task: str) -> dict[str, Any]:
-    """Its exports record their task, and all take 0 to 1."""
+    """Every Ultralytics export records its task, and takes values from 0 to 1."""
     return {"resize": "center-crop" if task == "classify" else "letterbox", "mean": [0.0], "std": [255.0]}
 
 
 def of_onnx(properties: Mapping[str, str]) -> dict[str, Any]:
-    """From a model's `metadata_props`. Empty if they do not say."""
+    """Reads a model's `metadata_props`. The result is empty if they do not state the scaling."""
     stated = {key.lower(): value.strip().lower() for key, value in properties.items()}
     if stated.get("author") == "ultralytics":
         return of_ultralytics(stated.get("task", ""))

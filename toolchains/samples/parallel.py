@@ -18,15 +18,16 @@ _SPARE_BYTES = 500_000_000
 
 
 def threads_for(bytes_each: int) -> int:
-    """How many to use, if each needs that much memory. No result may depend on it."""
+    """Chooses a number of threads, given the memory that each needs. No result may depend on that number."""
     if bytes_each < _LEAST_BYTES:
         return 1
-    cores = int(os.environ.get("PYTHON_CPU_COUNT") or os.cpu_count() or 1)  # the build sets it, to a container's limit
+    # The build sets this to a container's limit.
+    cores = int(os.environ.get("PYTHON_CPU_COUNT") or os.cpu_count() or 1)
     return min(cores, _MOST_THREADS, 1 + _SPARE_BYTES // bytes_each)
 
 
 def in_order(function: Callable[[Item], Result], items: Iterable[Item], count: int) -> Iterator[Result]:
-    """As `map`, on `count` threads, and with only a few items in memory."""
+    """Works like `map` on `count` threads, and keeps only a few items in memory."""
     if count == 1:
         yield from map(function, items)
         return

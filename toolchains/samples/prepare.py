@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,55 +14,68 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from toolchains.errors import Mistake
-from toolchains.samples import fitting, holdout, images, parallel, stream, video
-from toolchains.samples.arrays import open_arrays
+from toolchains.samples import holdout, images, parallel, stream, video
+from toolchains.samples.arrays import (
+    BOXES_OR_MASK,
+    NO_CLASS,
+    Tensor,
+    arrays_for_inputs,
+    count_samples,
+    describe_inputs,
+    interpret_shape,
+    labels_in,
+    open_arrays,
+    ready_values,
+    samples_in,
+    value_type,
+)
 from toolchains.samples.layout import image_size
 from toolchains.samples.select import IMAGE_SUFFIXES, VIDEO_SUFFIXES, halved, spread
 from toolchains.samples.stream import Array
-from toolchains.samples.survey import survey
 
-Tensor = Mapping[str, Any]
 _BYTES_PER_STORED_BYTE = 40
-"""To decode and turn a photograph."""
+"""Decoding and rotating a photograph takes about this many bytes for each byte of its file."""
 _FRAMES = 200
-"""Of each video, unless there is a limit."""
+"""This many frames are taken from each video, unless the recipe sets a limit."""
 
 
 class Chosen(NamedTuple):
     counts: Mapping[str, int]
-    """By file, the samples that it holds."""
+    """This says how many samples each file holds."""
     frames: int
-    """The most that are taken from one video."""
+    """At most this many frames are taken from one video."""
     indices: Sequence[int]
-    """The places of the chosen ones, among the samples of all the files."""
+    """The chosen samples have these indices among the samples of all the files."""
     parted: bool
-    """Whether they are one side of a holdout."""
+    """This is true if the samples were split, and these are the held-out ones or the rest."""
 
     def origins(self) -> list[tuple[str, int, int]]:
-        """For each: its file, how many samples that holds, and which of them it is."""
+        """Gives each chosen sample's file, the number of samples in that file, and the sample's index there."""
         every = [(path, count, place) for path, count in self.counts.items() for place in range(count)]
         return [every[index] for index in self.indices]
 
 
 def choose(inputs: Sequence[Tensor], limit: int | None, half: int | None, held_out: bool | None) -> Chosen:
-    """From the folder `samples`. `held_out` names a side, if the samples are to be parted."""
+    """Chooses from the folder `samples`. `held_out` says which side is wanted, or is None for no split."""
     frames = (limit or _FRAMES) if held_out is None else max(limit or 0, _FRAMES)
     counts = {path: _count_file(path, inputs, frames) for path in sorted(map(str, Path("samples").iterdir()))}
     pool: Sequence[int] = range(sum(counts.values()))
-    held = [] if held_out is None else [each for path, count in counts.items() for each in _held(path, count, inputs)]
+    held = (
+        [] if held_out is None else [each for path, count in counts.items() for each in _are_held(path, count, inputs)]
+    )
     if parted := holdout.are_enough(held):
         pool = [index for index in pool if held[index] == held_out]
     return Chosen(counts, frames, [pool[index] for index in halved(spread(len(pool), limit), half)], parted)
 
 
-def _held(path: str, count: int, inputs: Sequence[Tensor]) -> Iterator[bool]:
+def _are_held(path: str, count: int, inputs: Sequence[Tensor]) -> Iterator[bool]:
     if path.endswith(IMAGE_SUFFIXES):
         yield holdout.bytes_are_held([Path(path).read_bytes()])
     elif path.endswith(VIDEO_SUFFIXES):
         yield from (holdout.frame_is_held(place, count) for place in range(count))
     else:
         with open_arrays(path) as arrays:
-            for sample in zip(*(array.parts(count) for array in fitting.match(path, arrays, inputs)), strict=True):
+            for sample in zip(*(array.parts(count) for array in arrays_for_inputs(path, arrays, inputs)), strict=True):
                 yield holdout.bytes_are_held(values.tobytes() for values in sample)
 
 
@@ -72,7 +86,7 @@ def prepare(
     held_out: bool | None = None,
     **preprocess: Any,
 ) -> dict[str, Any]:
-    """The worker: from the folder `samples` to `samples.bin` and `labels.json`."""
+    """This worker reads the folder `samples`, and writes `samples.bin` and `labels.json`."""
     headers, chosen = [_header(tensor, preprocess) for tensor in inputs], choose(inputs, limit, half, held_out)
     paths, picked = list(chosen.counts), set(chosen.indices)
     labels: list[int | None] = []
@@ -89,8 +103,8 @@ def prepare(
     count = stream.write("samples.bin", map(depths.storable, samples), headers)
     if not count:
         raise Mistake(f"{paths[0]} has no frame that can be decoded.\nFix: replace or remove it")
-    warnings, other_labels = [], fitting.NO_CLASS in labels or fitting.NO_VECTOR in labels
-    if fitting.NO_CLASS in labels:
+    warnings, other_labels = [], NO_CLASS in labels or BOXES_OR_MASK in labels
+    if NO_CLASS in labels:
         warnings.append(
             "the labels are not class numbers from 0, or one-hot rows, so only a function of yours can use them"
         )
@@ -99,7 +113,7 @@ def prepare(
     Path("labels.json").write_text(json.dumps(labels))
     if not depths.pixels and (any(preprocess["mean"]) or set(preprocess["std"]) != {1}):
         warnings.append("mean and std were not applied: no sample is an image or a uint8 array, so all count as ready")
-    found = survey("samples.bin", [tensor["name"] for tensor in inputs]) | depths.facts()
+    found = _survey("samples.bin", [tensor["name"] for tensor in inputs]) | depths.facts()
     found |= {"other_labels": other_labels, "parted": chosen.parted}
     return {"count": count, "labelled": sum(label is not None for label in labels), "warnings": warnings, **found}
 
@@ -108,7 +122,7 @@ class Sample(NamedTuple):
     path: str
     arrays: list[Array]
     deep: bool = False
-    """It is a picture of over 8 bits a channel, with its true values."""
+    """A deep sample is a picture of over 8 bits a channel, which keeps its true values."""
 
 
 class Depths:
@@ -135,9 +149,7 @@ class Depths:
         (values,), (header,) = sample.arrays, self._headers
         self._brightest = max(self._brightest, float(values.max()))
         scaled = (values - np.array(header["mean"], np.float32)) / np.array(header["std"], np.float32)
-        return [
-            fitting.ready_values(np.rint(scaled) if "int" in header["dtype"] else scaled, self._inputs[0], sample.path)
-        ]
+        return [ready_values(np.rint(scaled) if "int" in header["dtype"] else scaled, self._inputs[0], sample.path)]
 
     def facts(self) -> dict[str, Any]:
         return {"pixels": sorted(self.pixels), "brightest_deep": self._brightest if self._first.get(True) else None}
@@ -151,16 +163,16 @@ def _threads(paths: Sequence[str]) -> int:
 
 
 def stored_size(path: str, inputs: Sequence[Tensor]) -> tuple[int, int] | None:
-    """The width and height of the pictures in a NumPy file, if it holds pictures."""
+    """Gives the width and height of the pictures in a NumPy file, if it holds pictures."""
     if not path.endswith((".npy", ".npz")):
         return None
     with open_arrays(path) as arrays:
-        _, picture, channels_first = fitting.split(fitting.match(path, arrays, inputs)[0], inputs[0])
+        _, picture, channels_first = interpret_shape(arrays_for_inputs(path, arrays, inputs)[0], inputs[0])
     return (picture[1 + channels_first], picture[channels_first]) if picture else None
 
 
 def _header(tensor: Tensor, preprocess: Mapping[str, Any]) -> dict[str, Any]:
-    header = {"name": tensor["name"], "dtype": fitting.value_type(tensor)}
+    header = {"name": tensor["name"], "dtype": value_type(tensor)}
     channels = image_size(tensor["shape"], tensor["layout"])[2] if tensor["layout"] else 1
     for key in ("mean", "std"):
         values = preprocess[key]
@@ -179,18 +191,18 @@ def _count_file(path: str, inputs: Sequence[Tensor], frames: int) -> int:
     if path.endswith((*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)):
         return video.count(path, frames) if path.endswith(VIDEO_SUFFIXES) else 1
     with open_arrays(path) as arrays:
-        return fitting.count_in(path, fitting.match(path, arrays, inputs), inputs)
+        return count_samples(path, arrays_for_inputs(path, arrays, inputs), inputs)
 
 
 def _read_file(
     path: str, inputs: Sequence[Tensor], preprocess: Mapping[str, Any], frames: int
 ) -> Iterator[tuple[Callable[[], Sample], int | None]]:
-    """Each sample as a function, so that a picture that is not picked is not resized."""
+    """Yields a function that makes each sample, and its label, so that only the picked pictures are resized."""
     of_folder = int(mark) if (mark := Path(path).stem.partition("-")[2]) else None
     if path.endswith((*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)):
         if len(inputs) > 1 or not inputs[0]["layout"]:
             raise Mistake(
-                f"{path} is an image, but the model takes {fitting.describe(inputs)}, not one grey or colour image.\n"
+                f"{path} is an image, but the model takes {describe_inputs(inputs)}, not one grey or colour image.\n"
                 "Fix: give .npy or .npz samples, or set a batch of 1 with shapes in [export]"
             )
 
@@ -202,10 +214,29 @@ def _read_file(
         yield from ((partial(fitted, picture), of_folder) for picture in pictures)
         return
     with open_arrays(path) as arrays:
-        stored = fitting.match(path, arrays, inputs)
-        count = fitting.count_in(path, stored, inputs)
+        stored = arrays_for_inputs(path, arrays, inputs)
+        count = count_samples(path, stored, inputs)
         has_labels = "labels" in arrays and arrays["labels"] not in stored
-        labels = fitting.labels_in(arrays["labels"], count) if has_labels else [of_folder] * count
-        columns = [fitting.samples_in(array, tensor, preprocess) for array, tensor in zip(stored, inputs, strict=True)]
+        labels = labels_in(arrays["labels"], count) if has_labels else [of_folder] * count
+        columns = [samples_in(array, tensor, preprocess) for array, tensor in zip(stored, inputs, strict=True)]
         for label, *sample in zip(labels, *columns, strict=True):
             yield partial(Sample, path, sample), label
+
+
+def _survey(path: str, names: Sequence[str]) -> dict[str, Any]:
+    """Counts the distinct samples, and finds the range of the values that each input gets, for the checks."""
+    seen: set[tuple[int, ...]] = set()
+    lows, highs, squares = np.full(len(names), np.inf), np.full(len(names), -np.inf), np.zeros(len(names))
+    count = 0
+    for sample in stream.read(path):
+        count += 1
+        seen.add(tuple(zlib.crc32(values.tobytes()) for values in sample))
+        lows = np.minimum(lows, [values.min() for values in sample])
+        highs = np.maximum(highs, [values.max() for values in sample])
+        squares += [np.square(values, dtype=np.float64).mean() for values in sample]
+    ranges = {
+        name: {"low": float(low), "high": float(high), "rms": math.sqrt(total / count)}
+        for name, low, high, total in zip(names, lows, highs, squares, strict=True)
+        if math.isfinite(total)
+    }
+    return {"distinct": len(seen), "ranges": ranges}

@@ -15,6 +15,8 @@ from toolchains.errors import Mistake
 Key = TypeVar("Key")
 Range = tuple[float, float]
 Activations = Iterable[tuple[Key, NDArray[Any]]]
+Share = Callable[[], Activations[Key]]
+"""Each call starts again, and yields the values of every tensor for every sample of the share."""
 Found = TypeVar("Found")
 
 _BINS = 4096
@@ -22,22 +24,16 @@ _HUGE = 1e30
 
 
 def find(
-    activations: Callable[[], Activations[Key]],
-    inputs: Mapping[Key, str],
-    outputs: Collection[Key],
-    percentile: float | None,
+    activations: Share[Key], inputs: Mapping[Key, str], outputs: Collection[Key], percentile: float | None
 ) -> dict[Key, Range]:
-    """`activations` goes through every tensor's values for every sample, anew on each call. `inputs` has names."""
+    """Finds the ranges on one thread. `inputs` maps the key of each input to its name, for messages."""
     return find_in_shares([activations], inputs, outputs, percentile)
 
 
 def find_in_shares(
-    shares: Sequence[Callable[[], Activations[Key]]],
-    inputs: Mapping[Key, str],
-    outputs: Collection[Key],
-    percentile: float | None,
+    shares: Sequence[Share[Key]], inputs: Mapping[Key, str], outputs: Collection[Key], percentile: float | None
 ) -> dict[Key, Range]:
-    """As `find`, with a thread for each share of the samples."""
+    """Finds the ranges with one thread for each share of the samples."""
     ranges: dict[Key, Range] = {}
     for key, (low, high) in (item for each in _at_once(_extremes, shares) for item in each.items()):
         ranges[key] = _joined(ranges.get(key), low, high)
@@ -50,30 +46,29 @@ def find_in_shares(
             )
     if percentile is None:
         return ranges
-    # Not the edges: an output's rarest values, such as a detector's best scores, are the ones that matter.
+    # Inputs and outputs are not clipped, since an output's rarest values, such as a detector's best scores, matter
+    # most.
     inner = {key: each for key, each in ranges.items() if each[0] < each[1] and key not in (*inputs, *outputs)}
     counts = _at_once(partial(_histograms, inner), shares)
     return ranges | {key: _clipped(sum(each[key] for each in counts), inner[key], percentile) for key in inner}
 
 
-def _at_once(
-    look: Callable[[Activations[Key]], Found], shares: Sequence[Callable[[], Activations[Key]]]
-) -> list[Found]:
+def _at_once(look: Callable[[Activations[Key]], Found], shares: Sequence[Share[Key]]) -> list[Found]:
     with ThreadPoolExecutor(len(shares)) as pool:
         return list(pool.map(lambda share: look(share()), shares))
 
 
 def _joined(known: Range | None, low: float, high: float) -> Range:
-    """Adding zero turns -0 into 0: which of the two is the least would depend on the order."""
+    """Adding zero turns -0 into 0. Otherwise the samples' order would decide which of the two is the least."""
     return (min(known[0], low + 0.0), max(known[1], high + 0.0)) if known else (low + 0.0, high + 0.0)
 
 
 def _ordinary(values: NDArray[Any]) -> tuple[NDArray[Any], float, float]:
-    """Without the values that stand for infinity; then the least and the greatest."""
+    """Drops the values that stand for infinity, and returns the rest with their least and their greatest."""
     low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
-    return (
-        (values, low, high) if low > -_HUGE and high < _HUGE else _ordinary(values[np.abs(values) < np.float64(_HUGE)])
-    )
+    if low > -_HUGE and high < _HUGE:
+        return values, low, high
+    return _ordinary(values[np.abs(values) < np.float64(_HUGE)])
 
 
 def _extremes(activations: Activations[Key]) -> dict[Key, Range]:

@@ -1,4 +1,4 @@
-"""Finds the files that a recipe names. Standard library only: this runs on every build."""
+"""Finds the files that a recipe names. This runs on every build, so it uses only the standard library."""
 
 from __future__ import annotations
 
@@ -43,31 +43,31 @@ class Reader:
 @dataclass(frozen=True)
 class Selection:
     label: str
-    """What messages call these files: "calibration"."""
+    """Messages call these files by this word, such as "calibration"."""
     patterns: tuple[str, ...]
-    """Folders, globs or files."""
+    """Each pattern is a folder, a glob or a file."""
     limit: int | None = None
     hidden: bool = False
-    """Whether files whose names start with a dot count. Litter never does."""
+    """If this is true, files whose names start with a dot count too. Litter such as .DS_Store never does."""
     split: str | None = None
-    """The part of a YOLO dataset."""
+    """This names the part of a YOLO dataset to take, such as "val"."""
     classes: tuple[str, ...] = ()
-    """The names of the class folders, in the model's order."""
+    """These are the names of the class folders, in the model's order."""
     reader: Reader | None = None
     half: int | None = None
-    """0 or 1, for half of the samples that the limit picks."""
+    """If this is 0 or 1, only that half of the samples that the limit picks is used."""
     holdout: Holdout | None = None
 
 
 def spread(count: int, limit: int | None) -> list[int]:
-    """At most `limit` evenly spaced indices below `count`."""
+    """Picks at most `limit` evenly spaced indices below `count`."""
     if limit is None or limit >= count:
         return list(range(count))
     return [(2 * step + 1) * count // (2 * limit) for step in range(limit)]
 
 
 def halved(indices: Sequence[int], half: int | None) -> list[int]:
-    """Two halves that alternate in no fixed rhythm, so that neither gets all of one kind. One alone is in both."""
+    """The halves alternate in no fixed rhythm, so that neither gets all of one kind. A single index is in both."""
     if half is None or len(indices) < 2:
         return list(indices)
     return [index for place, index in enumerate(indices) if bin(place).count("1") % 2 == half]
@@ -109,7 +109,7 @@ def _expand(root: Path, pattern: str, hidden: bool) -> Iterator[str]:
 
 
 def select(root: Path, selection: Selection, suffixes: Collection[str] | None = None) -> tuple[str, ...]:
-    """Paths from `root`, in an order that is the same on every machine. Every pattern must find something."""
+    """Gives paths relative to `root`, in the same order on every machine. Every pattern must find something."""
     paths: set[str] = set()
     for pattern in selection.patterns:
         where = f'{selection.label}: "{pattern}"'
@@ -134,7 +134,7 @@ def select(root: Path, selection: Selection, suffixes: Collection[str] | None = 
 
 
 def _refuse_unread_pictures(where: str, found: Sequence[str], usable: Sequence[str]) -> None:
-    """Without them, the samples would not be those that the user means. A camera's raw twin of a JPEG is no loss."""
+    """Skipping such pictures would silently change the user's samples. A raw twin of a JPEG is no loss, though."""
     unread = [path for path in found if path.lower().endswith(UNREAD_PICTURES)]
     stems = {posixpath.splitext(path)[0] for path in usable} if unread else set()
     if unread := [path for path in unread if posixpath.splitext(path)[0] not in stems]:
@@ -147,7 +147,7 @@ def _refuse_unread_pictures(where: str, found: Sequence[str], usable: Sequence[s
 
 
 def may_be_sample(path: str) -> bool:
-    """Of a file among a wrapped tool's `inputs`: all but programs, settings and models."""
+    """Any file among a wrapped tool's `inputs` may be a sample, unless it is a program, a setting or a model."""
     return suffix_of(path) not in _NO_SAMPLES
 
 
@@ -162,11 +162,11 @@ def pick(paths: Collection[str], selection: Selection) -> tuple[str, ...]:
     if holdout.are_enough(list(held.values())):
         wanted = [path for path in paths if path not in stems or held[stems[path]] == side.held]
         return OneSide(_spaced(wanted, selection.limit))
-    # The samples within these few files may yet be parted, and the limit is then applied to each side.
+    # These files are too few to split by name. If their samples can be split later, the limit is applied then.
     as_they_are = side.whole_files or any(path.lower().endswith(SOUND_SUFFIXES) for path in paths)
     return _spaced(paths, selection.limit if as_they_are else None)
 
 
 def _spaced(paths: Collection[str], limit: int | None) -> tuple[str, ...]:
-    ordered = sorted(paths, key=lambda path: (unicodedata.normalize("NFC", path), path))  # macOS may decompose
+    ordered = sorted(paths, key=lambda path: (unicodedata.normalize("NFC", path), path))  # macOS may split accents off.
     return tuple(ordered[index] for index in spread(len(ordered), limit))

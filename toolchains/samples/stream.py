@@ -1,7 +1,7 @@
-"""The file in which samples, and a model's outputs for them, pass between actions.
+"""Reads and writes the file in which samples, and a model's outputs for them, pass between actions.
 
-A line of JSON, then each sample's arrays in `.npy` form, one after another. It is written and read a
-sample at a time, so memory does not grow with their number. Old runtimes read it, so this keeps to Python 3.8.
+It holds a line of JSON, then each sample's arrays in `.npy` form. It is written and read a sample at a time, so memory
+does not grow with their number. Old runtimes read it, so this module keeps to Python 3.8.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ def write(path: str, samples: Iterable[Sequence[Array]], tensors: Sequence[Mappi
 
 
 def read(path: str, share: int = 0, shares: int = 1) -> Iterator[list[Array]]:
-    """All the samples, or one of several equal shares of them."""
+    """Yields all the samples, or one of several equal shares of them."""
     with open(path, "rb") as file:
         tensors = json.loads(file.readline())["tensors"]
         for index in itertools.count():
@@ -50,7 +50,7 @@ def read(path: str, share: int = 0, shares: int = 1) -> Iterator[list[Array]]:
 
 
 def _load(file: io.BufferedReader) -> Array:
-    """As `np.load`, which for a small array spends most of its time on a header that it has seen before."""
+    """Works like `np.load`, but remembers headers, since parsing one is most of the time that a small array takes."""
     start = file.read(10)
     if start[:8] != np.lib.format.magic(1, 0):
         file.seek(-len(start), io.SEEK_CUR)

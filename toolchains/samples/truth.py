@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, repeat
 from pathlib import Path
@@ -15,13 +15,13 @@ from PIL import Image, ImageDraw
 from toolchains import text
 from toolchains.errors import Mistake
 from toolchains.samples import images, prepare
-from toolchains.samples.arrays import open_arrays
+from toolchains.samples.arrays import Tensor, open_arrays
 from toolchains.samples.layout import image_size
 from toolchains.samples.select import IMAGE_SUFFIXES
 from toolchains.samples.stream import Array
 
 Size = tuple[int, int]
-"""Width and height."""
+"""A size is a width and a height."""
 
 _UNLABELLED, _WHITE_16 = 255, 65535
 _LABEL_MB = 20
@@ -29,7 +29,7 @@ _ROWS = "write one object on each line: its class, then centre x, centre y, widt
 
 
 def placing(picture: Size, model: Size, resize: str, crop: float = 1.0) -> tuple[Array, Array]:
-    """The factor and the offset that take a share of the picture's size to a share of the input's."""
+    """Gives the factor and offset that map a point in the picture to the input, both on a scale from 0 to 1."""
     before, after = np.array(picture), np.array(model)
     if resize == "letterbox":
         inner = np.array([max(1, round(side * min(after / before))) for side in picture])
@@ -40,13 +40,13 @@ def placing(picture: Size, model: Size, resize: str, crop: float = 1.0) -> tuple
 
 @dataclass(frozen=True)
 class Labels:
-    """Of one sample. Nothing is parsed until a task asks, since only the task tells what the numbers mean."""
+    """Holds one sample's labels. Nothing is parsed until a task asks, since only the task knows what they mean."""
 
     number: int | None = None
     array: Array | None = None
-    """Its part of an `.npz` file's labels."""
+    """This is the sample's part of an `.npz` file's labels."""
     file: Path | None = None
-    """A YOLO label file, or a mask."""
+    """This is a YOLO label file, or a mask."""
     empty: bool = False
     """Other pictures have label files and this one has none, which in YOLO's format means that it shows nothing."""
     where: str = ""
@@ -59,7 +59,7 @@ class Labels:
         return self.number
 
     def raw(self) -> Any:
-        """For the user's function."""
+        """Gives the label as it was stored, for the user's own metric function."""
         if self.file:
             return self._text() if self.file.suffix == ".txt" else self._stored_mask()
         return self.array if self.number is None else self.number
@@ -97,7 +97,7 @@ class Labels:
             raise Mistake(f"{self.file}: {fault}") from None
 
     def _rows(self) -> list[tuple[str, Array]] | None:
-        """Each with its place. In an array, a row with a negative class or no size is padding."""
+        """Gives each row with its location, for messages. An array's rows of negative class or no size are padding."""
         if self.array is not None and self.array.ndim == 2:
             rows = [(self.where, row) for row in self.array.astype(float) if row[0] >= 0 and row[1:].any()]
         elif self.file and self.file.suffix == ".txt":
@@ -129,9 +129,8 @@ class Labels:
             if len(row) < 7 or len(row) % 2 == 0:
                 raise Mistake(f"{where}: this is not an outline.\nFix: write the class, then x and y of each corner")
             # The model's class 0 is the background, which has no outline.
-            ImageDraw.Draw(canvas).polygon(
-                (row[1:].reshape(-1, 2) * self.picture - 0.5).round().ravel().tolist(), int(row[0]) + 1
-            )
+            corners = (row[1:].reshape(-1, 2) * self.picture - 0.5).round()
+            ImageDraw.Draw(canvas).polygon(corners.ravel().tolist(), int(row[0]) + 1)
         return np.asarray(canvas)
 
 
@@ -143,7 +142,7 @@ def _numbers(line: str) -> Array:
 
 
 def _box_and_points(where: str, row: Array, keypoints: int) -> tuple[Array, Array]:
-    """Two corners, and rows of x, y and visibility."""
+    """Returns the box as two corners, and the keypoints as rows of x, y and visibility."""
     box = np.stack([row[1:3] - row[3:5] / 2, row[1:3] + row[3:5] / 2])
     if len(row) == 5:
         return box, np.zeros((keypoints, 3))
@@ -163,14 +162,14 @@ def has_classes() -> bool:
 
 
 def read(
-    inputs: Sequence[Mapping[str, Any]],
+    inputs: Sequence[Tensor],
     limit: int | None,
     resize: str,
     crop: float = 1.0,
     half: int | None = None,
     held_out: bool | None = None,
 ) -> Iterator[Labels]:
-    """For each prepared sample: from `labels.json`, and the folders `samples` and `labels` if they are there."""
+    """Yields each prepared sample's labels, from `labels.json` and any folders `samples` and `labels`."""
     numbers = json.loads(Path("labels.json").read_text())
     if not Path("samples").is_dir():
         yield from map(Labels, numbers)
@@ -179,9 +178,8 @@ def read(
     yolo = any(path.suffix == ".txt" for path in files.values())
     height, width, _ = image_size(inputs[0]["shape"], inputs[0]["layout"]) if inputs[0]["layout"] else (1, 1, 1)
     classes = iter(numbers)
-    for (path, count), picked in groupby(
-        prepare.choose(inputs, limit, half, held_out).origins(), lambda origin: origin[:2]
-    ):
+    origins = prepare.choose(inputs, limit, half, held_out).origins()
+    for (path, count), picked in groupby(origins, lambda origin: origin[:2]):
         places, is_image = {place for *_, place in picked}, path.endswith(IMAGE_SUFFIXES)
         size = images.size_of(path) if is_image else prepare.stored_size(path, inputs) or (width, height)
         file, where = files.get(Path(path).stem), f'{path}, array "labels"'
@@ -191,7 +189,7 @@ def read(
                 yield Labels(next(classes, None), array, file, yolo and is_image, where, *moved)
 
 
-def _arrays(path: str, count: int, inputs: Sequence[Mapping[str, Any]]) -> Iterator[Array | None]:
+def _arrays(path: str, count: int, inputs: Sequence[Tensor]) -> Iterator[Array | None]:
     if path.endswith(".npz") and all(tensor["name"] != "labels" for tensor in inputs):
         with open_arrays(path) as arrays:
             if (stored := arrays.get("labels")) and stored.dtype.kind in "biuf":

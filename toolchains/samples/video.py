@@ -28,7 +28,7 @@ def _opened(path: str) -> Iterator[Any]:
 
 
 def _picture(frame: Any) -> Image.Image:
-    """Upright, as a player shows it."""
+    """Turns the frame upright, as a player shows it."""
     if frame.format.name.startswith("gray") and frame.format.components[0].bits > 8:
         raise ValueError("its frames are measurements of over 8 bits, which only PNG and TIFF files keep here")
     picture: Image.Image = frame.to_image()
@@ -36,7 +36,7 @@ def _picture(frame: Any) -> Image.Image:
 
 
 def _total(path: str) -> int:
-    """Counted, since a header's figure is often missing or wrong."""
+    """Counts the frames, since the figure in a video's header is often missing or wrong."""
     with _opened(path) as container:
         return sum(bool(packet.size) and not packet.is_discard for packet in container.demux(video=0))
 
@@ -46,9 +46,8 @@ def count(path: str, most: int) -> int:
 
 
 def frames(path: str, most: int) -> Iterator[Callable[[], Image.Image]]:
-    """Each is converted only when it is asked for."""
+    """Yields a function for each frame, so that only the frames that are used are converted."""
     wanted = set(spread(_total(path), most))
     with _opened(path) as container:
-        yield from (
-            partial(_picture, frame) for index, frame in enumerate(container.decode(video=0)) if index in wanted
-        )
+        decoded = enumerate(container.decode(video=0))
+        yield from (partial(_picture, frame) for index, frame in decoded if index in wanted)
