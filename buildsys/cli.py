@@ -10,6 +10,7 @@ from importlib.metadata import version
 from buildsys.events import Status
 from buildsys.text import printable
 from toolchains.errors import Mistake, ToolFailure
+from toolchains.vendor import first_targets
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -20,9 +21,10 @@ def make_parser() -> argparse.ArgumentParser:
     def add(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary)
 
+    usual = " and ".join(first_targets())
     init = add("init", "write a project in this folder, with a recipe filled in from the model")
     init.add_argument("model", nargs="?", help=".onnx, .tflite, .pt, .h5, .keras, or a model's folder")
-    init.add_argument("--target", action="append", help="may be given several times (default: cpu and imx93)")
+    init.add_argument("--target", action="append", help=f"may be given several times (default: {usual})")
     init.add_argument("--samples", help="typical inputs: a folder of images, or .npy or .npz files")
     for key in ("mean", "std"):
         init.add_argument(f"--{key}", help="pictures become (pixel - mean) / std: one number, or R,G,B")
@@ -53,7 +55,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     pin = add("pin", "refresh a tool's pinned list into pins/NAME.txt, or with no NAME list the tools")
     pin.add_argument("name", nargs="?", help='an environment, or "all"')
-    pin.add_argument("requirements", nargs="*", help="such as ethos-u-vela==5.1.0")
+    pin.add_argument("requirements", nargs="*", help="such as onnx==1.17.0")
     pin.add_argument("--python", help="such as 3.11")
     pin.add_argument("--shipped", action="store_true", help="rewrite the driver's own list (for its authors)")
     install = add("install", "make the tool environments that this project needs, ahead of a build")
@@ -76,7 +78,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     verbs.add_parser("pull", help="give up the results of this project for which the remote has others")
     verbs.add_parser("explain", help="print the parts of a task's keys, to compare two machines").add_argument(
-        "task", help="such as compile:faces:imx93:int8"
+        "task", help="such as compile:faces:cpu:int8"
     )
     stats = verbs.add_parser("stats", help="count entries and bytes")
     verify = verbs.add_parser("verify", help="read everything, and evict what is damaged")

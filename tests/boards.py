@@ -6,12 +6,13 @@ from functools import cache
 from pathlib import Path
 
 from buildsys.execute.environments import Environments
-from buildsys.inspection.verdicts import judge_of, rule_set
+from buildsys.inspection.verdicts import judge_of
 from buildsys.project import plan
 from buildsys.project.problems import Problems
 from buildsys.project.targets import Targets
 from toolchains.drivers.legalize import RUNTIMES
 from toolchains.placement.rules import Judge
+from toolchains.targets.accelerator import rule_set
 
 NOWHERE = Path("/nonexistent")
 

@@ -19,6 +19,7 @@ from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake, brief
 from toolchains.options import Options
 from toolchains.samples.select import Selection
+from toolchains.vendor import vendor_clashes, vendors
 
 Tensor = Mapping[str, Any]
 """An input or output: `name`, `shape`, `dtype`, `scale`, `zero_point`, and `axes`, the order in which
@@ -270,14 +271,23 @@ class Driver:
     sdk_for: Callable[[Variant, Any], str] | None = None
     """The name of the SDK that a variant uses, if that takes more than an option `sdk` to tell."""
     targets: Path | None = None
-    """A plug-in's folder of target profiles."""
+    """A folder of target profiles, for a plug-in's driver that belongs to no vendor."""
 
 
 @cache
 def _every_entry_point() -> list[EntryPoint]:
-    # Ours first, so that finding one of ours never depends on a plug-in's health.
-    found = entry_points(group="modelmake.drivers")
-    return sorted(found, key=lambda point: (not point.value.startswith("toolchains."), point.name, point.value))
+    """Gives the drivers of the vendors, and those that a package names one by one."""
+    group = "modelmake.drivers"
+    of_vendors = (
+        EntryPoint(name, f"{module}:DRIVER", group) for vendor in vendors() for name, module in vendor.drivers.items()
+    )
+    # Ours come first, so that finding one of ours never depends on a plug-in's health.
+    found = (*of_vendors, *entry_points(group=group))
+    return sorted(found, key=lambda point: (not _is_ours(point), point.name, point.value))
+
+
+def _is_ours(point: EntryPoint) -> bool:
+    return point.value.startswith("toolchains.")
 
 
 @cache
@@ -289,19 +299,21 @@ def _entry_points() -> dict[str, EntryPoint]:
 
 
 def name_clashes() -> Iterator[str]:
-    """A message for each plug-in's driver whose name another driver has."""
+    """Gives a message for each driver, vendor or vendor's file of a plug-in whose name is already taken."""
+    yield from vendor_clashes()
     for point in _every_entry_point():
         if (first := _entry_points()[point.name]).value != point.value:
-            owner = "a built-in one" if is_built_in(point.name) else first.value
-            package = point.dist.name if point.dist else point.module
+            owner = "a built-in one" if _is_ours(first) else first.value
+            package = point.dist.name if point.dist else point.module.partition(".")[0]
             yield (
                 f'the driver "{point.name}" of the plug-in {package} ({point.value}) has the name of {owner}.\n'
-                "Fix: give its entry point another name, or uninstall it"
+                f"Fix: give {'its entry point' if point.dist else 'it'} another name, or uninstall it"
             )
 
 
 def is_built_in(name: str) -> bool:
-    return _entry_points()[name].value.startswith("toolchains.")
+    """Says whether that driver is shipped with modelmake."""
+    return _is_ours(_entry_points()[name])
 
 
 def driver_names() -> list[str]:
@@ -321,7 +333,7 @@ def load_driver(name: str) -> Driver:
 
 
 def drivers() -> Iterator[tuple[str, Driver]]:
-    """Every driver that loads. A broken one is reported to whoever names it."""
+    """Gives every driver that loads. A broken one is reported only to whoever names it."""
     for name in driver_names():
         try:
             yield name, load_driver(name)
@@ -336,9 +348,10 @@ def declared_sdk(name: str) -> Sdk | None:
 
 
 def target_folders() -> Iterator[Path]:
-    """Those of the plug-ins that load."""
-    for name in driver_names():
-        if not is_built_in(name):
+    """Gives the plug-ins' folders of targets: those of their vendors, and those that their lone drivers name."""
+    yield from (vendor.folder / "targets" for vendor in vendors() if not vendor.built_in)
+    for name, point in _entry_points().items():
+        if point.dist and not _is_ours(point):
             with suppress(Mistake):
                 yield from filter(None, [load_driver(name).targets])
 

@@ -8,18 +8,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import cast
 
-from buildsys.text import counted, table, wrapped
+from buildsys.text import counted, printable, table, wrapped
 from toolchains.errors import Mistake
-from toolchains.placement.logs import Run, diagnose
-from toolchains.placement.logs.explain import ANY_TARGET
+from toolchains.placement.logs import ANY_TARGET, Run, diagnose
 from toolchains.placement.logs.rules import knowledge
-from toolchains.placement.logs.text import blocks_of
+from toolchains.placement.logs.scan import blocks_of
+from toolchains.vendor import vendor_faults, vendors
 
 _MOST_RUNS = 50
 _MOST_MB = 200
 _CHUNK = 1 << 17
 _HOW = "Fix: give a file, as in `modelmake diagnose run.log`, or pipe one in: `COMMAND 2>&1 | modelmake diagnose`"
-_MODEL_ENDINGS = (".tflite", ".onnx", ".dla", ".h5", ".keras", ".pb", ".pt")
+_MODEL_ENDINGS = (".tflite", ".onnx", ".h5", ".keras", ".pb", ".pt")
 _UNPROVED = {"yes": "probably", "partly": "probably, in part", "no": "probably not", "unknown": "unknown"}
 
 
@@ -27,7 +27,8 @@ def _read(stream: io.BufferedReader, name: str) -> tuple[Run, ...]:
     head = stream.peek(8)
     if not head:
         raise Mistake(f"nothing recognised: {name} is empty\n  Fix: capture standard error too, with 2>&1")
-    if head[4:8] == b"TFL3" or name.lower().endswith(_MODEL_ENDINGS):
+    compiled = (suffix for vendor in vendors() for suffix in vendor.suffixes)
+    if head[4:8] == b"TFL3" or name.lower().endswith((*_MODEL_ENDINGS, *compiled)):
         file = name if name.lower().endswith(_MODEL_ENDINGS[:2]) else "MODEL.tflite"
         raise Mistake(f"{name} is a model, not a log\n  Fix: modelmake inspect {file}")
     if head.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ")):
@@ -107,6 +108,8 @@ def _reports(runs: Sequence[Run]) -> str:
 
 def run(log: str, as_json: bool) -> str:
     runs = _runs(log)
+    for fault in (*vendor_faults().values(), *knowledge().faults):
+        print(printable(f"warning: {fault}"), file=sys.stderr)
     if as_json:
         summary = counted(len(runs), "run") if runs else "nothing recognised"
         return json.dumps({"summary": summary, "runs": [asdict(one) for one in runs]}, indent=2)

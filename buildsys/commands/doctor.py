@@ -29,12 +29,13 @@ from toolchains.envs import install
 from toolchains.envs.pins import Environment
 from toolchains.envs.python import has_python
 from toolchains.errors import Mistake, ToolFailure
+from toolchains.vendor import vendor_faults
 
 _READY = "ready"
 
 
 def run() -> str:
-    """Installs nothing, and writes nothing."""
+    """It installs nothing, and writes nothing."""
     project = plan.open_here(recipes=False)
     environments, sdks = Environments(project), Sdks(project, DigestMemo(Ledger(None)))
     known = pins.environments()
@@ -44,7 +45,7 @@ def run() -> str:
     states = {name: _sdk(project, sdks, name) for name in names}
     tools = [(name, _tool(project, each, each in lacking)) for name, each in known.items() if each not in for_wheels]
     sections = (
-        [("tool", "state"), *tools, *_broken_drivers()],
+        [("tool", "state"), *tools, *_broken_plug_ins()],
         [("SDK", "state"), *states.items()],
         [("target", "state, for an ONNX source"), *_targets(project, lacking, states)],
         *([[("board", "state"), *_boards(project)]] if project.settings.devices else []),
@@ -68,7 +69,8 @@ def _tool(project: Plan, environment: Environment, lacking: bool) -> str:
     return f"{state}; proprietary: {environment.licence}" if environment.licence else state
 
 
-def _broken_drivers() -> Iterator[tuple[str, str]]:
+def _broken_plug_ins() -> Iterator[tuple[str, str]]:
+    yield from ((name, fault.replace("\n", " ")) for name, fault in vendor_faults().items())
     for name in driver_names():
         try:
             load_driver(name)

@@ -24,6 +24,7 @@ from buildsys.project.targets import Targets
 from toolchains.driver import exporter_for
 from toolchains.errors import Mistake
 from toolchains.kinds import suffix_on_disk
+from toolchains.vendor import first_targets
 
 _DODO = "from buildsys.dodo import *  # noqa: F403\n"
 _CALIBRATION = "data/calibration"
@@ -37,7 +38,9 @@ def run(model: str | None, target: Sequence[str] | None, samples: str | None, me
     for name in target or ():
         if fault := targets.fault(name):
             raise Mistake(fault)
-    chosen = list(filter(None, map(targets.get, target or ("cpu", "imx93"))))
+    chosen = list(
+        filter(None, map(targets.get, target or [name for name in first_targets() if not targets.fault(name)]))
+    )
     problems.raise_any()
 
     source = _from_root(root, model) if model else "models/model.onnx"

@@ -4,6 +4,7 @@ from buildsys.project.layout import find_root
 from buildsys.project.problems import Problems
 from buildsys.project.targets import Targets
 from buildsys.text import table
+from toolchains.vendor import vendor_faults
 
 _TRIED = {"real": "for real", "stand-in": "never: stand-ins only", None: "not stated"}
 
@@ -21,4 +22,4 @@ def run() -> str:
             chosen = f"is {profile.bsp}, and " if profile.bsp else ""
             notes.append(f"{target.name}: bsp {chosen}may be {', '.join(profile.bsps)}")
     problems.raise_any()
-    return "\n".join([table(rows), "", *notes])
+    return "\n".join([table(rows), "", *notes, *vendor_faults().values()])

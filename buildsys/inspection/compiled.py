@@ -1,23 +1,64 @@
-"""Tells whether a vendor's compiler has made a model its own."""
+"""Tells whether a vendor's compiler has made a model its own, and whether that was for a given target."""
 
-from typing import Any
+import importlib
+from collections.abc import Mapping
+from typing import Any, Protocol, cast
 
-from toolchains.formats.tflite import compiled
+from toolchains.errors import Mistake, brief
+from toolchains.formats.tflite.compiled import compiler_of
+from toolchains.targets import Target
+from toolchains.vendor import CompiledOp, compiled_ops, vendors
+
+Made = Mapping[str, Any]
+"""It has `op`, `compiler`, `npu` and `config` (the NPU's exact model, or None), and whatever a `Reader` adds."""
 
 
-def compiled_by(suffix: str, model: Any) -> dict[str, Any] | None:
+class Reader(Protocol):
+    """The module that `reader` names in a vendor.toml."""
+
+    def describe(self, model: Any) -> Mapping[str, object] | None:
+        """Gives what the model says of its compiler and its NPU, or None if it is another vendor's after all."""
+
+    def match(
+        self, made: Made, origin: str, target: str, options: Mapping[str, object], runtime: str | None
+    ) -> tuple[bool | None, str] | None:
+        """Says whether it was compiled for the target that has those `[compiler]` options, and says so in a line.
+
+        `origin` is "compiled by ... for ...", for use in that line. Gives None if the file does not tell.
+        """
+
+
+def _reader(kind: CompiledOp) -> Reader:
+    try:
+        return cast(Reader, importlib.import_module(kind.reader))
+    except Exception as error:
+        raise Mistake(f"{kind.reader} cannot be loaded: {brief(error)}.\nFix: reinstall its package") from error
+
+
+def compiled_by(suffix: str, model: Any) -> Made | None:
     """`model` is what the format of that suffix reads: a TFLite `Graph`, or an ONNX `ModelProto`."""
-    if suffix == ".tflite":
-        return made._asdict() if (made := compiled.recognise(model)) else None
-    from toolchains.formats.onnx import context
+    is_tflite = suffix == ".tflite"
+    ops = (node.op for node in model.nodes if node.custom) if is_tflite else (node.op_type for node in model.graph.node)
+    for kind in (kind for op in dict.fromkeys(ops) for kind in compiled_ops(suffix) if kind.op == op):
+        if (more := _reader(kind).describe(model) if kind.reader else {}) is not None:
+            compiler = compiler_of(model, kind.compiler, kind.version_in) if is_tflite else kind.compiler
+            return {"op": kind.op, "compiler": compiler, "npu": kind.npu, "config": None, **more}
+    return None
 
-    if not (found := context.read(model)):
-        return None
-    htp = f"HTP v{found.archs[-1]}" if found.archs else None
-    return {
-        "op": context.OP,
-        "compiler": f"QAIRT {found.release}" if found.release else "QAIRT",
-        "npu": "HTP",
-        "config": f"{found.soc} ({htp})" if found.soc and htp else htp,
-        **found._asdict(),
-    }
+
+def kind_of(made: Made) -> CompiledOp:
+    kinds = (kind for vendor in vendors() for kind in vendor.compiled)
+    return next(kind for kind in kinds if (kind.op, kind.npu) == (made["op"], made["npu"]))
+
+
+def origin_of(made: Made) -> str:
+    return f"by {made['compiler']} for {made['config'] or 'the ' + made['npu']}"
+
+
+def match(made: Made, name: str, target: Target) -> tuple[bool | None, str]:
+    """Says whether it was compiled for that target, or None if that is not known, and gives a line that says so."""
+    origin, kind = f"compiled {origin_of(made)}", kind_of(made)
+    if kind.op != target.compiled_op:
+        return False, f"not for this target: {origin}"
+    found = _reader(kind).match(made, origin, name, target.compiler, target.board().runtime) if kind.reader else None
+    return found or (None, f"{origin}; which model of that NPU, the file does not say")

@@ -1,9 +1,10 @@
-"""An inspection, for a person."""
+"""Words an inspection for a person."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from buildsys.inspection.compiled import kind_of, origin_of
 from buildsys.text import counted, indented, show_size, table, wrapped
 from toolchains.formats.tflite import kernels
 
@@ -33,14 +34,11 @@ def _model(model: Facts) -> str:
     work = counted(sum(each["count"] for each in operators), "node")
     if model["macs"]:
         work += f", {model['macs'] / 1e6:,.1f} million multiply-accumulates (MACs)"
-    # Joined by a character at which no line breaks, until it is wrapped.
+    # `wrapped` turns each zero character into a space at which no line breaks.
     kinds = ", ".join(f"{each['count']}\0{each['op']}\0v{each['version']}" for each in operators)
     rows = {
         "precision": f"{precision}: {_PRECISIONS[precision]}" if precision else "hidden in the compiled binary",
-        "compiled": model["compiled"]
-        and "by {compiler} for {}".format(
-            model["compiled"]["config"] or f"the {model['compiled']['npu']}", **model["compiled"]
-        ),
+        "compiled": model["compiled"] and origin_of(model["compiled"]),
         "loads in": _runtimes(model),
         "size": f"{show_size(model['size'])}, {work}",
         "operators": kinds,
@@ -52,7 +50,7 @@ def _model(model: Facts) -> str:
 def _runtimes(model: Facts) -> str:
     oldest = model["oldest_runtime"]
     if model["format"] == "onnx" and model["compiled"]:
-        return f"ONNX Runtime's QNN provider, with {model['compiled']['compiler']} or later"
+        return kind_of(model["compiled"]).loads_in.replace("{compiler}", model["compiled"]["compiler"])
     if model["format"] == "onnx":
         release = f"ONNX Runtime {oldest} and later" if oldest else "only an ONNX Runtime newer than 1.18"
         return f"{release}, going by its opset ({model['opset']}) and IR version ({model['ir_version']})"
@@ -83,7 +81,7 @@ def _warnings(warnings: Sequence[str]) -> str:
 
 
 def _percent(share: float | None) -> str:
-    """Rounded down, so that 100% means all."""
+    """It rounds down, so that 100% means all."""
     return "-" if share is None else f"{math.floor(share * 100)}%"
 
 

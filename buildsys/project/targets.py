@@ -1,4 +1,4 @@
-"""Loads the built-in targets and a project's own."""
+"""Loads the targets that come with modelmake, those of plug-ins, and a project's own."""
 
 import re
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ from buildsys.project.problems import Place, Problems, suggest
 from buildsys.project.validation import validate
 from toolchains.driver import target_folders
 from toolchains.errors import Mistake
-from toolchains.targets import PROFILES, Target, profile_files
+from toolchains.targets import Target, profile_files
+from toolchains.vendor import data_files, data_folders, vendor_faults
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,21 @@ class LoadedTarget:
         return self.profile.accelerator.plain() if self.profile.accelerator else {}
 
 
+def _unknown(written: str, name: str, known: list[str]) -> str:
+    """The target may belong to a vendor that is left out."""
+    faults = (f"It may be missing because {fault}" for fault in vendor_faults().values())
+    return "\n".join([f'unknown target "{written}". {suggest(name, known)}', *faults])
+
+
 class Targets:
-    """Each is read when first asked for, and its mistakes are reported once."""
+    """A target is read when it is first asked for, and its mistakes are reported once."""
 
     def __init__(self, root: Path, problems: Problems) -> None:
         self._problems = problems
         self._own = root / "targets"
-        self._shipped = profile_files(*target_folders(), PROFILES)
-        for name in sorted(profile_files(*target_folders()).keys() & profile_files(PROFILES).keys()):
+        self._shipped = profile_files(*target_folders()) | dict(data_files("targets"))
+        of_lone_drivers = profile_files(*(each for each in target_folders() if each not in data_folders("targets")))
+        for name in sorted(of_lone_drivers.keys() & data_files("targets").keys()):
             fix = "Fix: give its file another name, or uninstall the plug-in"
             problems.add(Place("plug-ins"), f'a plug-in\'s target "{name}" has the name of a built-in one.\n{fix}')
         self._files = self._shipped | profile_files(self._own)
@@ -42,7 +50,7 @@ class Targets:
 
     @cached_property
     def names(self) -> list[str]:
-        """In the order of a person's list: 32 before 128."""
+        """They are sorted as a person would, with 32 before 128."""
         visible = (name for name in self._files if not name.startswith("_"))
         return sorted(visible, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(8), name))
 
@@ -55,9 +63,9 @@ class Targets:
         return [name for name in self.names if not self.fault(name)]
 
     def fault(self, name: str) -> str | None:
-        """Why a recipe cannot use that name."""
+        """Says why a recipe cannot use that name, if it cannot."""
         if name not in self.names:
-            return f'unknown target "{name}". {suggest(name, self.buildable)}'
+            return _unknown(name, name, self.buildable)
         document = self._document(self._files[name])
         return f"{name} is refused: {document.data['refused']}" if document and "refused" in document.data else None
 
@@ -75,12 +83,12 @@ class Targets:
     def _base(self, name: str, child: Layers) -> Document | None:
         stem = name.rpartition("/")[2].removesuffix(".toml")
         child_name = child.layers[0].document.name
-        # A project's imx93.toml may extend the built-in one, and changes no other built-in target.
+        # A project's cpu.toml may extend the built-in one, and changes no other built-in target.
         if stem in self._shipped and (child_name == f"targets/{stem}.toml" or child_name.startswith("built-in")):
             return self._document(self._shipped[stem])
         if stem in self._files:
             return self._document(self._files[stem])
-        self._problems.add(child.place("extends"), f'unknown target "{name}". {suggest(stem, self.names)}')
+        self._problems.add(child.place("extends"), _unknown(name, stem, self.names))
         return None
 
     def _load(self, name: str) -> LoadedTarget | None:

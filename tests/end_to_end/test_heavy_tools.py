@@ -9,11 +9,11 @@ import pytest
 import tomli
 
 from tests.models import noise
-from toolchains.targets import PROFILES
+from toolchains.vendor import data_files
 
 pytestmark = pytest.mark.heavy
 
-BSPS = tomli.loads((PROFILES / "imx93.toml").read_text())["bsps"]
+BSPS = tomli.loads(data_files("targets")["imx93"].read_text())["bsps"]
 
 SAVE_MODELS = """
 import keras, tf_keras

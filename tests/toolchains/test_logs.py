@@ -7,7 +7,7 @@ import pytest
 
 from toolchains.placement.logs import Tensor, diagnose
 from toolchains.placement.logs.rules import knowledge
-from toolchains.placement.logs.text import blocks_of
+from toolchains.placement.logs.scan import blocks_of
 
 HEADER = "STARTING!\nGraph: [m.tflite]\nLoaded model m.tflite\n"
 TIMINGS = "Inference timings in us: Init: 900, First inference: 5000, Warmup (avg): 4000, Inference (avg): 3800\n"

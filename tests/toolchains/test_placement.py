@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from buildsys.inspection.verdicts import rule_set
 from tests.boards import judge
 from tests.models import TfliteModel, noise
 from tests.random_graphs import Case
@@ -12,13 +11,14 @@ from toolchains.placement import conditions, loading
 from toolchains.placement.partitions import partitions
 from toolchains.placement.predict import predict
 from toolchains.placement.rules import Judge, rule_tables
-from toolchains.targets.accelerator import RULE_SETS, Rule
+from toolchains.targets.accelerator import Rule, rule_set
+from toolchains.vendor import data_files
 
 SHAPE = (1, 4, 4, 4)
 INT8 = {"dtype": "int8", "scale": 0.1, "zero_point": 1}
 
 
-@pytest.mark.parametrize("name", [path.stem for path in RULE_SETS.glob("*.toml")])
+@pytest.mark.parametrize("name", data_files("rules"))
 def test_every_built_in_rule_is_valid_has_a_source_and_can_judge_any_operator(name):
     for table in rule_tables(rule_set(name)).values():
         assert Rule.model_validate(table).source

@@ -1,15 +1,21 @@
-"""Loads `targets/runners/*.toml`. The fields here are the keys of those files, whose long texts are Jinja templates."""
+"""Loads the runners. A runner says how a board's runtime runs one kind of file.
+
+The fields of `Runner` are the keys of `runners/*.toml`. The long texts among them are Jinja templates.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
 import tomli
 
+from toolchains.errors import Mistake, brief
 from toolchains.targets import Target
-from toolchains.targets.launch import RUNNERS, Launch
+from toolchains.targets.launch import Launch
+from toolchains.vendor import data_files, data_folders, toml_files
 
 
 @dataclass(frozen=True)
@@ -17,19 +23,19 @@ class Runner:
     source: str = ""
     suffix: str = ""
     by_suffix: bool = False
-    """It is the one for such files, unless the target names another."""
+    """It runs every file with that suffix, unless the target names another."""
     converts: bool = False
     """It takes and gives real values, whatever the model's own types are."""
     program: str = ""
-    """The vendor's, which runs a model and prints timings."""
+    """The vendor's program that runs a model and prints timings."""
     places: Sequence[str] = ()
-    """Where that may be, besides PATH. They are shell patterns."""
+    """Shell patterns for the folders, besides PATH, where the program may be."""
     arguments: str = ""
-    """Its arguments as shell text, one on each line. It may leave the outputs in output*.bin."""
+    """The program's arguments as shell text, one on each line. It may leave the outputs in output*.bin."""
     model_first: bool = False
     """The user's own arguments go after those, and not before."""
     needs_inputs: bool = False
-    """It cannot make up inputs of its own."""
+    """The program cannot make up inputs of its own."""
     keeps_state: str = ""
     """A pattern for the operators with which its repeated runs give other outputs than the first."""
     version_flag: str = ""
@@ -43,18 +49,31 @@ class Runner:
     """The properties of its tensor_filter, as shell text."""
     readme: str = ""
     update: str = "update the board's runtime"
-    """What to do if that is too old."""
+    """What to do if the board's runtime is too old."""
 
 
 @cache
-def _runners() -> dict[str, Runner]:
-    return {path.stem: Runner(**tomli.loads(path.read_text("utf-8"))) for path in sorted(RUNNERS.glob("*.toml"))}
+def _runner(name: str) -> Runner:
+    path = data_files("runners")[name]
+    try:
+        return Runner(**tomli.loads(path.read_text("utf-8")))
+    except (OSError, TypeError, ValueError) as error:
+        raise Mistake(f"{path} cannot be loaded: {brief(error)}.\nFix: correct or reinstall its plug-in") from None
+
+
+def _usual_runner(suffix: str) -> Runner:
+    for folder in data_folders("runners"):
+        for name in toml_files(folder):
+            with suppress(Mistake):  # A broken one is reported only for a target that names it.
+                if _runner(name).by_suffix and _runner(name).suffix == suffix:
+                    return _runner(name)
+    return Runner()
 
 
 def route(target: Target, suffix: str) -> tuple[Runner, Launch]:
     """A recipe may deliver another kind of file than its target does. The runner is empty if none takes it."""
     launch = target.launch
-    if launch.runner and _runners()[launch.runner].suffix == suffix:
-        return _runners()[launch.runner], launch
-    usual = next((each for each in _runners().values() if each.by_suffix and each.suffix == suffix), Runner())
+    if launch.runner and _runner(launch.runner).suffix == suffix:
+        return _runner(launch.runner), launch
+    usual = _usual_runner(suffix)
     return usual, Launch() if launch.runner or not usual.suffix else launch

@@ -1,23 +1,15 @@
-"""What a TFLite model asks of a board: where its arithmetic is done, and how much memory it works in."""
+"""Works out how much memory a TFLite model needs on a board."""
 
 from __future__ import annotations
 
 import re
 import struct
+from collections.abc import Collection
 from itertools import accumulate
 
-from toolchains.formats.tflite import macs
 from toolchains.formats.tflite.graph import Graph, Tensor
 
 _PLAN = "OfflineMemoryAllocation"
-_SCRATCH, _FAST_SCRATCH = 2, 3
-"""Of an Ethos-U operator's inputs. The second is the first again, or lies within it, or in an SRAM of its own."""
-
-
-def mac_share(before: Graph, compiled: Graph) -> float | None:
-    """What a compiler took is a custom operator afterwards, and so counts for nothing."""
-    work = sum(map(macs.count, before.nodes))
-    return max(0.0, 1 - sum(map(macs.count, compiled.nodes)) / work) if work else None
 
 
 def _bytes(tensor: Tensor) -> int:
@@ -25,13 +17,14 @@ def _bytes(tensor: Tensor) -> int:
     return abs(tensor.size) * (int(bits[0]) if bits else 8) // 8
 
 
-def arena_bytes(graph: Graph) -> int:
-    """By the compiler's own plan, if the file has one. Else the most that is alive at once, which is a floor."""
+def arena_bytes(graph: Graph, apart: Collection[Tensor] = ()) -> int:
+    """Follows the compiler's own plan if the file has one, leaving out the tensors that it keeps `apart`.
+
+    Otherwise it gives the most bytes that are alive at once, which is a lower bound.
+    """
     plan = bytes(graph.metadata.get(_PLAN, b""))
     if len(plan) >= 4 * (3 + len(graph.tensors)):
         offsets = struct.unpack_from(f"<{len(graph.tensors)}i", plan, 12)
-        on_npu = [node for node in graph.nodes if node.op == "ethos-u"]
-        apart = {node.input(_FAST_SCRATCH) for node in on_npu} - {node.input(_SCRATCH) for node in on_npu}
         placed = zip(offsets, graph.tensors, strict=True)
         return max((at + _bytes(tensor) for at, tensor in placed if at >= 0 and tensor not in apart), default=0)
     born = dict.fromkeys(graph.inputs, 0)

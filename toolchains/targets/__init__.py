@@ -1,4 +1,4 @@
-"""A target is data: a board and its runtime. The built-in ones are in `profiles/`."""
+"""A target is data about a board and its runtime. Those of no vendor are in `profiles/`, and the rest with theirs."""
 
 import re
 from pathlib import Path
@@ -10,8 +10,7 @@ from toolchains.errors import Mistake
 from toolchains.options import Precisions, RuntimeVersion, Table
 from toolchains.targets.accelerator import Accelerator
 from toolchains.targets.launch import Launch
-
-PROFILES = Path(__file__).with_name("profiles")
+from toolchains.vendor import toml_files
 
 
 class Bsp(Table):
@@ -48,7 +47,7 @@ class Target(Table):
     bsps: dict[str, Bsp] = {}
 
     def board(self, bsp: str | None = None, runtime: str | None = None) -> Board:
-        """With what a recipe says, which wins over the target. Whichever is said last decides the other."""
+        """Takes a recipe's BSP and runtime, which win over the target's. If only one is given, it decides the other."""
         if not (bsp or runtime):
             bsp, runtime = self.bsp, self.runtime
             if not self.picks_tools:  # a runtime that is set beside a BSP is not that BSP's
@@ -63,7 +62,7 @@ class Target(Table):
         return any(each.converter or each.compiler for each in self.bsps.values())
 
     def _shipping(self, runtime: str) -> str:
-        """The first BSP that has that runtime."""
+        """Gives the first BSP that has that runtime."""
         known = {name: each.runtime for name, each in self.bsps.items() if each.runtime}
         if found := next((name for name, each in known.items() if f"{each}.".startswith(f"{runtime}.")), None):
             return found
@@ -73,7 +72,7 @@ class Target(Table):
         )
 
     def release(self, bsp: str) -> str:
-        """The key in `bsps` of a version as vendors write it: "6.6.3", "6.6.3_1.0.0" or "lf-6.6.3-1.0.0"."""
+        """Finds the key in `bsps` for a version as vendors write it: "6.6.3", "6.6.3_1.0.0" or "lf-6.6.3-1.0.0"."""
         numbers = re.findall(r"\d+(?:\.\d+)+", bsp)
         for name in (bsp, "_".join(numbers), *numbers[:1]):
             if name in self.bsps:
@@ -87,6 +86,5 @@ class Target(Table):
 
 
 def profile_files(*folders: Path) -> dict[str, Path]:
-    """By target name. Those of a later folder take the place of an earlier one's."""
-    files = (path for folder in folders if folder.is_dir() for path in sorted(folder.iterdir()))
-    return {path.stem: path for path in files if path.suffix.lower() == ".toml" and path.name[0] != "."}
+    """Gives the files by target name. Those of a later folder take the place of an earlier one's."""
+    return {name: path for folder in folders for name, path in toml_files(folder).items()}

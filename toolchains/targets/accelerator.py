@@ -1,13 +1,14 @@
-"""A target's `[accelerator]` table. The built-in rule sets are in `rules/`."""
+"""A target's `[accelerator]` table. The rule sets of no vendor are in `rules/`, and the rest with theirs."""
 
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+import tomli
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WithJsonSchema
 
 from toolchains.options import Table
-
-RULE_SETS = Path(__file__).with_name("rules")
+from toolchains.vendor import data_files
 
 
 def _condition(text: str) -> str:
@@ -32,11 +33,28 @@ def _words(value: Any) -> Any:
     return text.replace(",", " ") if isinstance(text, str) else text
 
 
+@cache
+def rule_set(name: str) -> dict[str, Any]:
+    return tomli.loads(data_files("rules")[name].read_text(encoding="utf-8"))
+
+
 def _rule_set(name: str) -> str:
-    if not (RULE_SETS / f"{name}.toml").is_file():
-        known = ", ".join(sorted(path.stem for path in RULE_SETS.glob("*.toml")))
-        raise ValueError(f'has the unknown name "{name}". Use any of: {known}')
-    return name
+    if not (path := data_files("rules").get(name)):
+        raise ValueError(f'has the unknown name "{name}". Use any of: {", ".join(sorted(data_files("rules")))}')
+    if path.is_relative_to(Path(__file__).parents[1]):  # Tests check ours, so no build has to wait for that.
+        return name
+    from toolchains.placement.rules import rule_tables
+
+    try:
+        Accelerator.model_validate({"rules": rule_tables(rule_set(name))})
+    except ValidationError as error:
+        first = error.errors()[0]
+        fault = f"{'.'.join(map(str, first['loc'][1:]))}: {first['msg'].removeprefix('Value error, ')}"
+    except (OSError, ValueError) as error:
+        fault = str(error)
+    else:
+        return name
+    raise ValueError(f"names {path}, which has a mistake: {fault}")
 
 
 Operators = Annotated[
@@ -72,6 +90,6 @@ class Accelerator(Table):
     caveat: str = Field("", description="What the rules cannot know.")
 
     def plain(self) -> dict[str, Any]:
-        """As the rule engine takes it."""
+        """Gives the table as `toolchains.placement.rules.Judge` takes it."""
         rules = {name: rule.model_dump(exclude_unset=True) for name, rule in self.rules.items()}
         return self.model_dump() | {"rules": rules}

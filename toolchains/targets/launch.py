@@ -1,17 +1,15 @@
-"""A target's `[launch]` table: how a board loads the result. What it starts from is in `runners/`."""
+"""A target's `[launch]` table, which says how a board loads the result. It adds to one of the runners."""
 
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from toolchains.options import Table
-
-RUNNERS = Path(__file__).with_name("runners")
+from toolchains.vendor import data_files
 
 
 def _runner(name: str) -> str:
-    known = sorted(path.stem for path in RUNNERS.glob("*.toml"))
+    known = sorted(data_files("runners"))
     if name not in known:
         raise ValueError(f'cannot be "{name}". Use one of: {", ".join(known)}')
     return name
@@ -28,8 +26,7 @@ Variables = Annotated[dict[str, str], AfterValidator(_variables)]
 
 class Launch(Table):
     runner: Annotated[str, AfterValidator(_runner)] | None = Field(
-        None,
-        description="tflite, tflite-micro, neuronrt, rknn, qnn or onnxruntime. By default the file's suffix tells.",
+        None, description="tflite, onnxruntime, or a vendor's runner. By default the file's suffix tells."
     )
     flags: list[str] = Field([], description="How the vendor's program reaches the NPU, if not by loading delegate.")
     environment: Variables = Field({}, description="Variables that the runtime needs.")

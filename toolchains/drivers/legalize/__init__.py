@@ -1,4 +1,4 @@
-"""For a target that has no compiler: rewrites a TFLite model until its runtime and delegate take it."""
+"""Rewrites a TFLite model until the runtime and the delegate of a target that has no compiler take it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,7 +14,7 @@ from toolchains.formats.tflite import kernels
 from toolchains.options import Options
 from toolchains.steps import litert, samples
 from toolchains.steps.inference import inference
-from toolchains.targets.accelerator import RULE_SETS
+from toolchains.vendor import data_files
 
 RUNTIMES = {
     path.stem: Environment(f"tflite-{path.stem}", path, megabytes=600 if kernels.older(path.stem, "2.7") else 80)
@@ -38,7 +38,7 @@ def check(stage: str, variant: Variant, options: LegalizeOptions) -> Iterator[tu
     if variant.runtime and (unknown := kernels.unknown(variant.runtime)):
         yield "targets", f"{variant.target} {unknown}"
     if options.skip:
-        from toolchains.placement.legalizing.search import SKIPPABLE  # with numpy
+        from toolchains.placement.legalizing.search import SKIPPABLE  # It imports numpy, which is slow.
 
         for name in set(options.skip) - set(SKIPPABLE):
             yield "skip", f'there is no rewrite "{name}" to skip.\nFix: use any of {", ".join(SKIPPABLE)}'
@@ -47,7 +47,7 @@ def check(stage: str, variant: Variant, options: LegalizeOptions) -> Iterator[tu
 def compile_model(job: Job, model: Model, options: LegalizeOptions) -> Model:
     model, variant = job.read(model, ".tflite"), job.variant
     rule_sets = tuple(
-        (f"{name}.toml", str(RULE_SETS / f"{name}.toml")) for name in variant.accelerator.get("rule_sets", ())
+        (f"{name}.toml", str(data_files("rules")[name])) for name in variant.accelerator.get("rule_sets", ())
     )
     inputs: dict[str, Input] = {"model.tflite": model.file, "rules": Folder(rule_sets, "rules")}
     source = job.read(job.after("export")) if options.inexact and variant.measuring else None

@@ -7,11 +7,16 @@ from toolchains.action import Action, Worker
 from toolchains.driver import Driver, Job, Model
 from toolchains.options import ShapeOptions
 from toolchains.steps import litert, samples
+from toolchains.vendor import compiled_ops
+
+
+def _compilers() -> dict[str, list[str]]:
+    return {each.op: [each.compiler, each.version_in] for each in compiled_ops(".tflite")}
 
 
 def describe(job: Job, source: Model) -> Mapping[str, Any]:
-    worker = Worker(f"{__name__}.worker", "describe")
-    return job.run(Action("read", litert.ENVIRONMENT, worker, {"source.tflite": source.file})).data
+    worker, inputs = Worker(f"{__name__}.worker", "describe"), {"source.tflite": source.file}
+    return job.run(Action("read", litert.ENVIRONMENT, worker, inputs, options={"compilers": _compilers()})).data
 
 
 def export(job: Job, source: Model, options: ShapeOptions) -> Model:
@@ -21,7 +26,7 @@ def export(job: Job, source: Model, options: ShapeOptions) -> Model:
         Worker(f"{__name__}.worker", "export"),
         inputs={"source.tflite": source.file},
         outputs=("result.tflite",),
-        options={"shapes": options.shapes},
+        options={"shapes": options.shapes, "compilers": _compilers()},
     )
     result = job.run(action)
     return samples.with_metadata(job, litert.model_from(result, source), result.data["preprocess"])

@@ -16,17 +16,20 @@ from toolchains.formats.tflite.runtime import Runtime, details_after_a_run
 from toolchains.shapes import fix_shapes
 
 _SOURCE, _RESULT = "source.tflite", "result.tflite"
+Compilers = Mapping[str, Sequence[str]]
+"""For each custom operator that a compiler writes, it has the `compiler` and `version_in` of its vendor.toml."""
 
 
-def _open() -> tuple[Any, Graph]:
+def _open(compilers: Compilers) -> tuple[Any, Graph]:
     try:
         graph = reader.view(_SOURCE)  # first, since the generated code believes any length that it reads
         model = file.load(_SOURCE)
     except Exception as error:  # flatbuffers raises whatever a wrong offset leads to
         raise reader.unreadable(_SOURCE, error) from None
-    if made := compiled.recognise(graph):
+    if found := next((compilers[node.op] for node in graph.nodes if node.custom and node.op in compilers), None):
         raise Mistake(
-            f"{_SOURCE} is already compiled by {made.compiler}, so it cannot be run, measured or compiled here.\n"
+            f"{_SOURCE} is already compiled by {compiled.compiler_of(graph, *found)}, "
+            "so it cannot be run, measured or compiled here.\n"
             "Fix: point [source] path at the model that it was compiled from"
         )
     return model, graph
@@ -36,14 +39,14 @@ def _declared(tensor: Tensor) -> list[int | None]:
     return [size if size > 0 else None for size in tensor.signature]
 
 
-def describe() -> dict[str, Any]:
-    _, graph = _open()
+def describe(compilers: Compilers) -> dict[str, Any]:
+    _, graph = _open(compilers)
     inputs = [tensor.describe() | {"shape": _declared(tensor)} for tensor in graph.inputs]
     return graph.describe() | {"inputs": inputs, "preprocess": metadata.preprocess(_SOURCE, graph)}
 
 
-def export(shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
-    model, graph = _open()
+def export(shapes: Mapping[str, Sequence[int]], compilers: Compilers) -> dict[str, Any]:
+    model, graph = _open(compilers)
     fixed = fix_shapes({tensor.name: _declared(tensor) for tensor in graph.inputs}, shapes, fix_batch=True)
     if rewrites := repair.quantized_dimensions(model):
         file.save(model, _RESULT)

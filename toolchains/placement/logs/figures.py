@@ -1,17 +1,39 @@
-"""The numbers in a run's lines: nodes, time, tensors and the runtime's version."""
+"""Reads the facts in a run's lines: nodes, time, tensors, refused operators and the runtime's version."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from toolchains.placement.logs.result import Tensor
-from toolchains.placement.logs.rules import Delegate, knowledge
+from toolchains.formats.tflite.schema import OPERATORS
+from toolchains.placement.logs.rules import HARDWARE, Delegate, knowledge
 from toolchains.placement.logs.scan import Hit
 
-# XNNPACK takes what an accelerator leaves, so the run is judged by the delegate that comes first here.
-_HARDWARE = ("on-npu", "probably-npu", "unnamed", "on-gpu", "on-cpu")
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str | None
+    shape: tuple[int, ...] | None
+    dtype: str | None
+    scale: float | None
+    zero_point: int | None
+    bytes: int | None
+
+
+@dataclass(frozen=True)
+class Refusal:
+    op: str | None
+    version: int | None
+    reason: str
+    fix: str
+    line: int
+    times: int  # It counts lines, not nodes: one node may print several, and some delegates drop repeats.
+
+    @property
+    def label(self) -> str:
+        return (self.op or "an operator") + ("" if self.version is None else f" v{self.version}")
 
 
 @dataclass(frozen=True)
@@ -49,7 +71,7 @@ def main_delegate(hits: Sequence[Hit]) -> Delegate | None:
     named = [delegate for hit in hits if (delegate := delegate_of(hit))]
     general = {delegate.loaded_as for delegate in named}
     specific = (delegate for delegate in named if delegate.id not in general)
-    return min(specific, key=lambda delegate: _HARDWARE.index(delegate.hardware), default=None)
+    return min(specific, key=lambda delegate: HARDWARE.index(delegate.hardware), default=None)
 
 
 def lines_about(delegate: Delegate | None, hits: Sequence[Hit]) -> list[Hit]:
@@ -110,7 +132,7 @@ def latency_ms(hits: Sequence[Hit]) -> float | None:
 
 
 def tensors(hits: Sequence[Hit], role: str) -> list[tuple[int, Tensor]]:
-    """Each with its first line."""
+    """Gives the inputs or the outputs, each with the number of its first line."""
     groups: dict[str, list[Hit]] = {}
     for hit in hits:
         if hit.rule.kind == "tensor" and hit.values.get("role", "").lower() == role:
@@ -135,7 +157,7 @@ def _release(version: str) -> tuple[int, ...]:
 
 
 def runtime(hits: Sequence[Hit]) -> str | None:
-    """The versions that have every wording seen."""
+    """Gives the version that the log states, or else the range of versions that have every wording in it."""
     if printed := first(hits, "runtime"):
         return printed
     since = max((hit.rule.since for hit in hits if hit.rule.since), key=_release, default=None)
@@ -145,3 +167,25 @@ def runtime(hits: Sequence[Hit]) -> str | None:
     if _release(since) > _release(until):
         return f"two versions: {until} or older, and {since} or later"
     return since if since == until else f"{since} to {until}"
+
+
+def _operators(values: Mapping[str, str]) -> Sequence[str | None]:
+    if "code" in values:
+        code = int(values["code"])
+        return [OPERATORS[code] if code < len(OPERATORS) else f"operator {code}"]
+    return re.split(r", ?", values["op"]) if "op" in values else [None]
+
+
+def refused(hits: Sequence[Hit]) -> list[Refusal]:
+    """Gives the refusals without their fixes, which depend on the whole run."""
+    merged: dict[tuple[str | None, int | None, str], Refusal] = {}
+    for hit in hits:
+        if hit.rule.kind == "refusal":
+            version = int(hit.values["version"]) if "version" in hit.values else None
+            reason = hit.values.get("reason", hit.rule.reason).rstrip(".")
+            for op in _operators(hit.values):
+                known = merged.get((op, version, reason), Refusal(op, version, reason, "", hit.line, 0))
+                merged[op, version, reason] = replace(known, times=known.times + hit.times)
+    # A block's heading, or a line with only a code, adds nothing to a fuller line about the same operator.
+    detailed = {op for op, version, reason in merged if version or reason}
+    return [one for one in merged.values() if one.version or one.reason or one.op not in detailed]

@@ -1,14 +1,34 @@
-"""Finds the lines that the rules know, and tells one run's from the next's."""
+"""Cleans up a console's output, finds the lines that the rules know, and divides them into runs."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from toolchains import text
 from toolchains.placement.logs.rules import Line, Pattern, knowledge
-from toolchains.placement.logs.text import PROCESS_CUE, message_of, plain
 
-_MOST_HITS = 10_000  # different ones in a run: a service may print a new figure for every frame
+_END = 2000  # characters kept at each end of a line, which bounds the work of every pattern
+_ESCAPE = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|#033)\[[0-9;?]{0,30}[A-Za-z]")
+_LINE_END = re.compile(r"\r\r?\n|\r")
+_TYPOGRAPHY = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\ufeff": "", "\u200b": ""}
+_TYPOGRAPHIC = re.compile(f"[{''.join(_TYPOGRAPHY)}]")
+_PROCESS_CUE = " tflite"
+"""Every line that names its process has this."""
+_PREFIXES = (
+    r"[>|] ?",
+    r"(?:\d{4}-)?\d\d-\d\d[ T]\d\d:[\d:.,+Z-]+ ",
+    r"(?P<pid>\d+) \d+ [VDIWEF] tflite ?: ?",
+    r"\d+ \d+ [VDIWEF] [^:]{1,40}: ?",
+    r"[VDIWEF]/[^:]{1,40}: ?",
+    r"\[ ?\d+[:./-][\d :.,TZ+/-]+\] ?",
+    r"[A-Z][a-z]{2} \d\d? \d\d:[\d:.]+ ",
+    r"(?:[\w.-]{1,64} )?[a-z][\w.-]{0,64}\[\d+\]: ",
+    r"(?:INFO|WARN|WARNING|ERROR|VERBOSE): ?",
+)
+_PREFIX = re.compile(f"(?:{'|'.join(_PREFIXES)}){{0,12}}")
+_MOST_HITS = 10_000  # different hits in one run, since a service may print a new figure for every frame
 
 
 @dataclass
@@ -63,6 +83,38 @@ class Evidence:
         self.rules.add(rule)
 
 
+def blocks_of(chunks: Iterable[bytes]) -> Iterator[str]:
+    """Gives whole lines, many at a time. Serial consoles add NUL bytes, and adb ends lines with CR CR LF."""
+    rest = ""
+    for piece in text.stream(chunks):
+        pending = rest + piece.replace("\0", "")
+        ended = pending.rstrip("\r")  # the next piece may start with the LF that belongs to these
+        block, newline, rest = (_LINE_END.sub("\n", ended) if "\r" in ended else ended).rpartition("\n")
+        rest = _shortened(rest) + pending[len(ended) :][:2]
+        if newline:
+            yield block
+    if rest:
+        yield rest.rstrip("\r")
+
+
+def _shortened(line: str) -> str:
+    return f"{line[:_END]} {line[-_END:]}" if len(line) > 2 * _END else line
+
+
+def _plain(lines: str) -> str:
+    """Removes colours, typographic quotes and padding, and joins the lines."""
+    bare = _ESCAPE.sub("", lines) if "[" in lines else lines
+    return " ".join((bare if bare.isascii() else _TYPOGRAPHIC.sub(lambda found: _TYPOGRAPHY[found[0]], bare)).split())
+
+
+def _message_of(line: str) -> tuple[str, str | None]:
+    """Gives the line without colours, prefixes or padding, and the process that wrote it, if logcat names one."""
+    message = _plain(_shortened(line))
+    prefix = _PREFIX.match(message)
+    assert prefix
+    return message[prefix.end() :], prefix["pid"]
+
+
 def _matches(message: str, patterns: list[Pattern]) -> Iterator[tuple[Line, dict[str, str]]]:
     """A line may match several rules: Python joins a runtime's errors into one."""
     last = None
@@ -74,7 +126,7 @@ def _matches(message: str, patterns: list[Pattern]) -> Iterator[tuple[Line, dict
 
 def scan(blocks: Iterable[str]) -> list[Evidence]:
     """Each block is one or more whole lines, without the last one's end."""
-    # By step, so that the messages of one line are not taken for two runs.
+    # They are tried in the order of their steps, so that the messages of one line are not taken for two runs.
     patterns = sorted(knowledge().patterns, key=lambda one: 99 if one.rule.step is None else one.rule.step)
     every_free = [(one.cue, one) for one in patterns if not one.rule.within]
     bound = [one for one in patterns if one.rule.within]
@@ -83,17 +135,17 @@ def scan(blocks: Iterable[str]) -> list[Evidence]:
     by_process: dict[str, Evidence] = {}
 
     def telling_lines() -> Iterator[tuple[int, str, list[tuple[str, Pattern]]]]:
-        """Each with its number, and the patterns that its block may hold. Most of a long log holds none."""
+        """Gives each line with its number and the patterns that may match it. It skips blocks that none can match."""
         first = 1
         for block in blocks:
-            whole = plain(block)
+            whole = _plain(block)
             free = [(cue, one) for cue, one in every_free if cue in whole]
-            if free or run.block or PROCESS_CUE in whole:
+            if free or run.block or _PROCESS_CUE in whole:
                 yield from ((number, line, free) for number, line in enumerate(block.split("\n"), first))
             first += block.count("\n") + 1
 
     for number, line, free in telling_lines():
-        message, process = message_of(line)
+        message, process = _message_of(line)
         if not message:
             continue
         if process:

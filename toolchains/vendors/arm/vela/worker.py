@@ -12,9 +12,13 @@ from ethosu.vela.tflite.Model import Model
 from toolchains.errors import ToolFailure
 from toolchains.formats.tflite import compiled, reader
 from toolchains.formats.tflite.flatbuffer import Damaged
-from toolchains.formats.tflite.graph import Node
+from toolchains.formats.tflite.graph import Graph, Node
 from toolchains.placement import costs
 from toolchains.vendors.arm.vela import log
+
+_OP = "ethos-u"
+_SCRATCH, _FAST_SCRATCH = 2, 3
+"""These are positions among that operator's inputs."""
 
 
 def compile_model(**flags: Any) -> dict[str, Any]:
@@ -38,11 +42,18 @@ def compile_model(**flags: Any) -> dict[str, Any]:
         reason = next((reasons[each.name] for each in node.outputs if each.name in reasons), "Vela gave no reason")
         return reason, log.fix_for(reason)
 
-    placement = compiled.placement("Vela", before, after, explain) | {"mac_share": costs.mac_share(before, after)}
+    placement = compiled.placement("Vela", [_OP], before, after, explain)
     metrics = log.estimates(summary)
-    metrics |= {"arena_bytes": costs.arena_bytes(after), "latency_ms": metrics["npu_time_ms"]}
+    metrics |= {"arena_bytes": _arena_bytes(after), "latency_ms": metrics["npu_time_ms"]}
     Path("output/model_vela.tflite").rename("result.tflite")
     return {"placement": placement, "metrics": metrics, "rewrites": rewrites}
+
+
+def _arena_bytes(graph: Graph) -> int:
+    """The fast scratch tensor is the scratch tensor again, or lies within it, or is in an SRAM of its own."""
+    on_npu = [node for node in graph.nodes if node.op == _OP]
+    apart = {node.input(_FAST_SCRATCH) for node in on_npu} - {node.input(_SCRATCH) for node in on_npu}
+    return costs.arena_bytes(graph, apart)
 
 
 def _close_shapes(data: bytearray) -> list[str]:

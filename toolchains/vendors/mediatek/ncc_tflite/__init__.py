@@ -138,10 +138,10 @@ def _placed(data: Mapping[str, Any], options: NccOptions) -> Placement:
 
 def _refused(found: Sequence[Mapping[str, Any]], operators: int) -> Placement:
     """The counts are those that the model would have if the CPU could step in."""
-    from toolchains.placement.logs import Refusal, refusals  # only a build that fails pays for the import
+    from toolchains.placement.logs.rules import knowledge  # only a build that fails pays for the import
 
     def fix_for(refusal: Mapping[str, Any]) -> str:
-        rules = refusals.reasons(Refusal(refusal["op"], None, refusal["reason"], "", 0, 1), ())
+        rules = knowledge().reasons_for(f"{refusal['op']}: {refusal['reason']}", ())
         known = (rule.fix for rule in rules if rule.fix and "{" not in rule.fix)
         return refusal.get("fix") or next(known, "replace it in the source model, or move it to your own code")
 

@@ -14,6 +14,7 @@ from toolchains.placement import costs
 
 _PROGRAMS = ("neutron-compiler", "neutron-converter")
 """It was renamed in about 3.2.1."""
+_OPS = ("NeutronGraph", "NeutronOp")
 _STATISTICS = {
     "Number of operators after import": "neutron_ops_imported",
     "Number of operators after optimize": "neutron_ops_optimized",
@@ -55,8 +56,8 @@ def compile_model(
             return "exclude_operator_types names it", "remove it from that list"
         return _NO_REASON, _SMALLER
 
-    placement, metrics = compiled.placement(name, before, after, explain), _statistics(finished.printed)
-    placement["mac_share"], metrics["arena_bytes"] = costs.mac_share(before, after), costs.arena_bytes(after)
+    placement, metrics = compiled.placement(name, _OPS, before, after, explain), _statistics(finished.printed)
+    metrics["arena_bytes"] = costs.arena_bytes(after)
     if "neutron_ops_converted" in metrics:  # it counts in its own graph, as the operators that it left are
         placement["accelerator_ops"] = metrics["neutron_ops_converted"]
     return {"placement": placement, "metrics": metrics, "tool_version": version[0]}

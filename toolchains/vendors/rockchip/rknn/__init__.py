@@ -120,7 +120,7 @@ def build(job: Job, source: Model, options: RknnOptions) -> Model:
 
 
 def _worker(function: str) -> Worker:
-    return Worker(f"{__name__}.worker", function)
+    return Worker(f"{__name__}.worker", function, needs=(f"{__name__}.toolkit",))
 
 
 def deliver(job: Job, model: Model, options: RknnOptions) -> Model:

@@ -101,7 +101,7 @@ def _run_toolkit(settings: Mapping[str, Any]) -> str:
         [sys.executable, "-s", "-B", "-W", "ignore::UserWarning", "-m", f"{__package__}.toolkit"],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        env={**os.environ, **_FOR_OLD_TORCH, "PYTHONPATH": str(Path(__file__).parents[3])},
+        env={**os.environ, **_FOR_OLD_TORCH, "PYTHONPATH": str(Path(__file__).parents[4])},
     )
     print(printed := log.tidy(toolkit.stdout.decode(errors="replace")))
     if toolkit.returncode:
