@@ -7,10 +7,34 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal, NamedTuple, Protocol, cast
+from typing import Any, Literal, NamedTuple, Protocol, TypedDict, cast
+
+
+class OperatorCount(TypedDict):
+    op: str
+    version: int | None
+    count: int
+
+
+@dataclass(frozen=True)
+class Description:
+    """What `modelmake inspect` tells of a file, whatever the target."""
+
+    precision: str | None
+    inputs: Sequence[Mapping[str, object]]
+    outputs: Sequence[Mapping[str, object]]
+    operators: Sequence[OperatorCount]
+    versions: Mapping[str, int | None] = field(default_factory=dict)
+    """The version numbers of the file as a whole, by their names in the JSON."""
+    macs: int | None = None
+    oldest_runtime: str | None = None
+    custom_ops: Sequence[str] = ()
+    caveats: Sequence[str] = ()
+    """The reasons why this description may be wrong."""
+    warnings: Sequence[str] = ()
 
 
 class Operation(NamedTuple):
@@ -33,6 +57,9 @@ class Contents(Protocol):
     def read(self, path: str) -> Any:
         """Gives the model in the format's own form, without loading weights needlessly. Raises Mistake."""
 
+    def describe(self, model: Any, path: str, compiled: bool) -> Description:
+        """`compiled` tells that a vendor's compiler made the file, and so may have hidden some facts."""
+
     def outline(self, model: Any) -> Iterator[Operation]:
         """Gives the inputs, then the operators in the order in which they run, then the outputs."""
 
@@ -49,6 +76,10 @@ class Format:
     """What those bytes prove, to follow "it starts like"."""
     layout: Literal["nchw", "nhwc"]
     """The order in which its models usually take a picture's axes."""
+    magic_is_optional: bool = False
+    """True if a sound file may start with other bytes, so that its suffix has to tell."""
+    scales_mark: bytes = b""
+    """Bytes that every file with quantization scales holds somewhere. This is empty if there are none to look for."""
 
     @property
     def contents(self) -> Contents:
@@ -58,7 +89,7 @@ class Format:
 
 @cache
 def formats() -> dict[str, Format]:
-    """Gives every format, by its suffix."""
+    """Gives every format, by its suffix. Longer magic bytes come first, since they prove more."""
     folders = (each.name for each in pkgutil.iter_modules(__path__) if each.ispkg)
     found = (importlib.import_module(f"{__name__}.{name}").FORMAT for name in folders)
-    return {each.suffix: each for each in found}
+    return {each.suffix: each for each in sorted(found, key=lambda each: -len(each.magic[1]))}

@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from toolchains.action import Product
-from toolchains.driver import Job, Model, Variant
+from toolchains.driver import Driver, Job, Model, Variant, load_driver
 from toolchains.errors import Mistake
+from toolchains.formats import formats
 from toolchains.options import AnyCase, Options
 from toolchains.steps import samples
 
@@ -50,11 +51,13 @@ def check_samples(variant: Variant) -> Iterator[tuple[str, str]]:
 
 
 def _may_have_scales(variant: Variant) -> bool:
-    """Of most sources, that is known only once they have been read."""
-    if variant.exporter != "onnx" or not variant.local:
+    """Most sources have to be read to tell, but a local file of some formats can be searched for a mark."""
+    exporter = load_driver(variant.exporter) if variant.exporter else Driver()
+    kind = formats().get(next(iter(exporter.suffixes), ""))
+    if not (kind and kind.scales_mark and variant.local):
         return variant.exporter not in ("hub", "ultralytics")
     with suppress(OSError, ValueError), (variant.root / variant.source).open("rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(b"QuantizeLinear") >= 0
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(kind.scales_mark) >= 0
     return False
 
 

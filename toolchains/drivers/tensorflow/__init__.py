@@ -53,5 +53,6 @@ DRIVER = Driver(
     (ENVIRONMENT, litert.ENVIRONMENT),
     {"export": export},
     suffixes=(".h5", ".hdf5", ".keras", "/"),
+    writes=".tflite",
     describe=describe,
 )

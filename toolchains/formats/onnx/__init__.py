@@ -1,4 +1,4 @@
-"""Reads and normalizes ONNX models."""
+"""Reads, edits and runs ONNX models."""
 
 from toolchains.formats import Format
 
@@ -9,4 +9,6 @@ FORMAT = Format(
     magic=(0, b"\x08"),
     magic_shows="an ONNX model or another protobuf file",
     layout="nchw",
+    magic_is_optional=True,  # Protobuf allows its fields in any order.
+    scales_mark=b"QuantizeLinear",
 )

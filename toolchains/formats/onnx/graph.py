@@ -36,20 +36,26 @@ def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
                 yield from graphs(inner)
 
 
+def nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    return (node for graph in graphs(model.graph) for node in graph.node)
+
+
 def opset(model: onnx.ModelProto) -> int:
     return max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
 
 
 def operators(model: onnx.ModelProto) -> set[str]:
-    return {node.op_type for graph in graphs(model.graph) for node in graph.node}
+    return {node.op_type for node in nodes(model)}
+
+
+def _with_functions(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    return [*(node for function in model.functions for node in function.node), *nodes(model)]
 
 
 def tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
-    nodes = [node for function in model.functions for node in function.node]
     for graph in graphs(model.graph):
         yield from graph.initializer
-        nodes.extend(graph.node)
-    for attribute in (attribute for node in nodes for attribute in node.attribute):
+    for attribute in (attribute for node in _with_functions(model) for attribute in node.attribute):
         yield from (*([attribute.t] if attribute.HasField("t") else []), *attribute.tensors)
 
 
@@ -118,15 +124,14 @@ def set_shapes(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> N
 
 def rename(model: onnx.ModelProto, names: Mapping[str, str]) -> None:
     """Tensors, wherever nodes read or write them. What the graph declares keeps its names."""
-    for node in (node for inner in graphs(model.graph) for node in inner.node):
+    for node in nodes(model):
         node.input[:] = [names.get(name, name) for name in node.input]
         node.output[:] = [names.get(name, name) for name in node.output]
 
 
 def drop_unused_domains(model: onnx.ModelProto) -> None:
     """ONNX Runtime's optimizer imports every domain that it knows, at versions that an older one refuses."""
-    nodes = [node for holder in (*graphs(model.graph), *model.functions) for node in holder.node]
-    used = {"", "ai.onnx", *(node.domain for node in nodes)}
+    used = {"", "ai.onnx", *(node.domain for node in _with_functions(model))}
     kept = sorted((each.domain, each.version) for each in model.opset_import if each.domain in used)
     del model.opset_import[:]
     model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in kept)

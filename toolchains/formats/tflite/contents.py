@@ -1,13 +1,16 @@
 """What `modelmake inspect` and the report show of a TFLite model."""
 
 import mmap
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from toolchains.formats import Operation
-from toolchains.formats.tflite import reader
+from toolchains.formats import Description, Operation
+from toolchains.formats.tflite import kernels, macs, reader
 from toolchains.formats.tflite.flatbuffer import Damaged
-from toolchains.formats.tflite.graph import Graph
+from toolchains.formats.tflite.graph import Graph, precision, unquantized
+
+_PLACEHOLDERS = "some of its sizes are open, so the stored ones, and the MACs counted from them, may be too small"
 
 
 def read(path: str) -> Graph:
@@ -17,6 +20,22 @@ def read(path: str) -> Graph:
             return reader.read(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
     except (Damaged, ValueError) as damage:  # An empty file cannot be mapped.
         raise reader.unreadable(path, damage) from None
+
+
+def describe(model: Graph, path: str, compiled: bool) -> Description:
+    nodes, kind = (*model.nodes, *model.inner), precision(model)
+    counts = Counter((node.op, node.version) for node in nodes)
+    in_float = Counter(unquantized(model) if kind in ("int8", "uint8", "int16x8", "int16") else ())
+    return Description(
+        kind,
+        inputs=[tensor.describe() for tensor in model.inputs],
+        outputs=[tensor.describe() for tensor in model.outputs],
+        operators=[{"op": op, "version": version, "count": count} for (op, version), count in counts.most_common()],
+        macs=None if compiled else sum(map(macs.count, model.nodes)),
+        custom_ops=sorted({node.op for node in nodes if node.custom} - set(kernels.CUSTOM)),
+        caveats=[_PLACEHOLDERS] * any(-1 in tensor.signature[1:] for tensor in model.tensors),
+        warnings=[f"{count} {op} still compute{'s' * (count == 1)} in float" for op, count in in_float.items()],
+    )
 
 
 def outline(model: Graph) -> Iterator[Operation]:

@@ -171,7 +171,8 @@ def precision(graph: Graph) -> str:
     Layers that are kept wider than the rest do not change it.
     """
     working = [node for node in graph.nodes if node.op not in CASTS and node.outputs]
-    weighted = [node for node in working if node.op.removeprefix("MTKEXT_") in WEIGHTED]  # or MediaTek's own forms
+    # A converter that has its own form of a layer stores it as a custom operator, under a prefix.
+    weighted = [node for node in working if (node.op.partition("_")[2] if node.custom else node.op) in WEIGHTED]
     kinds = _kinds(working)
     most = [kind for kind, count in kinds.items() if count == max(kinds.values())]
     kind = min((*_kinds(weighted), *most), key=lambda each: _BYTES.get(each, 4), default="float32")

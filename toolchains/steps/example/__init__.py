@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from toolchains.action import Action, Input, Product, Worker
-from toolchains.driver import Job, Model, Tensor
-from toolchains.samples.layout import image_layout
+from toolchains.driver import Job, Model
 from toolchains.steps import samples
 
 _WORKER = Worker(f"{__name__}.worker", "pick")
@@ -30,22 +29,8 @@ class Example:
     built: Model
 
 
-def _unmoved(tensor: Tensor, axes: Any) -> list[int]:
-    return [size for _, size in sorted(zip(axes or range(len(tensor["shape"])), tensor["shape"], strict=True))]
-
-
 def _sizes(model: Model) -> list[list[int]]:
-    return [[size for size in _unmoved(tensor, tensor["axes"]) if size != 1] for tensor in model.inputs]
-
-
-def _inputs(job: Job, source: Model) -> list[dict[str, Any]]:
-    stated, usual = job.variant.preprocess["layout"], "nchw" if source.suffix == ".onnx" else "nhwc"
-    shapes = (_unmoved(tensor, source.fixed_inputs.get(tensor["name"])) for tensor in source.inputs)
-    return [
-        {key: tensor[key] for key in ("name", "dtype", "scale", "zero_point")}
-        | {"shape": shape, "layout": image_layout(shape, stated, usual)}
-        for tensor, shape in zip(source.inputs, shapes, strict=True)
-    ]
+    return [[size for size in samples.unmoved_shape(tensor, tensor["axes"]) if size != 1] for tensor in model.inputs]
 
 
 def make(job: Job, synthetic: bool) -> Example:
@@ -62,13 +47,12 @@ def make(job: Job, synthetic: bool) -> Example:
     if selection := job.variant.measuring:
         one = samples.action(job, source, replace(selection, limit=1, half=None))
         given["prepared.bin"] = job.run(one).outputs["samples.bin"]
-    inputs, real = _inputs(job, source), bool(given) and not synthetic
-    preprocess = {key: value for key, value in job.variant.preprocess.items() if key != "layout"}
-    options = {"inputs": inputs, "real": real, **preprocess}
+    real = bool(given) and not synthetic
+    options = {"real": real, **samples.preparing_options(job, source)}
     picking = Action("example", samples.ENVIRONMENT, _WORKER, given, _MADE, options, "preprocess", private=_MADE)
     picked = job.run(picking)
     results = built.infer(job, "run-example", samples.run(job, source, picking).outputs["samples.bin"])
-    described = [tensor | found for tensor, found in zip(inputs, picked.data["inputs"], strict=True)]
+    described = [tensor | found for tensor, found in zip(options["inputs"], picked.data["inputs"], strict=True)]
     return Example(
         picked.outputs["samples.bin"], results, picked.outputs["picture.png"], real, described, source, built
     )

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from toolchains.action import Action, Result, Worker
-from toolchains.driver import Job, Model, Operators, Variant
+from toolchains.driver import Driver, Job, Model, Operators, Variant, load_driver
 from toolchains.envs.pins import Environment
+from toolchains.formats import formats
 from toolchains.steps.inference import inference
 
 ENVIRONMENT = Environment(
@@ -47,7 +48,9 @@ def model_from(result: Result, before: Model) -> Model:
 
 def check_source(variant: Variant, or_else: str = "") -> list[tuple[str, str]]:
     """For a converter that reads nothing but ONNX."""
-    if variant.exporter not in ("tensorflow", "tflite"):
+    exporter = load_driver(variant.exporter) if variant.exporter else Driver()
+    exported = exporter.writes or next(iter(exporter.suffixes), None)
+    if exported == ".onnx" or exported not in formats():
         return []
     fix = f"convert it, for example with tf2onnx, and name the .onnx file in [source]{or_else}"
     return [("source", f"{variant.target} is built from ONNX only, and {variant.source} is not ONNX.\nFix: {fix}")]

@@ -10,6 +10,7 @@ from toolchains.action import Action, Folder, Input, Packed, Result, Worker
 from toolchains.driver import Job, Model, Tensor
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
+from toolchains.formats import formats
 from toolchains.samples.classes import class_counts, labels_of
 from toolchains.samples.holdout import OneSide
 from toolchains.samples.layout import image_layout
@@ -43,13 +44,6 @@ def prepare(job: Job, source: Model, selection: Selection) -> Result:
 
 def action(job: Job, source: Model, selection: Selection) -> Action:
     given, environment = _gathered(job, source, selection)
-    preprocess = dict(job.variant.preprocess)
-    stated, usual = preprocess.pop("layout"), "nchw" if source.suffix == ".onnx" else "nhwc"
-    inputs = [
-        {key: tensor[key] for key in ("name", "shape", "dtype", "scale", "zero_point")}
-        | {"layout": image_layout(tensor["shape"], stated, usual)}
-        for tensor in (_as_in_source(each, source.fixed_inputs.get(each["name"])) for each in source.inputs)
-    ]
     return Action(
         "samples",
         environment,
@@ -57,15 +51,33 @@ def action(job: Job, source: Model, selection: Selection) -> Action:
         inputs={"samples": given},
         outputs=("samples.bin", "labels.json"),
         options={
-            "inputs": inputs,
             "limit": selection.limit,
             "half": selection.half,
             "held_out": _side_to_take(job, selection),
-            **preprocess,
+            **preparing_options(job, source),
         },
         table="preprocess",
         private=("samples.bin", "labels.json"),
     )
+
+
+def preparing_options(job: Job, source: Model) -> dict[str, Any]:
+    """Gives the keys of [preprocess], and `inputs`: the source's, each with its `layout` if it can take a picture.
+
+    Their shapes are those before `input_layout` moved any axes, since users' arrays are in that order.
+    """
+    preprocess, inputs = dict(job.variant.preprocess), []
+    stated, usual = preprocess.pop("layout"), kind.layout if (kind := formats().get(source.suffix)) else "nhwc"
+    for tensor in source.inputs:
+        shape = unmoved_shape(tensor, source.fixed_inputs.get(tensor["name"]))
+        kept = {key: tensor[key] for key in ("name", "dtype", "scale", "zero_point")}
+        inputs.append(kept | {"shape": shape, "layout": image_layout(shape, stated, usual)})
+    return {"inputs": inputs, **preprocess}
+
+
+def unmoved_shape(tensor: Tensor, axes: Sequence[int] | None) -> list[int]:
+    """Gives the shape that the tensor had before its axes were put in that order."""
+    return [size for _, size in sorted(zip(axes or range(len(tensor["shape"])), tensor["shape"], strict=True))]
 
 
 def run(job: Job, source: Model, preparing: Action) -> Result:
@@ -119,12 +131,6 @@ def _side_to_take(job: Job, selection: Selection) -> bool | None:
 def _paths(job: Job, selection: Selection) -> tuple[str, ...]:
     sampler = job.after("export").sampler
     return job.files(selection, (*SAMPLE_SUFFIXES, *(sampler.suffixes if sampler else ())))
-
-
-def _as_in_source(tensor: Tensor, axes: Sequence[int] | None) -> Tensor:
-    if not axes:
-        return tensor
-    return {**tensor, "shape": [size for _, size in sorted(zip(axes, tensor["shape"], strict=True))]}
 
 
 def _gathered(job: Job, source: Model, selection: Selection) -> tuple[Input, Environment]:
