@@ -6,13 +6,13 @@ from pathlib import Path
 from toolchains.errors import Mistake
 
 ARCHIVE = ".zip"
-"""Stands for every kind of archive."""
+"""This suffix stands for every kind of archive."""
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 HUB_FOLDER = ".hub/"
 FOLDER_MARKS = {"saved_model.pb": "/", "model.safetensors": HUB_FOLDER, "pytorch_model.bin": HUB_FOLDER} | {
     f"{name}.index.json": HUB_FOLDER for name in ("model.safetensors", "pytorch_model.bin")
 }
-"""The suffix of a folder that holds such a file."""
+"""The files that mark a folder as a model, each with the suffix that the folder then has."""
 _ZIP_MARKS = {
     "constants.pkl": ".torchscript",
     "archive_format": ".pt2",
@@ -38,7 +38,7 @@ _KNOWN = {suffix for *_, suffixes in _MAGIC for suffix in suffixes}
 
 
 def what_it_is(head: bytes) -> str | None:
-    """By a file's first bytes."""
+    """Tells what a file is by its first bytes."""
     if head.startswith(_LFS):
         return "a Git LFS pointer"
     return next((kind for offset, magic, kind, _ in _MAGIC if head.startswith(magic, offset)), None)
@@ -54,7 +54,7 @@ def suffix_by_name(name: str) -> str:
 
 
 def _of_zip(path: Path) -> str | None:
-    import zipfile  # which most builds never wait for
+    import zipfile  # Most builds never need this slow import.
 
     try:
         with zipfile.ZipFile(path) as archive:
@@ -65,7 +65,7 @@ def _of_zip(path: Path) -> str | None:
 
 
 def _refined(path: Path, suffix: str) -> str:
-    """PyTorch's three formats all go by its two suffixes."""
+    """Looks inside a PyTorch file, since all its three formats go by the same two suffixes."""
     inner = _of_zip(path) if suffix in (".pt", ".pth") else None
     return inner if inner in (".torchscript", ".pt2") else suffix
 
@@ -77,7 +77,7 @@ def suffix_on_disk(path: Path) -> str:
 
 
 def checked_suffix(path: Path, name: str, called: str) -> str:
-    """For a download of that name, which may have no suffix, or be an error page."""
+    """Gives the suffix of a download of that name. The name may have none, and the file may be an error page."""
     head, suffix = _head(path), suffix_by_name(name)
     if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
         raise Mistake(f"{called} is a web page, not a model.\nFix: use the link that downloads the file itself")
@@ -92,7 +92,7 @@ def checked_suffix(path: Path, name: str, called: str) -> str:
 
 
 def wrong_kind(path: Path, suffix: str | None = None) -> str | None:
-    """The cause and the fix, to follow the file's name. None where the bytes prove nothing."""
+    """If the bytes prove that the file is not what its suffix says, gives the cause and the fix, to follow its name."""
     if path.is_dir():
         return None
     head, suffix = _head(path), suffix or path.suffix.lower()

@@ -4,7 +4,7 @@ import pytest
 
 from tests.models import noise, onnx_model
 from toolchains.errors import Mistake
-from toolchains.formats.onnx import macs
+from toolchains.formats.onnx import graph
 from toolchains.formats.onnx.runtime import Runtime
 from toolchains.steps.onnx_export.worker import export
 
@@ -102,4 +102,4 @@ def test_the_share_of_work_outside_some_nodes_is_counted_from_the_shapes(tmp_pat
     weights = {"w": noise(4, 3, 3, 3), "m": noise(144, 9)}
     onnx_model(tmp_path / "m.onnx", nodes, {"x": (1, 3, 8, 8)}, ["y"], weights)
     model = onnx.load(tmp_path / "m.onnx")
-    assert [macs.share_without(model, [node]) for node in model.graph.node] == [0.25, 1, 0.75]
+    assert [graph.mac_share_without(model, [node]) for node in model.graph.node] == [0.25, 1, 0.75]

@@ -6,8 +6,7 @@ import pytest
 
 from tests.models import noise, onnx_model
 from toolchains.errors import Mistake
-from toolchains.formats.onnx import graph, lowering
-from toolchains.steps.onnx import opsets
+from toolchains.formats.onnx import graph, opsets
 
 X = {"x": (1, 4, 6, 6)}
 NEWER = {
@@ -54,7 +53,7 @@ def test_what_had_no_earlier_form_is_named(convert):
 
 
 def test_a_conversion_that_changes_the_outputs_is_refused(convert, monkeypatch):
-    monkeypatch.setattr(lowering, "_lower_node", lambda node, *_: None)
+    monkeypatch.setattr(opsets, "_lower_node", lambda node, *_: None)
     with pytest.raises(Mistake, match='changed its output "y"'):
         convert([("Softmax", ["x"], "y", {"axis": 1})], 13, 12)
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from tests.models import noise
-from toolchains.formats.tflite.rounding import balanced
+from toolchains.formats.tflite.weights import balanced
 
 
 def test_errors_cancel_in_each_kernel_and_channel_and_no_weight_moves_a_whole_step():

@@ -13,7 +13,7 @@ from toolchains.steps import fetch
 
 
 class AnyOptions(Options):
-    """Those of the driver that it turns out to need."""
+    """The options of whichever driver the source turns out to need."""
 
     model_config = ConfigDict(extra="allow")
 

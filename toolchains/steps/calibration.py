@@ -35,7 +35,7 @@ class CalibrationOptions(Options):
 
 
 def edge_types(precision: str) -> tuple[str, ...]:
-    """Those that a TFLite model may have, its default first."""
+    """Gives the types that a TFLite model's inputs and outputs may have at that precision, the default first."""
     return _SIGNED_EDGES.get(precision, ("float32",))
 
 
@@ -69,7 +69,7 @@ def _no_samples(variant: Variant) -> str:
 
 
 def expect_samples(job: Job, source: Model) -> None:
-    """For a step that first converts a float model, which needs none."""
+    """Lets a spare core prepare the samples while the step converts the float model, which needs none."""
     selection, plain = job.variant.calibration, not job.after("export").sampler
     if selection and plain and not selection.reader and job.variant.precision in CALIBRATED:
         job.expect(partial(samples.action, job, source, selection))
@@ -82,7 +82,7 @@ def prepared(job: Job, source: Model) -> Product:
 
 
 def method(job: Job, options: Any) -> dict[str, float | None]:
-    """For a worker that finds ranges. Without a percentile it covers every value."""
+    """Gives the options of a worker that finds ranges. Without a percentile, the worker covers every value."""
     if options.calibration_method == "percentile":
         return {"percentile": options.percentile}
     if options.percentile != _PERCENTILE:

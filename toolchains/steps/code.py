@@ -15,7 +15,7 @@ def _selection(function: str, inputs: Sequence[str], label: str) -> Selection:
 
 
 def files(job: Job, function: str, inputs: Sequence[str], label: str) -> Folder:
-    """At the paths that they have in the project. A worker gets them as its folder `project`."""
+    """Gathers the function's files at the paths that they have in the project. A worker gets them as `project/`."""
     return Folder(tuple((path, path) for path in job.files(_selection(function, inputs, label))), label)
 
 

@@ -37,7 +37,7 @@ def export(job: Job, source: Model, options: HubOptions) -> Model:
     result = job.run(Action("to-onnx", torch.ENVIRONMENT, worker, checkpoint, outputs, settings))
 
     def listen(job: Job, sounds: Folder) -> Input:
-        worker, made = Worker(f"{__name__}.sounds", "listen"), ("samples.tar",)
+        worker, made = Worker(f"{__name__}.whisper", "listen"), ("samples.tar",)
         inputs, shape = {**checkpoint, "sounds": sounds}, options.model_dump(include={"part", "max_tokens"})
         action = Action("listen", torch.ENVIRONMENT, worker, inputs, made, shape, "export", private=made)
         return Packed.of(job.run(action).outputs["samples.tar"])

@@ -1,4 +1,4 @@
-"""Whisper as two models with fixed shapes: an encoder, and a decoder that takes one token.
+"""Exports Whisper as an encoder and a one-token decoder with fixed shapes, and makes their samples from sounds.
 
 The encoder also makes the keys and values that the decoder attends to, which would otherwise be made again for every
 token. The decoder takes a token's embedding, since few NPUs can look one up.
@@ -6,20 +6,27 @@ token. The decoder takes a token's embedding, since few NPUs can look one up.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
+import soundfile
+import soxr
 import torch
 
-from toolchains.errors import Mistake, ToolFailure
+from toolchains import packing
+from toolchains.errors import Mistake, ToolFailure, brief
 from toolchains.steps.torch import exporting
 
 UNUSED = -100.0
 """The mask of a place in the cache that holds no token. It leaves no weight, and fits every precision."""
+_STEPS = 3
+"""The number of decoder samples that each file gives. Each is as large as all the encoder's outputs."""
 
 
-def load(folder: str) -> Any:
+def _load(folder: str) -> Any:
     from transformers import WhisperForConditionalGeneration
 
     return WhisperForConditionalGeneration.from_pretrained(
@@ -83,7 +90,7 @@ class Decoder(torch.nn.Module):
         return {"logits": self.project(self.decoder.layer_norm(hidden)), **new}
 
     def steps(self, crossed: Mapping[str, torch.Tensor], tokens: Sequence[int]) -> Any:
-        """The inputs and the logits at each of the tokens. The inputs hold only until the next is asked for."""
+        """Gives the inputs and the logits at each token. The inputs are valid only until the next are asked for."""
         given = {name: torch.zeros(shape) for name, shape in self.shapes.items()} | dict(crossed)
         given["mask"] += UNUSED
         for position, token in enumerate(tokens[: self.length]):
@@ -107,14 +114,16 @@ def _verify(model: Any, decoder: Decoder, features: torch.Tensor) -> None:
         raise ToolFailure("the fixed-shape decoder differs from Transformers' own.\nFix: remove pins/torch.txt")
 
 
-def export(folder: str, shapes: Any, opset: int | None, part: str | None, max_tokens: int | None) -> dict[str, Any]:
+def export(
+    folder: str, shapes: object, opset: int | None, part: str | None, max_tokens: int | None
+) -> exporting.Report:
     if not part:
         raise Mistake(
             'Whisper is built as two models.\nFix: write two recipes, with part = "encoder" and "decoder" in [export]'
         )
     if shapes:
         raise Mistake("Whisper's shapes are fixed, but for max_tokens.\nFix: remove shapes from [export]")
-    model = load(folder)
+    model = _load(folder)
     features = exporting.probe((1, model.config.num_mel_bins, 2 * model.config.max_source_positions))
     if part == "encoder":
         exporting.export(Encoder(model), {"input_features": features}, opset)
@@ -126,3 +135,50 @@ def export(folder: str, shapes: Any, opset: int | None, part: str | None, max_to
     tables = {"tokens": decoder.decoder.embed_tokens, "positions": decoder.decoder.embed_positions}
     np.savez("embeddings.npz", **{name: table.weight.detach().numpy() for name, table in tables.items()})
     return {"listens": True}
+
+
+def _features(path: Path, extractor: Any) -> torch.Tensor:
+    """Gives the features of the file's first 30 seconds, with the channels mixed."""
+    try:
+        with soundfile.SoundFile(path) as file:
+            rate, sound = file.samplerate, file.read(extractor.chunk_length * file.samplerate, "float32", True)
+        if not len(sound):
+            raise ValueError("it holds no sound")
+    except (soundfile.SoundFileError, ValueError) as error:
+        cause = getattr(error, "error_string", None) or brief(error)
+        raise Mistake(f"{path} is not a readable sound file: {cause.rstrip('.')}.\nFix: replace or remove it") from None
+    sound = soxr.resample(sound.mean(axis=1), rate, extractor.sampling_rate)
+    return extractor(sound, sampling_rate=extractor.sampling_rate, return_tensors="pt").input_features
+
+
+def _of_decoder(model: Any, max_tokens: int | None, features: torch.Tensor) -> Iterator[Mapping[str, torch.Tensor]]:
+    """Gives the decoder's inputs at a few of the words, as the source transcribes the sound."""
+    decoder = Decoder(model, max_tokens)
+    tokens = (
+        model.generate(features, max_length=decoder.length, return_dict_in_generate=True).sequences[0, :-1].tolist()
+    )
+    wanted = {min(len(tokens), decoder.length) * step // _STEPS - 1 for step in range(1, _STEPS + 1)}
+    steps = decoder.steps(Encoder(model)(features), tokens)
+    yield from (given for position, (given, _) in enumerate(steps) if position in wanted)
+
+
+def listen(part: str, max_tokens: int | None) -> None:
+    exporting.set_up()
+    from transformers import WhisperConfig, WhisperFeatureExtractor
+
+    extractor = WhisperFeatureExtractor(WhisperConfig.from_pretrained("checkpoint").num_mel_bins)
+    model = _load("checkpoint") if part == "decoder" else None
+
+    def files() -> Iterator[tuple[str, int, IO[bytes]]]:
+        heard = (_features(path, extractor) for path in sorted(Path("sounds").iterdir()))
+        samples = (
+            sample
+            for features in heard
+            for sample in (_of_decoder(model, max_tokens, features) if model else [{"input_features": features}])
+        )
+        for index, sample in enumerate(samples):
+            np.savez(content := io.BytesIO(), **{name: values.numpy() for name, values in sample.items()})
+            yield f"{index:08}.npz", content.tell(), io.BytesIO(content.getvalue())
+
+    with torch.no_grad():
+        packing.pack("samples.tar", files())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from toolchains.errors import ToolFailure, brief
 from toolchains.formats.tflite.runner import TfliteSession
@@ -21,11 +21,11 @@ _PACKAGE = importlib.import_module("tflite_runtime" if find_spec("tflite_runtime
 def _open() -> TfliteSession:
     module = getattr(_PACKAGE, "lite", None) or importlib.import_module("tflite_runtime.interpreter")
     # Old releases have no fast integer kernels for x86, and 2.2 takes no number of threads.
-    options: dict[str, Any] = {} if _PACKAGE.__version__.startswith("2.2.") else {"num_threads": os.cpu_count()}
+    options: dict[str, object] = {} if _PACKAGE.__version__.startswith("2.2.") else {"num_threads": os.cpu_count()}
     try:
         interpreter = module.Interpreter("model.tflite", **options)
         interpreter.allocate_tensors()
-    except RuntimeError:  # XNNPACK, where it is on by default, takes some nodes and then fails to prepare them
+    except RuntimeError:  # XNNPACK, where it is on by default, takes some nodes and then fails to prepare them.
         if not hasattr(module, "OpResolverType"):
             raise
         options["experimental_op_resolver_type"] = module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
@@ -34,7 +34,7 @@ def _open() -> TfliteSession:
     return TfliteSession(interpreter)
 
 
-def try_once() -> dict[str, Any]:
+def try_once() -> dict[str, str | None]:
     try:
         runner = _open()
         runner.run(runner.probe(0), [None] * len(runner.inputs))

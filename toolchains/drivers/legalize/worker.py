@@ -1,3 +1,5 @@
+"""Rewrites `model.tflite` for a target, checks the result, and predicts where its operators will run."""
+
 from __future__ import annotations
 
 import shutil
@@ -7,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import tomli
 
-from toolchains.formats.tflite import file, reader, repair, writer
+from toolchains.formats.tflite import file, reader, writer
 from toolchains.formats.tflite.graph import Graph
-from toolchains.formats.tflite.runtime import details_after_a_run
 from toolchains.placement import loading
 from toolchains.placement.legalizing import account, verify
 from toolchains.placement.legalizing.search import EDGES, Legalized, legalize
@@ -33,10 +34,7 @@ def compile_model(
 ) -> dict[str, Any]:
     rule_sets = (Path(f"rules/{name}.toml").read_text(encoding="utf-8") for name in accelerator.get("rule_sets", ()))
     judge = Judge(runtime, accelerator, map(tomli.loads, rule_sets))
-    details, model = details_after_a_run(_MODEL), file.load(_MODEL)
-    runs = details is not None
-    data = file.pack(model) if repair.store_shapes(model, details or ()) else Path(_MODEL).read_bytes()
-    graph = reader.read(data)
+    data, graph, runs = verify.read_original(_MODEL)
 
     done = legalize(graph, judge, (), chosen_types, skip)
     rewrites = _write(data, graph, done, judge)

@@ -27,7 +27,7 @@ class Match(NamedTuple):
 
 
 def _orders(source: Sequence[int], converted: Sequence[int], channels_last_first: bool) -> list[Order]:
-    """Those that give the converted shape, likeliest first. None leaves the values in their order."""
+    """Gives the orders that lead to the converted shape, the likeliest first. None leaves the values in their order."""
     rank = len(source)
     same = tuple(range(rank))
     channels_last = (0, *range(2, rank), 1) if rank > 2 else same
@@ -59,7 +59,7 @@ def match(
     converted_shapes: Sequence[Sequence[int]],
     run: Callable[[list[Order]], Sequence[Array]],
 ) -> Match | None:
-    """`run` feeds the sample to the converted model in the given orders. None if no order fits."""
+    """Finds the best orders, or None if none fits. `run` feeds the sample to the converted model in given orders."""
     choices = [_orders(each.shape, shape, True) for each, shape in zip(sample, converted_shapes, strict=True)]
     best = None
     for trial in itertools.islice(itertools.product(*choices), _MOST_TRIALS):

@@ -15,10 +15,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 from toolchains.errors import Mistake
 from toolchains.formats.onnx import graph
+from toolchains.formats.onnx.casts import CASTS
 
 Array = NDArray[Any]
 
-_CASTS = ("QuantizeLinear", "DequantizeLinear")
 _MOVES = ("Flatten", "Gather", "Identity", "MaxPool", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 _NEVER_NEGATIVE = ("Abs", "Exp", "HardSigmoid", "Relu", "Sigmoid", "Softmax", "Sqrt")
 _KEEP_SIGN = (*_MOVES, "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "Pad", "ReduceMean", "Resize")
@@ -44,20 +44,20 @@ class Constant(NamedTuple):
     counts: Array
     """Each value in steps from zero."""
     steps: Array
-    """Broadcasts to `counts`."""
+    """The size of a step, in a shape that broadcasts to `counts`."""
     scale: Scale | None
-    """If one holds for the whole tensor."""
+    """The scale, if a single one holds for the whole tensor."""
 
 
 @dataclass
 class Scales:
     tensors: dict[str, Scale] = field(default_factory=dict)
-    """Of inputs and computed tensors, in the order in which they are computed."""
+    """The scales of inputs and computed tensors, in the order in which they are computed."""
     constants: list[Constant] = field(default_factory=list)
 
 
 def strip(model: onnx.ModelProto) -> Scales:
-    """Leaves a float model. It takes one whose constants have been folded."""
+    """Turns the model into a float one, and gives its scales. Its constants must have been folded."""
     stripper = _Stripper(model)
     nodes = [each for node in model.graph.node for each in stripper.in_place_of(node)]
     main = model.graph
@@ -69,9 +69,9 @@ def strip(model: onnx.ModelProto) -> Scales:
         if value.name in stripper.integers:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
     main.CopyFrom(bare)
-    left = (op for op in graph.operators(model) if op in _CASTS or op.startswith("QLinear") or op.endswith("Integer"))
+    left = (op for op in graph.operators(model) if op in CASTS or op.startswith("QLinear") or op.endswith("Integer"))
     if op := min(left, default=None):
-        where = " inside a loop or a branch" * (op in _CASTS)
+        where = " inside a loop or a branch" * (op in CASTS)
         raise Mistake(f"the ONNX model has {op}{where}, from which no TFLite model can be made.\n{_AGAIN}")
     return stripper.scales
 
@@ -91,7 +91,7 @@ class _Stripper:
             self.stored[node.output[0]] = numpy_helper.to_array(node.attribute[0].t)
             return []
         given = node.input[0] if node.input else ""
-        if given in self.stored and (node.op_type in _CASTS or given in self.integers):
+        if given in self.stored and (node.op_type in CASTS or given in self.integers):
             self._fold(node)
             return []
         if node.op_type == "QuantizeLinear":
@@ -116,7 +116,7 @@ class _Stripper:
         return node.op_type in _NEVER_NEGATIVE
 
     def _parameters(self, node: onnx.NodeProto, dtype: Any) -> tuple[Array, Array]:
-        """The steps and the zero points, whose type is that of the integers."""
+        """Gives a cast's steps and zero points. The zero points have the type of the integers."""
         if not all(name in self.stored for name in node.input[1:] if name):
             raise Mistake(f'the scale of "{node.input[0]}" is computed as the model runs.\n{_AGAIN}')
         steps = self.stored[node.input[1]].astype(np.float32)
@@ -184,7 +184,7 @@ class _Stripper:
 
     def _fold(self, node: onnx.NodeProto) -> None:
         values, result = self.stored[node.input[0]], node.output[0]
-        if node.op_type not in _CASTS:
+        if node.op_type not in CASTS:
             if node.op_type not in ("Cast", "Clip", "Identity"):
                 raise Mistake(f'the ONNX model computes {node.op_type} "{result}" on quantized weights.\n{_AGAIN}')
             low, high, *_ = (self.stored.get(name) for name in [*node.input[1:], "", ""])
@@ -204,7 +204,7 @@ class _Stripper:
             return
         counts = (values.astype(np.int64) - offsets).astype(np.float32)
         self.stored[result] = np.asarray(counts * steps, np.float32)
-        if scale.bits < 32:  # a bias's scale follows from its layer's
+        if scale.bits < 32:  # A bias's scale follows from its layer's.
             self.scales.constants.append(Constant(counts, steps, scale if whole else None))
 
 
@@ -218,7 +218,7 @@ def _one_scale(steps: Array, zero_points: Array) -> Scale:
 
 
 def _spread(parameters: Array, node: onnx.NodeProto, shape: tuple[int, ...]) -> Array:
-    """In a shape that broadcasts to the tensor's."""
+    """Gives the parameters in a shape that broadcasts to the tensor's."""
     if parameters.size == 1:
         return parameters.reshape(())
     axis = min(_attribute(node, "axis", 1), len(shape) - 1) % len(shape)

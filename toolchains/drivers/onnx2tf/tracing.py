@@ -15,21 +15,20 @@ import onnx
 
 from toolchains.drivers.onnx2tf.qdq import Array, Constant, Scale, Scales
 from toolchains.formats.onnx.runtime import Runtime as OnnxRuntime
-from toolchains.formats.tflite import file, implied
+from toolchains.formats.tflite import conditioning, file
 from toolchains.formats.tflite.conditioning import HUGE, LAYERS
 from toolchains.formats.tflite.runtime import Runtime
 
 _PROBES = 2
 _QUANTILES = 33
 _SAME = 1e-3
-"""Of a tensor's largest value. The two runtimes round differently."""
+"""Tensors count as the same within this share of their largest value, since the two runtimes round differently."""
 _MOST_STEPS = 128
 
 
 class Traced(NamedTuple):
-    table: dict[str, Any]
-    """Its parts go by a tensor's index. `stated` has the source's steps and zero points; `ranges` and `constants`
-    have the ranges that follow; `weights` a step for each channel, or one for all, or none if TFLite cannot hold it."""
+    table: dict[str, Mapping[int, object]]
+    """The content of `scales.json`. The quantizer's `Trained` says what each part holds."""
     unscaled: int
     """The number of computed tensors without a range."""
     rewrites: list[str]
@@ -38,13 +37,13 @@ class Traced(NamedTuple):
 def trace(source: onnx.ModelProto, scales: Scales, path: str, input_axes: Sequence[Any]) -> Traced:
     """`source` is the float ONNX model, and `path` its conversion."""
     model = file.load(path)
-    computed = implied.computed_floats(model)
+    computed = conditioning.computed_floats(model)
     matches = _matches(source, scales.tensors, Runtime(path, keep_tensors=True), computed, input_axes)
     # Of several with the same values, the first has rounded them before the others see them.
     stated = {index: scales.tensors[names[0]] for index, names in matches.items()}
-    ranges = implied.ranges(model, {index: scale.range for index, scale in stated.items()})
+    ranges = conditioning.implied_ranges(model, {index: scale.range for index, scale in stated.items()})
     weights, constants = _stored(model, scales.constants)
-    table = {
+    table: dict[str, Mapping[int, object]] = {
         "stated": {index: scale[:2] for index, scale in (stated | constants).items()},
         "ranges": ranges,
         "constants": {index: scale.range for index, scale in constants.items()},
@@ -56,7 +55,7 @@ def trace(source: onnx.ModelProto, scales: Scales, path: str, input_axes: Sequen
 
 
 def _summary(values: Array) -> Array:
-    """The same for any order of the values."""
+    """Gives quantiles and the mean, which are the same for any order of the values."""
     ordered = np.sort(np.clip(np.nan_to_num(values), -HUGE, HUGE), axis=None).astype(np.float64)
     return np.append(ordered[np.linspace(0, ordered.size - 1, _QUANTILES).astype(int)], ordered.mean())
 
@@ -68,7 +67,7 @@ def _matches(
     indices: Collection[int],
     input_axes: Sequence[Any],
 ) -> dict[int, list[str]]:
-    """For each of those tensors, the source's scaled ones that hold the same values."""
+    """Finds, for each tensor of `indices`, the source's scaled tensors that hold the same values."""
     if not scales:
         return {}
     opened = onnx.ModelProto()
@@ -83,7 +82,7 @@ def _matches(
             wanted[name, values.size] += [_summary(values)] if values.size else []
         runtime.run(sample, input_axes)
         for index in sorted(indices):
-            with suppress(ValueError):  # it has no elements
+            with suppress(ValueError):  # It has no elements.
                 values = runtime.interpreter.get_tensor(index)
                 found[index, values.size] += [_summary(values)]
 
@@ -100,7 +99,7 @@ def _matches(
 
 
 def _probes(source: onnx.ModelProto, scales: Mapping[str, Scale], reference: OnnxRuntime) -> Iterator[list[Array]]:
-    """Within the inputs' own ranges, since far outside them layers die or saturate, and then look alike."""
+    """Makes up samples within the inputs' own ranges. Far outside them layers die or saturate, and then look alike."""
     random = np.random.default_rng(0)
     ranges = {name: scale.range for name, scale in scales.items()}
     for node in reversed(source.graph.node):
@@ -116,7 +115,7 @@ def _probes(source: onnx.ModelProto, scales: Mapping[str, Scale], reference: Onn
 
 
 def _stored(model: Any, constants: Sequence[Constant]) -> tuple[dict[int, list[float]], dict[int, Scale]]:
-    """The steps of layers' weights, and the scales of other constants."""
+    """Gives the steps of layers' weights, and the scales of other constants."""
     main = model.subgraphs[0]
     by_size = defaultdict(list)
     for constant in constants:
@@ -143,12 +142,12 @@ def _equal(values: Array, constant: Constant) -> bool:
 
 
 def _rows(values: Array, axis: int) -> Array:
-    """Each channel's magnitudes, in rising order."""
+    """Gives each channel's magnitudes, in rising order."""
     return np.sort(np.abs(np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)))
 
 
 def _steps(weights: Array, axis: int, candidates: Sequence[Constant]) -> list[float] | None:
-    """None if the source has no scale for them, and empty if it has one that TFLite cannot hold.
+    """Gives the weights' steps: None if the source has no scale for them, and none if TFLite cannot hold its scale.
 
     A batch normalization that is folded into a layer multiplies each channel, and so its step.
     """

@@ -1,8 +1,11 @@
+"""Converts `model.onnx` to `result.tflite`, and checks the result against it."""
+
 from __future__ import annotations
 
 import json
 import math
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +13,7 @@ import onnx
 import onnx2tf
 import onnxsim
 
-from toolchains.drivers.onnx2tf import axes, names, qdq, tracing
+from toolchains.drivers.onnx2tf import axes, qdq, tracing
 from toolchains.errors import Mistake, ToolFailure, brief
 from toolchains.formats.onnx import graph
 from toolchains.formats.onnx.runtime import Runtime as OnnxRuntime
@@ -20,6 +23,9 @@ from toolchains.formats.tflite.runtime import Runtime
 _TOLERANCE = 0.02
 # With these, a rounding error can pick other elements, so a difference proves nothing.
 _UNSTABLE = {"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK"}
+_MARK = re.compile(r"(marked_node_\d+)(_input(?=_nhwc)|_output(?=_nhwc))?")
+_CAST_NAME = re.compile(r"_(?:Q|Deq)uantizeLinear_(?:In|Out)put")
+_EDGE = re.compile(r"edge_(?:input|output)_\d+")
 
 
 def convert(scaled: bool, fixed_inputs: Collection[str]) -> dict[str, Any]:
@@ -30,29 +36,27 @@ def convert(scaled: bool, fixed_inputs: Collection[str]) -> dict[str, Any]:
         raise Mistake(
             f"the model has opset {opset}, and onnx2tf reads up to {newest}.\nFix: export it with a lower opset"
         )
-    own = [[value.name for value in values] for values in (source.graph.input, source.graph.output)]
     unstable = bool(graph.operators(source) & _UNSTABLE)
     scales = None
     if scaled:
         source = _simplified(source)
         scales = qdq.strip(source)
         onnx.save(source, "float.onnx")
-    plain_inputs, plain_outputs = _rename_edges(source)
-    fixed = [plain for name, plain in zip(own[0], plain_inputs, strict=True) if name in fixed_inputs]
+    inputs, outputs = _rename_edges(source)
 
     source = _simplified(source)
     twins = _drop_twin_outputs(source)
-    marked = names.mark(source)
-    model = file.load(_run_onnx2tf(source, fixed))
-    names.restore(model, marked, dict(zip((*plain_inputs, *plain_outputs), (*own[0], *own[1]), strict=True)))
+    marked = _mark_nodes(source)
+    model = file.load(_run_onnx2tf(source, [plain for name, plain in inputs if name in fixed_inputs]))
+    _restore_names(model, marked, {plain: name for name, plain in (*inputs, *outputs)})
     found_inputs, found_outputs = edges.signature_of(model)
-    if lost := [name for name, plain in zip(own[0], plain_inputs, strict=True) if plain not in found_inputs]:
+    if lost := [name for name, plain in inputs if plain not in found_inputs]:
         raise Mistake(f'the model never reads its input "{lost[0]}".\nFix: export it without that input')
     found_outputs |= {twin: edges.copy_of(model, found_outputs[first]) for twin, first in twins.items()}
     edges.set_edges(
         model,
-        [(name, found_inputs[plain]) for name, plain in zip(own[0], plain_inputs, strict=True)],
-        [(name, found_outputs[plain]) for name, plain in zip(own[1], plain_outputs, strict=True)],
+        [(name, found_inputs[plain]) for name, plain in inputs],
+        [(name, found_outputs[plain]) for name, plain in outputs],
     )
     repair.close_shapes(model)
     warnings = repair.settle_state(model)
@@ -68,23 +72,27 @@ def convert(scaled: bool, fixed_inputs: Collection[str]) -> dict[str, Any]:
     return data
 
 
-def _rename_edges(model: onnx.ModelProto) -> list[list[str]]:
-    """onnx2tf rewrites names that hold / or :, so it gets names that it will keep."""
+def _rename_edges(model: onnx.ModelProto) -> list[list[tuple[str, str]]]:
+    """onnx2tf rewrites names that hold / or :, so it gets names that it will keep.
+
+    Gives the inputs and the outputs, each as its own name and its plain one.
+    """
     sides = {"input": model.graph.input, "output": model.graph.output}
     plain = {each.name: f"edge_{side}_{index}" for side in sides for index, each in enumerate(sides[side])}
+    pairs = [[(value.name, plain[value.name]) for value in values] for values in sides.values()]
     graph.rename(model, plain)
     for inner in graph.graphs(model.graph):
         for value in (*inner.input, *inner.output, *inner.value_info):
             value.name = plain.get(value.name, value.name)
         for tensor in inner.initializer:
             tensor.name = plain.get(tensor.name, tensor.name)
-    return [[value.name for value in values] for values in sides.values()]
+    return pairs
 
 
 def _simplified(model: onnx.ModelProto) -> onnx.ModelProto:
     try:
         model, _ = onnxsim.simplify(model)
-    except Exception as error:  # it only helps; onnx2tf may manage without
+    except Exception as error:  # Simplifying only helps, and onnx2tf may manage without it.
         print(f"onnxsim failed, going on without it: {brief(error)}")
     return model
 
@@ -107,18 +115,40 @@ def _drop_twin_outputs(model: onnx.ModelProto) -> dict[str, str]:
     return twins
 
 
+def _mark_nodes(source: onnx.ModelProto) -> dict[str, tuple[str, str]]:
+    """Numbers the nodes. Returns the first input and output of each, by its new name."""
+    for index, node in enumerate(source.graph.node):
+        node.name = f"marked_node_{index}"
+    return {node.name: (next(iter(node.input), ""), next(filter(None, node.output), "")) for node in source.graph.node}
+
+
+def _restore_names(model: Any, marked: Mapping[str, tuple[str, str]], own_names: Mapping[str, str]) -> None:
+    """Names the inner tensors after the source's, so that a recipe can pick layers by name.
+
+    onnx2tf calls a layer's result after the next node, as in "MaxPool_2_input_nhwc" for that of a convolution.
+    `own_names` has the source's names of inputs and outputs, by the names that onnx2tf saw.
+    """
+    for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors):
+        name = re.sub(
+            "^wa/", "/", (tensor.name or b"").decode(errors="replace")
+        )  # That is how it spells a leading slash.
+        name = _MARK.sub(lambda found: marked[found[1]][found[2] != "_input"] if found[1] in marked else found[0], name)
+        name = _CAST_NAME.sub("", name)
+        tensor.name = _EDGE.sub(lambda found: own_names.get(found[0], found[0]), name).encode()
+
+
 def _run_onnx2tf(model: onnx.ModelProto, fixed_inputs: list[str]) -> str:
     for index, node in enumerate(model.graph.node):
-        if node.op_type in ("GRU", "LSTM", "RNN"):  # it skips an omitted output, and takes the next one for it
+        if node.op_type in ("GRU", "LSTM", "RNN"):  # onnx2tf skips an omitted output, and takes the next one for it.
             node.output[:] = [name or f"omitted_{index}_{place}" for place, name in enumerate(node.output)]
-    onnx.save(model, "plain.onnx")  # a copy, because onnx2tf overwrites its input
+    onnx.save(model, "plain.onnx")  # onnx2tf overwrites its input, so it gets a copy.
     onnx2tf.convert(
         input_onnx_file_path="plain.onnx",
         output_folder_path="converted",
         tflite_backend="flatbuffer_direct",
         not_use_onnxsim=True,
         keep_shape_absolutely_input_names=fixed_inputs or None,
-        enable_rnn_unroll=True,  # the fused layers keep state between runs, and have no integer form here
+        enable_rnn_unroll=True,  # The fused layers keep state between runs, and have no integer form here.
         verbosity="warn",
     )
     path = Path("converted/plain_float32.tflite")

@@ -73,7 +73,7 @@ def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
     return replace(result, quantization=replace(result.quantization, chosen_types=chosen))
 
 
-def _asked_types(job: Job, options: QuantizerOptions) -> dict[str, Any]:
+def _asked_types(job: Job, options: QuantizerOptions) -> dict[str, str | None]:
     implied = "uint8" if job.variant.precision == "uint8" else None
     return {"input_type": options.input_type or implied, "output_type": options.output_type or implied}
 
@@ -96,23 +96,23 @@ def _quantized(job: Job, source: Model, model: Model, options: QuantizerOptions)
         return result
 
     def rank_layers(job: Job, prepared: Product) -> Sequence[Mapping[str, Any]]:
-        ranker = Worker(f"{__name__}.ranking", "rank")
+        ranker = Worker(f"{__name__}.worker", "rank")
         given, asked = {**inputs, "samples.bin": prepared}, {**settings, "input_axes": litert.axes_of(model.inputs)}
         return tuple(job.run(Action("rank-layers", ENVIRONMENT, ranker, given, (), asked, "converter")).data["layers"])
 
     return replace(result, rank_layers=rank_layers, quantization=Quantization(float_model=model))
 
 
-def _settings(job: Job, model: Model, options: QuantizerOptions) -> dict[str, Any]:
-    """Only what this precision reads, so that the other options do not change its key."""
+def _settings(job: Job, model: Model, options: QuantizerOptions) -> dict[str, object]:
+    """Gives only the options that this precision reads, so that the others do not change its key."""
     precision, runtime = job.variant.precision, job.variant.runtime
-    settings: dict[str, Any] = {"precision": precision}
+    settings: dict[str, object] = {"precision": precision}
     if precision not in ("fp32", "fp16"):
         settings["per_channel"] = options.per_channel
         settings["per_channel_dense"] = options.per_channel and options.per_channel_dense
         wanted = options.rounding == "balanced" if options.rounding else options.per_channel
-        settings["balanced"] = wanted and not model.quantization.source_scales  # training has rounded those
-    if model.quantization.source_scales:  # against the source's scales, only a choice that was written down counts
+        settings["balanced"] = wanted and not model.quantization.source_scales  # Training has rounded those.
+    if model.quantization.source_scales:  # Only a choice that the recipe states overrides the source's scales.
         no_dense = "per_channel_dense" in options.model_fields_set and not options.per_channel_dense
         settings["one_scale"] = ["FULLY_CONNECTED"] * no_dense if options.per_channel else list(WEIGHTED)
     if precision in INTEGER:
@@ -146,7 +146,7 @@ def _calibrate(job: Job, source: Model, model: Model, options: QuantizerOptions)
     return job.run(action).outputs["ranges.json"]
 
 
-def _passed_through(job: Job, model: Model, types: dict[str, Any]) -> Model:
+def _passed_through(job: Job, model: Model, types: Mapping[str, str | None]) -> Model:
     """A source at the right precision keeps its bytes, unless other edge types are asked for."""
     sides = zip(types.values(), (model.inputs, model.outputs), strict=True)
     if all(dtype in (None, tensor["dtype"]) for dtype, tensors in sides for tensor in tensors):

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from toolchains.formats.tflite.runner import Array, Axes
 
 
-def calibrate(input_axes: Axes, percentile: float | None) -> dict[str, Any]:
+def calibrate(input_axes: Axes, percentile: float | None) -> dict[str, int]:
     try:
         runtime = Runtime("model.tflite", keep_tensors=True)
         count = parallel.threads_for(runtime.memory())
@@ -35,7 +35,7 @@ def calibrate(input_axes: Axes, percentile: float | None) -> dict[str, Any]:
 
 
 def _activations(first: Runtime, input_axes: Axes, share: int, shares: int) -> Iterator[tuple[int, Array]]:
-    """Each computed float tensor's values for each sample."""
+    """Gives the values of each computed float tensor, for each sample of one share."""
     with first.borrowed() as runtime:
         interpreter = runtime.interpreter
         computed = {int(index) for node in interpreter._get_ops_details() for index in node["outputs"]}
@@ -47,6 +47,6 @@ def _activations(first: Runtime, input_axes: Axes, share: int, shares: int) -> I
             for index in indices:
                 try:
                     values = interpreter.get_tensor(index)
-                except ValueError:  # it has no elements
+                except ValueError:  # It has no elements.
                     values = np.zeros(0, np.float32)
                 yield index, values

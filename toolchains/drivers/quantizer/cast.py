@@ -9,8 +9,8 @@ from toolchains.formats.tflite import edges, file, reader
 from toolchains.formats.tflite.runtime import Runtime
 
 
-def cast(input_type: str | None, output_type: str | None) -> dict[str, Any]:
-    """The worker for a source that is already quantized."""
+def cast(input_type: str | None, output_type: str | None) -> dict[str, object]:
+    """This is the worker for a source that is already quantized."""
     data = finish(file.load("model.tflite"), input_type, output_type)
     changes = {"inputs": input_type, "outputs": output_type}
     return data | {"rewrites": [f"made the {side} {dtype}" for side, dtype in changes.items() if dtype]}

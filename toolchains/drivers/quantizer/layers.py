@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from toolchains.errors import Mistake
 from toolchains.formats.tflite import file
-from toolchains.formats.tflite.implied import MOVES, computed_floats
+from toolchains.formats.tflite.conditioning import MOVES, computed_floats
 
 FLOAT = 32
 _LISTED = 4
@@ -18,7 +18,7 @@ _LISTED = 4
 
 class Layer(NamedTuple):
     name: str
-    """That of its first output."""
+    """A layer has the name of its first output."""
     op: str
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
@@ -27,7 +27,7 @@ class Layer(NamedTuple):
 
 
 def layers_of(model: Any) -> dict[int, Layer]:
-    """Those that read or write floats, by the index of their first output."""
+    """Gives the layers that read or write floats, by the index of their first output."""
     main, floats, found = model.subgraphs[0], computed_floats(model), {}
     for operator in main.operators:
         inputs, outputs = (
@@ -68,7 +68,10 @@ def _hint(layers: Mapping[int, Layer], entry: str) -> str:
 def with_moves_between(
     layers: Mapping[int, Layer], widths: Mapping[int, int], wide_inputs: Collection[int], wide_outputs: Collection[int]
 ) -> dict[int, int]:
-    """`widths` has the bits of the kept layers. A RESHAPE between two of them would round as if neither were kept."""
+    """Adds to `widths`, which has the bits of the kept layers, the layers that only move values between them.
+
+    Otherwise a RESHAPE between two kept layers would round as if neither were kept.
+    """
     arriving = dict.fromkeys(wide_inputs, FLOAT)
     for key, layer in layers.items():
         moved = max((arriving.get(index, 0) for index in layer.inputs), default=0) if layer.op in MOVES else 0

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ai_edge_quantizer import model_modifier, params_generator, qtyping, recipe_manager
 from ai_edge_quantizer.utils.tfl_flatbuffer_utils import get_op_scope
+from numpy.typing import ArrayLike
 
 from toolchains.formats.tflite import conditioning, edges, file, repair
 
@@ -31,12 +32,15 @@ class Form(NamedTuple):
     """How one layer is quantized."""
 
     bits: int | None
-    """Of its activations. With None only its weights are."""
+    """The bits of its activations. With None, only its weights are quantized."""
     per_channel: bool = False
 
 
 Forms = Mapping[int, Form]
-"""By the index of a layer's first output. The layers that it lacks stay in float."""
+"""Each layer's form, by the index of its first output. The layers that are not listed stay in float."""
+
+Bounds = dict[int, tuple[ArrayLike, ArrayLike]]
+"""The least and greatest values to scale each tensor for, by its index."""
 
 
 @cache
@@ -51,7 +55,7 @@ def _recipe(form: Form | None) -> Any:
 
 
 class _ByLayer(recipe_manager.RecipeManager):
-    """Its own regular expressions cannot tell the last layer from the model's output, which has the same name."""
+    """Chooses by exact name. The library's patterns cannot tell the last layer from the output of the same name."""
 
     def __init__(self, by_scope: Mapping[str, Form], by_side: Mapping[str, Form | None]) -> None:
         super().__init__()
@@ -62,22 +66,23 @@ class _ByLayer(recipe_manager.RecipeManager):
 
 
 class _Settled(dict[str, Any]):
-    """The quantizer would make the range of a 16-bit SOFTMAX -1 to 1, and waste a bit of an 8-bit reader's."""
+    """A range that ignores changes.
+
+    The quantizer would make the range of a 16-bit SOFTMAX -1 to 1, and waste a bit of an 8-bit reader's.
+    """
 
     def __setitem__(self, key: str, value: Any) -> None:
         pass
 
 
-def quantized(
-    float_model: Any, forms: Forms, bounds: Mapping[int, Any], inputs: Form | None, outputs: Form | None
-) -> Any:
-    """A new model, in which the tensors keep their indices. `bounds` are the least and greatest values to scale for."""
+def quantized(float_model: Any, forms: Forms, bounds: Bounds, inputs: Form | None, outputs: Form | None) -> Any:
+    """Gives a new model whose tensors keep their indices."""
     model = copy.deepcopy(float_model, {id(buffer.data): buffer.data for buffer in float_model.buffers})
     named = edges.edges_of(model)
-    # It needs a signature, goes by tensors' names, and would leave in float an output of a SPLIT that nothing reads.
+    # The library needs a signature and unique names, and would leave in float a SPLIT's output that nothing reads.
     edges.set_edges(model, named[0], [*named[1], *((f"unread_{index}", index) for index in _unread(model))])
     main, inner = model.subgraphs[0], _set_inner_graphs_aside(model)
-    # Activations' are of rank 0: any other crashes the quantizer when a constant of lower rank shares the scale.
+    # An activation's bounds have rank 0, since any other crashes it when a constant of lower rank shares the scale.
     # In float64, a range that was made from a scale gives that very scale back.
     statistics = {
         main.tensors[index].name.decode(): {"min": np.array(low, np.float64), "max": np.array(high, np.float64)}

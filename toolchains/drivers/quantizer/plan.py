@@ -12,10 +12,10 @@ from toolchains.drivers.quantizer import layers as naming
 from toolchains.drivers.quantizer import library
 from toolchains.drivers.quantizer import trained as source_scales
 from toolchains.drivers.quantizer.layers import FLOAT, Layer
-from toolchains.drivers.quantizer.library import Form, Forms
+from toolchains.drivers.quantizer.library import Bounds, Form, Forms
 from toolchains.drivers.quantizer.trained import Trained
 from toolchains.errors import Mistake
-from toolchains.formats.tflite import conditioning, edges, file, halves, repair, rounding
+from toolchains.formats.tflite import conditioning, edges, file, repair, weights
 
 _ACTIVATION_BITS = {"int8": 8, "uint8": 8, "int16x8": 16}
 
@@ -24,12 +24,12 @@ _ACTIVATION_BITS = {"int8": 8, "uint8": 8, "int16x8": 16}
 class Plan:
     model: Any
     bits: int | None
-    """Of the precision's activations."""
+    """The bits of the precision's activations."""
     layers: Mapping[int, Layer]
     forms: Forms
     kept: Mapping[int, int]
     """The bits of the layers that the recipe keeps wider."""
-    bounds: Mapping[int, Any]
+    bounds: Bounds
     edges: tuple[Form | None, Form | None]
     trained: Trained | None
     rewrites: list[str]
@@ -39,7 +39,7 @@ class Plan:
     def quantized(self, forms: Forms, inputs: Form | None, outputs: Form | None) -> Any:
         model = library.quantized(self.model, forms, self.bounds, inputs, outputs)
         if self.balanced:
-            rounding.balance(self.model, model)
+            weights.balance(self.model, model)
         return model
 
 
@@ -55,24 +55,24 @@ def make(
     keep_16bit: Sequence[str] = (),
     keep_float: Sequence[str] = (),
 ) -> Plan:
-    """From `model.tflite`, with `ranges.json` and `scales.json` where they are there.
+    """Makes the plan for `model.tflite`, using `ranges.json` and `scales.json` if they exist.
 
-    `float_ops` has, by bits, the operators that the runtime lacks. The weights of the operators in `one_scale`
-    get one scale even if the source has one for each channel.
+    `float_ops` has, by bits, the operators that the runtime lacks. The weights of the operators in `one_scale` get one
+    scale even if the source has one for each channel.
     """
     model, trained = file.load("model.tflite"), source_scales.load("scales.json")
-    rewrites = halves.widen(model)
+    rewrites = weights.to_float32(model)
     lost = 0 if precision in ("fp32", "fp16") else len((model.signatureDefs or [])[1:])
     repair.close_shapes(model)
     repair.drop_dead_operators(model)
     main, ranges = model.subgraphs[0], _ranges(trained)
     if trained:
-        conditioning.products_to_dense(model, lambda weights: len(trained.weights.get(weights, ())) > 1)
+        conditioning.products_to_dense(model, lambda index: len(trained.weights.get(index, ())) > 1)
     elif per_channel_dense:
-        conditioning.products_to_dense(model, lambda weights: True)
+        conditioning.products_to_dense(model, lambda index: True)
     if bits := _ACTIVATION_BITS.get(precision):
         rewrites += conditioning.condition(model, ranges, bits)
-    edges.set_edges(model, *edges.edges_of(model))  # so that no two layers have one name
+    edges.set_edges(model, *edges.edges_of(model))  # This leaves no two layers with one name.
 
     layers = naming.layers_of(model)
     kept = dict.fromkeys(naming.chosen(layers, "keep_16bit", keep_16bit), 16)
@@ -94,7 +94,7 @@ def make(
                 stated[layer.weights], by_channel = most, most.size > 1
         forms[key] = Form(width, by_channel)
 
-    bounds: dict[int, Any] = {}
+    bounds: Bounds = {}
     if bits:
         if trained:
             edge_tensors = (*main.inputs * (not float_inputs), *main.outputs * (not float_outputs))

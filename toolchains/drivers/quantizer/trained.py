@@ -20,10 +20,10 @@ _MOST = 127
 
 @dataclass(frozen=True)
 class Trained:
-    """All by the index of a tensor."""
+    """Each field goes by the index of a tensor."""
 
     stated: Mapping[int, tuple[float, int]]
-    """Steps and zero points."""
+    """The source's steps and zero points. `ranges` and `constants` have the ranges that follow from them."""
     ranges: Ranges
     constants: Ranges
     weights: Mapping[int, list[float]]
@@ -38,7 +38,7 @@ def load(path: str) -> Trained | None:
 
 
 def magnitudes(trained: Trained, layer: Layer, rank: int) -> NDArray[Any] | None:
-    """Those that give the layer's weights the source's steps, in a shape that broadcasts to them."""
+    """Gives the magnitudes that lead to the source's steps for the layer's weights, in a shape that broadcasts."""
     steps = trained.weights.get(-1 if layer.weights is None else layer.weights)
     if not steps or (len(steps) > 1 and layer.op not in LAYERS):
         return None
@@ -47,7 +47,7 @@ def magnitudes(trained: Trained, layer: Layer, rank: int) -> NDArray[Any] | None
 
 
 def drop_idle_activations(model: Any) -> None:
-    """Of a quantized model: a RELU that was put back for the float model's sake, and found no layer to fuse with."""
+    """Removes from a quantized model each RELU that was put back for the float model, and was not fused."""
     main = model.subgraphs[0]
     for operator in [each for each in main.operators if file.op_name(model, each) == "RELU"]:
         given, result = operator.inputs[0], operator.outputs[0]
@@ -64,7 +64,7 @@ def drop_idle_activations(model: Any) -> None:
 def account(
     trained: Trained, before: Any, after: Any, layers: Collection[Layer], dtype: str
 ) -> tuple[list[str], list[str]]:
-    """The manifest's `rewrites` and `warnings`, from what the quantized model really holds for those layers."""
+    """Gives the manifest's `rewrites` and `warnings`, from what the quantized model really holds for those layers."""
     tensors, floats = after.subgraphs[0].tensors, before.subgraphs[0].tensors
     same, changed, rounded, clipped = 0, [], [], 0
     for index, (step, zero_point) in trained.stated.items():

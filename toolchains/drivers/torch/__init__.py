@@ -44,7 +44,7 @@ def export(job: Job, source: Model, options: TorchOptions) -> Model:
     settings = {
         "kind": source.suffix,
         "function": function,
-        "shapes": [list(pair) for pair in options.shapes.items()],  # their order counts
+        "shapes": [list(pair) for pair in options.shapes.items()],  # Their order counts.
         **options.model_dump(include={"types", "arguments", "opset"}),
     }
     inputs = {"project" if function else "source.model": source.file}

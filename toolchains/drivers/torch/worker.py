@@ -1,3 +1,5 @@
+"""Loads a PyTorch module from a file or from a user's function, and exports it to ONNX."""
+
 from __future__ import annotations
 
 import inspect
@@ -35,7 +37,7 @@ def _from_file(kind: str) -> tuple[Any, Declared]:
     }
 
 
-def _from_function(function: str, arguments: Mapping[str, Any]) -> tuple[Any, Declared]:
+def _from_function(function: str, arguments: Mapping[str, object]) -> tuple[Any, Declared]:
     made = user_code.load(function)(**arguments)
     model, examples = made if isinstance(made, tuple) and len(made) == 2 else (made, ())
     if not isinstance(model, torch.nn.Module):
@@ -54,9 +56,9 @@ def _parameters(model: Any, required: bool = False) -> list[str]:
     return [each.name for each in plain if not required or each.default is each.empty]
 
 
-def describe(kind: str) -> dict[str, Any]:
+def describe(kind: str) -> dict[str, object]:
     model, declared = _from_file(kind)
-    shapes: dict[str, Any] = {name: shape for name, (shape, _) in declared.items()}
+    shapes = {name: shape for name, (shape, _) in declared.items()}
     shapes = shapes or {name: [None] * 4 for name in _parameters(model, required=True)}
     return {
         "inputs": [{"name": name, "shape": shape, "dtype": "float32", "scale": None} for name, shape in shapes.items()]
@@ -79,7 +81,7 @@ def export(
     function: str | None,
     shapes: Sequence[tuple[str, Sequence[int]]],
     types: Mapping[str, str],
-    arguments: Mapping[str, Any],
+    arguments: Mapping[str, object],
     opset: int | None,
 ) -> None:
     exporting.set_up()

@@ -1,3 +1,5 @@
+"""Exports `source.pt` with Ultralytics, and checks the result against the network."""
+
 from __future__ import annotations
 
 import traceback
@@ -28,12 +30,12 @@ def _load() -> Any:
         ) from None
 
 
-def describe() -> dict[str, Any]:
+def describe() -> dict[str, object]:
     task = _load().task
     return {"preprocess": of_ultralytics(task), "joins_boxes": task != "classify"}
 
 
-def export(imgsz: Sequence[int] | None, batch: int, simplify: bool, opset: int | None) -> dict[str, Any]:
+def export(imgsz: Sequence[int] | None, batch: int, simplify: bool, opset: int | None) -> exporting.Report:
     yolo = _load()
     size = {"imgsz": list(imgsz)} if imgsz else {}
     try:
@@ -42,15 +44,16 @@ def export(imgsz: Sequence[int] | None, batch: int, simplify: bool, opset: int |
         traceback.print_exc()
         raise ToolFailure(f"Ultralytics cannot export the model: {brief(error)}\nFix: check [export]") from None
     model = onnx.load(path)
-    del model.metadata_props[:]  # which holds the time
+    del model.metadata_props[:]  # They hold the time of the export.
     onnx.save(model, exporting.FILE)
 
     shape = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim]
     if imgsz and shape[2:] != [imgsz[0], imgsz[-1]]:
         raise Mistake(f"imgsz must be a multiple of the model's stride.\nFix: imgsz = {shape[2:]} in [export]")
-    report = {"preprocess": of_ultralytics(yolo.task), "labels": [str(name) for _, name in sorted(yolo.names.items())]}
+    labels = [str(name) for _, name in sorted(yolo.names.items())]
+    report = exporting.Report(preprocess=of_ultralytics(yolo.task), labels=labels)
     network, count = yolo.model.float().eval(), len(model.graph.output)
-    if getattr(network, "end2end", False):  # its best boxes come in an order that rounding can change
+    if getattr(network, "end2end", False):  # Its best boxes come in an order that rounding can change.
         return report
 
     def outputs(images: Any) -> list[Any]:

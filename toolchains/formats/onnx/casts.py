@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import onnx
+from numpy.typing import NDArray
 from onnx import numpy_helper
 
 from toolchains.formats.onnx import graph
@@ -12,7 +14,7 @@ from toolchains.formats.onnx import graph
 CASTS = ("QuantizeLinear", "DequantizeLinear")
 
 
-def describe(model: onnx.ModelProto, value: onnx.ValueInfoProto) -> dict[str, Any]:
+def describe(model: onnx.ModelProto, value: onnx.ValueInfoProto) -> graph.Edge:
     """An integer input or output has the scale of the cast next to it."""
     described, stored = graph.describe(value), {tensor.name: tensor for tensor in model.graph.initializer}
     for node in model.graph.node:
@@ -22,6 +24,18 @@ def describe(model: onnx.ModelProto, value: onnx.ValueInfoProto) -> dict[str, An
             scale, zero_point, *_ = (*(numpy_helper.to_array(each).item(0) for each in parameters if each), 0)
             return described | {"scale": float(scale), "zero_point": int(zero_point)}
     return described
+
+
+def describe_result(model: onnx.ModelProto, results: Sequence[NDArray[Any]]) -> dict[str, object]:
+    """Gives what `steps.onnx.model_from` reads. The outputs take their shapes from the `results` of a run."""
+    outputs = zip(model.graph.output, results, strict=True)
+    return {
+        "inputs": [describe(model, value) for value in model.graph.input],
+        "outputs": [describe(model, value) | {"shape": list(result.shape)} for value, result in outputs],
+        "precision": graph.precision(model),
+        "operators": len(model.graph.node),
+        "opset": graph.opset(model),
+    }
 
 
 def drop_at_inputs(model: onnx.ModelProto) -> None:
@@ -39,7 +53,7 @@ def drop_at_outputs(model: onnx.ModelProto) -> None:
         writer = next((node for node in model.graph.node if value.name in node.output), None)
         if not writer or writer.op_type != "DequantizeLinear" or writer.input[0] in edges:
             continue
-        if any(value.name in node.input for node in model.graph.node):  # later layers still need the real values
+        if any(value.name in node.input for node in model.graph.node):  # Later layers still need the real values.
             graph.rename(model, {value.name: f"{value.name}/real"})
             spare = model.graph.node.add()
             spare.CopyFrom(writer)

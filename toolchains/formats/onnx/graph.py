@@ -1,24 +1,41 @@
-"""What an ONNX model declares, and the edits that make equal models equal bytes."""
+"""What an ONNX model declares and computes, and the edits that make equal models equal bytes.
+
+Vendors' own environments import this, so it needs nothing but the `onnx` package.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, TypedDict
 
 import onnx
 from onnx import TensorProto
 
 from toolchains.errors import Mistake, brief
+from toolchains.shapes import multiplications
 
 _QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "QLinear", "ConvInteger", "MatMulInteger")
 _WIDE = (TensorProto.INT16, TensorProto.UINT16)
+_UNCOUNTED = ("Einsum", "GRU", "LSTM", "RNN")
+
+
+class Edge(TypedDict):
+    """An input or an output."""
+
+    name: str
+    shape: Any
+    """A list with None for each open dimension, or None if even the rank is open."""
+    dtype: str
+    scale: float | None
+    zero_point: int | None
 
 
 def load(path: str) -> onnx.ModelProto:
-    """Without its external data."""
+    """Reads the model, but not its external data."""
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
-    except Exception as error:  # protobuf's own, which differs by implementation
+    except Exception as error:  # Each implementation of protobuf raises its own kind.
         cause = brief(error)
     else:
         if model.graph.output and model.opset_import:
@@ -28,7 +45,7 @@ def load(path: str) -> onnx.ModelProto:
 
 
 def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """The graph and the bodies of its loops and branches."""
+    """Gives the graph, and the bodies of its loops and branches."""
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
@@ -65,12 +82,12 @@ def external_files(model: onnx.ModelProto) -> list[str]:
 
 
 def real_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
-    """Old exporters list the weights as inputs too."""
+    """Gives the inputs that are not weights, which old exporters list as inputs too."""
     weights = {tensor.name for tensor in model.graph.initializer}
     return [value for value in model.graph.input if value.name not in weights]
 
 
-def describe(value: onnx.ValueInfoProto) -> dict[str, Any]:
+def describe(value: onnx.ValueInfoProto) -> Edge:
     if not value.type.HasField("tensor_type"):
         raise Mistake(f'"{value.name}" is a sequence or a map, which no NPU takes.\nFix: export with plain tensors')
     declared = value.type.tensor_type
@@ -94,11 +111,11 @@ def precision(model: onnx.ModelProto) -> str:
 
 
 def _integer_precision(model: onnx.ModelProto) -> str:
-    """By the type of most activations, and of most weights: a few of another width do not change the name."""
+    """Goes by the type of most activations and most weights, so a few of another width do not change the name."""
     stored = {tensor.name: tensor for tensor in model.graph.initializer}
     casts = (node for node in model.graph.node if node.op_type == "DequantizeLinear" and node.input[0] in stored)
     read = {node.output[0]: stored[node.input[0]].data_type for node in casts}
-    activations = weights = 0  # the wide ones, less the narrow
+    activations = weights = 0  # Each counts the 16-bit tensors, less the 8-bit ones.
     for node in model.graph.node:
         if node.op_type == "QuantizeLinear" and node.input[0] not in stored:
             stated = [each.i for each in node.attribute if each.name == "output_dtype"]
@@ -123,7 +140,7 @@ def set_shapes(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> N
 
 
 def rename(model: onnx.ModelProto, names: Mapping[str, str]) -> None:
-    """Tensors, wherever nodes read or write them. What the graph declares keeps its names."""
+    """Renames tensors wherever nodes read or write them. What the graph declares keeps its names."""
     for node in nodes(model):
         node.input[:] = [names.get(name, name) for name in node.input]
         node.output[:] = [names.get(name, name) for name in node.output]
@@ -150,5 +167,27 @@ def strip(model: onnx.ModelProto) -> None:
     for field in ("producer_name", "producer_version", "domain", "model_version"):
         holders[0].ClearField(field)
     model.graph.name = "main"
-    # The lowest that suits the opsets, since tools refuse a newer one. Below 4, weights must be inputs.
+    # Tools refuse a new IR version, so this is the lowest that suits the opsets. Below 4, weights must be inputs.
     model.ir_version = max(4, onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True))
+
+
+def mac_share_without(model: onnx.ModelProto, left: Collection[onnx.NodeProto]) -> float | None:
+    """Gives the share of the multiply-accumulates that lies outside the nodes `left`, or None if it is unknown.
+
+    A tool may have fused or renamed those nodes.
+    """
+    left = [node for node in left if node.op_type.endswith(("Conv", "ConvTranspose", "Gemm", "MatMul", *_UNCOUNTED))]
+    if not left:
+        return 1.0
+    main = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    shapes = {each.name: describe(each)["shape"] for each in (*main.input, *main.value_info, *main.output)}
+    shapes |= {each.name: list(each.dims) for each in main.initializer}
+    counts, names = {}, {name for node in left for name in (node.name, *node.output) if name}
+    for node in (each for each in main.node if len(each.input) > 1):
+        sides = [shapes.get(name) or [] for name in (*node.input[:2], node.output[0])]
+        if node.op_type in _UNCOUNTED or any(None in side for side in sides):
+            return None
+        if count := multiplications(node.op_type, *sides):
+            counts[node.output[0]] = count, bool(names & {node.name, *node.output})
+    outside = [count for count, is_left in counts.values() if is_left]
+    return 1 - math.fsum(outside) / sum(count for count, _ in counts.values()) if len(outside) == len(left) else None

@@ -14,13 +14,13 @@ _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 class Runtime:
     def __init__(self, path: str, settings: Any = None) -> None:
-        """On the CPU, unless `settings` have a provider."""
+        """The model runs on the CPU, unless `settings` name a provider."""
         providers = None if settings else ["CPUExecutionProvider"]
         settings = settings or onnxruntime.SessionOptions()
         settings.log_severity_level = 3
         # Without VNNI, the fast kernels for uint8 values and int8 weights saturate, and give wrong sums.
         settings.add_session_config_entry("session.x64quantprecision", "1")
-        if providers:  # a QDQ model is a reference, so it is computed as it is written
+        if providers:  # A QDQ model serves as a reference, so it is computed as it is written.
             settings.add_session_config_entry("session.disable_quant_qdq", "1")
         self._session = onnxruntime.InferenceSession(path, settings, providers, enable_fallback=False)
         self._inputs = self._session.get_inputs()
@@ -35,9 +35,16 @@ class Runtime:
         return [np.asarray(values, dtype) for dtype, values in zip(self._dtypes, sample, strict=True)]
 
     def probe(self) -> list[NDArray[Any]]:
-        """A made-up sample, the same every time, in which no two axes can be mistaken for each other."""
+        """Makes up a sample, the same every time, in which no two axes can be mistaken for each other."""
         random = np.random.default_rng(0)
         return [
             np.asarray(random.random(each.shape) if dtype.kind == "f" else random.integers(0, 2, each.shape), dtype)
             for each, dtype in zip(self._inputs, self._dtypes, strict=True)
         ]
+
+
+def differs(wanted: NDArray[Any], found: NDArray[Any], share: float, floor: float = 0) -> bool:
+    """Allows an error of that `share` of the largest finite value that is wanted, plus `floor`."""
+    want, got = np.asarray(wanted, np.float64), np.asarray(found, np.float64)
+    room = share * np.abs(want[np.isfinite(want)]).max(initial=0) + floor
+    return want.shape != got.shape or not np.allclose(got, want, rtol=0, atol=room, equal_nan=True)

@@ -1,7 +1,8 @@
-"""Edits that let a float graph survive quantization, guided by its calibrated ranges."""
+"""The ranges of a float model's tensors: those that follow from others, and the edits that they call for."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
@@ -18,10 +19,10 @@ Ranges = dict[int, tuple[float, float]]
 """The least and greatest value of each computed float tensor of the main graph, by index."""
 
 _SOFTMAX_MARGIN = 12.0
-"""This far below the others, a value gets less of a softmax than 16 bits can show."""
+"""A value that is this far below the others gets less of a softmax than 16 bits can show."""
 
 _BIAS_ROOM = 2.0**29
-"""A quarter of int32, which the sum of products must share."""
+"""A bias may take up a quarter of int32, since the sum of products needs the rest."""
 
 # The positions of the data, the weights and the bias among the inputs, and the weights' channel axis.
 LAYERS = {
@@ -30,6 +31,20 @@ LAYERS = {
     "FULLY_CONNECTED": (0, 1, 2, 0),
     "TRANSPOSE_CONV": (2, 1, 3, 0),
 }
+
+MOVES = (
+    *("BATCH_TO_SPACE_ND", "BROADCAST_TO", "DEPTH_TO_SPACE", "EXPAND_DIMS", "GATHER", "GATHER_ND", "MAX_POOL_2D"),
+    *("MIRROR_PAD", "PAD", "PADV2", "REDUCE_MAX", "REDUCE_MIN", "RESHAPE", "RESIZE_NEAREST_NEIGHBOR", "SLICE"),
+    *("SPACE_TO_BATCH_ND", "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE"),
+    "UNPACK",
+)
+"""These operators only pick and move values, so they round nothing."""
+
+# Rounding and clipping before one of these gives what rounding and clipping after it does.
+_COMMUTING = (*MOVES, "CONCATENATION", "MAXIMUM", "MINIMUM", "PACK", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1")
+_WITHIN_INPUTS = (*_COMMUTING, "AVERAGE_POOL_2D", "MEAN", "RESIZE_BILINEAR")
+_FIXED = {"LOGISTIC": (0.0, 1.0), "SOFTMAX": (0.0, 1.0), "TANH": (-1.0, 1.0)}
+_ARITHMETIC = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}
 
 
 def _operators(model: Any, *names: str) -> list[Any]:
@@ -45,7 +60,10 @@ def _counted(count: int, line: str) -> list[str]:
 
 
 def condition(model: Any, ranges: Ranges, bits: int) -> list[str]:
-    """Keeps `ranges` true. Returns a line for the manifest per kind of change made."""
+    """Edits a float model so that it survives quantization, and updates `ranges` to match.
+
+    It returns a line for the manifest for each kind of change that it made.
+    """
     return [*_finite_padding(model, ranges), *_finite_masks(model, ranges), *_nonzero_divisors(model, ranges, bits)]
 
 
@@ -58,7 +76,7 @@ def _finite_padding(model: Any, ranges: Ranges) -> list[str]:
             continue
         count += 1
         least, _ = ranges[operator.outputs[0]] = ranges[operator.inputs[0]]
-        if least >= 0:  # PAD pads with zero, and more NPUs have it
+        if least >= 0:  # PAD pads with zero, and more NPUs have it.
             operator.opcodeIndex, operator.inputs = file.code_index(model, "PAD"), operator.inputs[:2]
             operator.builtinOptionsType = schema.BuiltinOptions.PadOptions
             operator.builtinOptions = schema.PadOptionsT()
@@ -108,9 +126,9 @@ def _nonzero_divisors(model: Any, ranges: Ranges, bits: int) -> list[str]:
 
 
 def products_to_dense(model: Any, wanted: Callable[[int], bool]) -> None:
-    """BATCH_MATMUL has one scale for its weights, and FULLY_CONNECTED can have one for each channel.
+    """Turns a BATCH_MATMUL with constant weights into a FULLY_CONNECTED, which can have a scale for each channel.
 
-    `wanted` is given the index of the weights.
+    `wanted` is given the index of the weights, and tells whether to do so.
     """
     main = model.subgraphs[0]
     for operator in main.operators:
@@ -131,7 +149,7 @@ def products_to_dense(model: Any, wanted: Callable[[int], bool]) -> None:
 
 
 def infinite_constants(model: Any, among: Collection[int]) -> Iterator[str]:
-    """Each operator that still reads one, with the name of its result. `among` has operators' first outputs."""
+    """Names each operator that reads an infinite constant, if its first output is `among` those tensors."""
     main = model.subgraphs[0]
     for operator in (each for each in main.operators if each.outputs and each.outputs[0] in among):
         constants = (_constant(model, index) for index in operator.inputs)
@@ -142,11 +160,13 @@ def infinite_constants(model: Any, among: Collection[int]) -> Iterator[str]:
 def weight_bounds(
     model: Any, ranges: Ranges, forms: Mapping[int, tuple[int | None, bool]], stated: Mapping[int, NDArray[Any]]
 ) -> dict[int, NDArray[Any]]:
-    """The magnitudes to scale for, by index, of those weights that need more than their own, or than is `stated`.
+    """Finds the weights that need a coarser scale than their own or the `stated` one, for their bias to fit.
 
-    `forms` has, by its output, each quantized layer's bits and whether it has a scale for each channel.
-    A bias's scale is the input's times the weights'. Pruning leaves channels whose weights are next to
-    nothing, and their bias then overflows int32 and changes sign.
+    A bias's scale is the input's times the weights'. Pruning leaves channels whose weights are next to nothing, and
+    their bias then overflows int32 and changes sign.
+
+    `forms` has each quantized layer's bits, and whether it has a scale for each channel, by the index of its output.
+    The result has the magnitudes to scale for, by the index of the weights.
     """
     main = model.subgraphs[0]
     bounds: dict[int, NDArray[Any]] = {}
@@ -172,7 +192,7 @@ def weight_bounds(
 
 
 def rank_integers(model: Any) -> None:
-    """For a quantized model: ARG_MAX and ARG_MIN find the same index without a DEQUANTIZE before them."""
+    """Takes away the DEQUANTIZE before an ARG_MAX or ARG_MIN, which finds the same index among the integers."""
     main = model.subgraphs[0]
     casts = {each.outputs[0]: each for each in _operators(model, "DEQUANTIZE")}
     for operator in _operators(model, "ARG_MAX", "ARG_MIN"):
@@ -181,3 +201,45 @@ def rank_integers(model: Any) -> None:
             operator.inputs[0] = cast.inputs[0]
             if not any(cast.outputs[0] in each for each in (main.outputs, *(other.inputs for other in main.operators))):
                 main.operators = [each for each in main.operators if each is not cast]
+
+
+def computed_floats(model: Any) -> set[int]:
+    """Gives the indices of the main graph's float inputs and results."""
+    main = model.subgraphs[0]
+    indices = {*main.inputs, *(index for operator in main.operators for index in operator.outputs)}
+    return {index for index in indices if file.TYPE_NAMES[main.tensors[index].type] == "float32"}
+
+
+def implied_ranges(model: Any, known: Ranges) -> Ranges:
+    """Gives the `known` ranges, and all that follow from them without any sample."""
+    main, floats, found = model.subgraphs[0], computed_floats(model), dict(known)
+    readers = Counter([*main.outputs, *(index for operator in main.operators for index in set(operator.inputs))])
+    for operator in reversed(main.operators):
+        if file.op_name(model, operator) in _COMMUTING and all(index in found for index in operator.outputs):
+            for index in floats.intersection(operator.inputs):
+                if readers[index] == 1:
+                    found.setdefault(index, _union([found[each] for each in operator.outputs]))
+    for operator in main.operators:
+        given = [index for index in operator.inputs if index in floats]
+        if result := _result(model, operator, [found.get(index) for index in given]):
+            found = dict.fromkeys(floats.intersection(operator.outputs), result) | found
+    return found
+
+
+def _union(ranges: list[tuple[float, float]]) -> tuple[float, float]:
+    return min(low for low, _ in ranges), max(high for _, high in ranges)
+
+
+def _result(model: Any, operator: Any, given: list[tuple[float, float] | None]) -> tuple[float, float] | None:
+    op, known = file.op_name(model, operator), [each for each in given if each]
+    if op in _FIXED or not known or len(known) < len(given):
+        return _FIXED.get(op)
+    stored = [file.values_of(model, model.subgraphs[0].tensors[index]) for index in operator.inputs if index >= 0]
+    if op in _WITHIN_INPUTS:
+        joined = [each for each in stored if each is not None and each.dtype == np.float32 and op != "PADV2"]
+        return _union([*known, *((float(each.min()), float(each.max())) for each in joined)])
+    # With two computed operands the bounds would be far wider than the values.
+    if op in _ARITHMETIC and len(known) == 1:
+        ends = _ARITHMETIC[op](*(np.reshape(known[0], (2, 1)) if each is None else each for each in stored))
+        return float(ends.min()), float(ends.max())
+    return None

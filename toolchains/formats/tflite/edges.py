@@ -12,7 +12,7 @@ from toolchains.formats.tflite import file
 from toolchains.formats.tflite.graph import CASTS
 
 Edges = Sequence[tuple[str, int]]
-"""Names and tensor indices."""
+"""The inputs or the outputs, each as its name and the index of its tensor."""
 
 
 def edges_of(model: Any) -> tuple[Edges, Edges]:
@@ -25,7 +25,7 @@ def edges_of(model: Any) -> tuple[Edges, Edges]:
 
 
 def signature_of(model: Any) -> tuple[dict[str, int], dict[str, int]]:
-    """The tensor indices of the first signature's inputs and outputs, by name."""
+    """Gives the tensor indices of the first signature's inputs and outputs, by name."""
     signature = model.signatureDefs[0] if model.signatureDefs else schema.SignatureDefT()
     inputs, outputs = (
         {entry.name.decode(): int(entry.tensorIndex) for entry in entries or ()}
@@ -116,7 +116,7 @@ def _casts_directly(inner: Any, dtype: str) -> bool:
 
 
 def _retyped(model: Any, index: int, dtype: str) -> int:
-    """A new tensor of `dtype` with the same range, or `index` if there is nothing to cast."""
+    """Adds a tensor of `dtype` with the same range, and gives its index. Gives `index` if there is nothing to cast."""
     main = model.subgraphs[0]
     inner = main.tensors[index]
     inner_type = file.TYPE_NAMES[inner.type]
@@ -136,7 +136,7 @@ def _retyped(model: Any, index: int, dtype: str) -> int:
 
 
 def copy_of(model: Any, index: int) -> int:
-    """A second tensor with the same values, since two outputs cannot be one tensor and keep two names."""
+    """Adds a second tensor with the same values, since two outputs cannot be one tensor and keep two names."""
     main = model.subgraphs[0]
     sizes = file.shape_of(main.tensors[index])
     result, shape = file.add_tensor(model, index), file.add_tensor(model, index, np.array(sizes, np.int32))

@@ -1,4 +1,4 @@
-"""A model as objects that can be edited, and its file."""
+"""Loads a model as LiteRT's generated objects, which can be edited, and saves it again."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _LARGEST_OLD_CODE = 127
 
 class _AlignedBuffer(schema.BufferT):
     def Pack(self, builder: Any) -> Any:
-        if self.data is not None:  # the schema asks for this, and Python's generated code ignores it
+        if self.data is not None:  # The schema asks for this alignment, and Python's generated code ignores it.
             builder.Prep(16, len(self.data))
         return super().Pack(builder)
 
@@ -33,7 +33,7 @@ def load(path: str) -> Any:
 
 
 def parse(data: bytes) -> Any:
-    """A `ModelT` that old and new readers will understand alike once it is saved."""
+    """Gives a `ModelT` that old and new readers will understand alike once it is saved."""
     model = schema.ModelT.InitFromPackedBuf(bytearray(data), 0)
     for buffer in model.buffers:
         # Weights may lie after the flatbuffer, where runtimes before 2.14 do not look.
@@ -71,7 +71,7 @@ def pack(model: Any) -> bytes:
 
 
 def keep_attachments(original: bytes, path: str) -> None:
-    """Labels and the like travel in a zip archive at the end of the file."""
+    """Copies the zip archive at the end of the original, which holds labels and the like, to the file at `path`."""
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(original)) as old:
         members = [(member, old.read(member)) for member in old.infolist()]
         with zipfile.ZipFile(path, "a") as new:
@@ -80,7 +80,7 @@ def keep_attachments(original: bytes, path: str) -> None:
 
 
 def raise_versions(model: Any) -> None:
-    """Nodes that share an entry share its version, so it is the highest that any needs."""
+    """Raises each operator code to the highest version that any of the nodes that share it needs."""
     graph = reader.read(pack(model))
     operators = (operator for subgraph in model.subgraphs for operator in subgraph.operators)
     for operator, node in zip(operators, (*graph.nodes, *graph.inner), strict=True):
@@ -107,7 +107,7 @@ def set_code(code: Any, name: str) -> None:
 
 
 def code_index(model: Any, name: str) -> int:
-    """Adds the code if the model lacks it."""
+    """Gives the index of that operator's code, and adds the code if the model lacks it."""
     names = [OP_NAMES.get(code.builtinCode) for code in model.operatorCodes]
     if name not in names:
         model.operatorCodes.append(schema.OperatorCodeT())
@@ -125,13 +125,13 @@ def scales_of(tensor: Any) -> list[float]:
 
 
 def values_of(model: Any, tensor: Any) -> NDArray[Any] | None:
-    """A constant's values, flat."""
+    """Gives a constant's values as a flat array, or None if the tensor is no constant."""
     data = model.buffers[tensor.buffer].data
     return None if data is None or not len(data) else np.asarray(data, np.uint8).view(TYPE_NAMES[tensor.type])
 
 
 def set_values(model: Any, tensor: Any, values: NDArray[Any]) -> None:
-    """In a new buffer, since tensors may share one."""
+    """Stores the values in a new buffer, since tensors may share the old one."""
     model.buffers.append(schema.BufferT())
     model.buffers[-1].data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
     tensor.buffer = len(model.buffers) - 1
@@ -139,7 +139,7 @@ def set_values(model: Any, tensor: Any, values: NDArray[Any]) -> None:
 
 
 def add_tensor(model: Any, like: int, values: NDArray[Any] | None = None) -> int:
-    """A copy of a tensor of the main graph: a constant with these values, or else one to be computed."""
+    """Adds a copy of a tensor to the main graph. It is a constant with these values, or else is to be computed."""
     main = model.subgraphs[0]
     main.tensors.append(tensor := copy.copy(main.tensors[like]))
     tensor.buffer = 0
@@ -149,14 +149,14 @@ def add_tensor(model: Any, like: int, values: NDArray[Any] | None = None) -> int
 
 
 def new_operator(model: Any, name: str, inputs: list[int], output: int) -> Any:
-    """For the caller to put in its place."""
+    """Makes an operator, which the caller must insert into the graph."""
     operator = schema.OperatorT()
     operator.opcodeIndex, operator.inputs, operator.outputs = code_index(model, name), inputs, [output]
     return operator
 
 
 def drop_unused_tensors(model: Any) -> None:
-    """Of the main graph, with their data. This renumbers the rest."""
+    """Removes the main graph's unused tensors and their data. This renumbers the rest."""
     main = model.subgraphs[0]
     holders = (main, *main.operators)
     extra = [operator for operator in main.operators if operator.intermediates is not None]
@@ -178,6 +178,6 @@ def drop_unused_tensors(model: Any) -> None:
 
 
 def signature_entries(model: Any) -> list[Any]:
-    """Every place where a signature names a tensor of the main graph."""
+    """Gives every entry of a signature that names a tensor of the main graph."""
     signatures = [each for each in model.signatureDefs or () if each.subgraphIndex == 0]
     return [entry for each in signatures for entry in (*(each.inputs or ()), *(each.outputs or ()))]

@@ -44,7 +44,7 @@ class _Bytes:
 
 
 class Table:
-    """Fields go by slot, and their types by `struct`'s letters. A missing vector is an empty one."""
+    """A field is named by its slot, and its type by a letter of `struct`. A missing vector reads as an empty one."""
 
     def __init__(self, source: _Bytes, start: int) -> None:
         self._source, self._start = source, start
@@ -58,7 +58,7 @@ class Table:
         return self._start + self._offsets[slot] if slot < len(self._offsets) and self._offsets[slot] else None
 
     def _vector(self, slot: int) -> tuple[int, int]:
-        """Where its elements start, and their number."""
+        """Gives the offset of a vector's first element, and the number of its elements."""
         at = self._at(slot)
         if at is None:
             return 0, 0
@@ -70,7 +70,7 @@ class Table:
         return default if at is None else self._source.numbers(at, 1, kind)[0]
 
     def overwrite(self, slot: int, kind: str, value: int) -> None:
-        """In bytes that can be written. A field that holds its default may have no place there."""
+        """Changes a field in place, so the bytes must be writable. A field that holds its default may be absent."""
         at = self._at(slot)
         assert at is not None
         struct.pack_into(f"<{kind}", self._source.view, at, value)
@@ -79,7 +79,7 @@ class Table:
         return self._source.numbers(*self._vector(slot), kind)
 
     def data(self, slot: int) -> memoryview:
-        """Not a copy."""
+        """Gives a view of a vector of bytes, without copying it."""
         return self._source.cut(*self._vector(slot))
 
     def text(self, slot: int) -> str:
@@ -95,7 +95,7 @@ class Table:
         return [Table(self._source, start + 4 * index + offset) for index, offset in enumerate(offsets)]
 
     def outside(self, start: int, size: int) -> memoryview:
-        """Bytes that the file keeps after its tables."""
+        """Gives bytes that the file keeps after its tables."""
         return self._source.cut(start, size)
 
 

@@ -1,4 +1,4 @@
-"""A model as plain, frozen values. Standard library only, so that any tool's environment can use it."""
+"""A model as plain, frozen values. It uses only the standard library, so any tool's environment can import it."""
 
 from __future__ import annotations
 
@@ -37,14 +37,14 @@ class Tensor:
     scales: tuple[float, ...] = ()
     zero_points: tuple[int, ...] = ()
     axis: int = 0
-    """Along which the scales run, if there are several."""
+    """The axis along which the scales run, if there are several."""
     constant: bool = False
     data: bytes | memoryview = field(default=b"", repr=False)
     signature: tuple[int, ...] = ()
     """The shape, with -1 for each open dimension."""
     sparse: bool = False
     widened: bool = False
-    """It is a float16 constant made float32, which delegates take for a constant."""
+    """True if it is a float16 constant made float32, which delegates take for a constant."""
 
     @property
     def absent(self) -> bool:
@@ -72,7 +72,7 @@ class Tensor:
 
     @property
     def values(self) -> tuple[int, ...]:
-        """Of a constant int32 or int64 tensor, flat."""
+        """The values of a constant int32 or int64 tensor, flattened. Any other tensor has none."""
         kind = {"int32": "i", "int64": "q"}.get(self.dtype)
         return struct.unpack(f"<{self.size}{kind}", self.data) if kind and len(self.data) and not self.sparse else ()
 
@@ -92,7 +92,7 @@ class Node:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
-    """Those of `schema.OPTIONS`."""
+    """The options that `schema.OPTIONS` lists for this operator."""
     version: int = 1
     custom: bool = False
     index: int | None = None
@@ -115,7 +115,7 @@ class Node:
 
     @cached_property
     def hybrid(self) -> bool:
-        """Float values against integer weights, as in a dynamic-range model."""
+        """True if it applies integer weights to float values, as in a dynamic-range model."""
         return self.data.dtype == "float32" and self.input(1).dtype in ("int4", "int8", "uint8")
 
     @cached_property
@@ -124,7 +124,7 @@ class Node:
 
     @cached_property
     def dynamic(self) -> bool:
-        """Its output's shape is known only once it runs."""
+        """True if its output's shape is known only once it runs."""
         return any(not self.input(position).constant for position in _SHAPE_AT.get(self.op, ()))
 
 
@@ -135,7 +135,7 @@ class Code(NamedTuple):
     version: int
     custom: bool = False
     legacy: bool = True
-    """The field that runtimes before 2.4 read names the same operator."""
+    """True if the field that runtimes before 2.4 read names the same operator."""
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class Graph:
     inner: tuple[Node, ...] = ()
     """The nodes of the other subgraphs, such as loops' bodies."""
     tensors: tuple[Tensor, ...] = ()
-    """The main graph's, as the file lists them. This and the rest tell of the file that was read."""
+    """The main graph's tensors. This field and those below describe the file that was read, whatever is edited."""
     codes: tuple[Code, ...] = ()
     metadata: Mapping[str, memoryview] = field(default_factory=dict)
     weights_outside: bool = False
@@ -166,7 +166,7 @@ def _kinds(nodes: list[Node]) -> Counter[str]:
 
 
 def precision(graph: Graph) -> str:
-    """By the types in which the work is done, whatever the file's name or its edges say.
+    """Tells the precision by the types in which the work is done, whatever the file's name or its edges say.
 
     Layers that are kept wider than the rest do not change it.
     """
@@ -189,7 +189,7 @@ def precision(graph: Graph) -> str:
 
 
 def unquantized(graph: Graph) -> list[str]:
-    """The operators that compute on floats."""
+    """Lists the operators that compute on floats."""
     return [
         node.op
         for node in graph.nodes

@@ -1,7 +1,7 @@
 """What each release of the TFLite runtime can load and compute.
 
-Measured, by giving every operator version to one x86-64 build of each release from 2.2 to 2.21. "2.22" stands for what
-only LiteRT 2.3 has.
+The tables were measured by giving every operator version to one x86-64 build of each release from 2.2 to 2.21. "2.22"
+stands for what only LiteRT 2.3 has.
 """
 
 from __future__ import annotations
@@ -85,13 +85,13 @@ _UNVERSIONED = {
 
 @cache
 def older(runtime: str, than: str) -> bool:
-    """By the first two numbers."""
+    """Compares two releases by their first two numbers."""
     first, second = ([int(part) for part in each.split(".")[:2]] for each in (runtime, than))
     return first < second
 
 
 def unknown(runtime: str) -> str | None:
-    """The cause and the fix, to follow a target's name, if these tables say nothing of that release."""
+    """If these tables say nothing of that release, gives the cause and the fix, to follow a target's name."""
     if not older(runtime, RELEASES[0]):
         return None
     return (
@@ -115,7 +115,7 @@ def _first_releases() -> dict[tuple[str, int], str]:
 
 
 def first_runtime(op: str, version: int) -> str | None:
-    """The oldest release that registers it; None if none does."""
+    """Gives the oldest release that registers that version of the operator, or None if none does."""
     return _first_releases().get((op, version))
 
 
@@ -125,18 +125,21 @@ def registered(op: str, version: int, runtime: str) -> bool:
 
 
 def first_with_type(op: str, dtype: str) -> str:
-    """The oldest release whose kernel takes that type, where the operator's version does not tell."""
+    """Gives the oldest release whose kernel takes that type, where the operator's version does not tell."""
     return _UNVERSIONED.get(op, {}).get(dtype, RELEASES[0])
 
 
 def only_in_float(op: str, dtype: str, runtime: str) -> bool:
-    """The runtime has the operator, but not for that type."""
+    """Tells whether the runtime has the operator, but not for that type."""
     has_type = registered(op, versions.for_type(op, dtype), runtime) and not older(runtime, first_with_type(op, dtype))
     return registered(op, 1, runtime) and not has_type
 
 
 def first_correct(node: Node) -> str:
-    """Older releases apply the first scale of a dense layer's weights to all its channels, and say nothing."""
+    """Gives the oldest release that computes the node correctly.
+
+    Older ones apply the first scale of a dense layer's weights to all its channels, and say nothing.
+    """
     if node.op == "FULLY_CONNECTED" and node.input(1).per_channel:
         return "2.17" if node.hybrid else "2.10"
     return RELEASES[0]

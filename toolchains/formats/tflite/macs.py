@@ -8,7 +8,7 @@ from toolchains.formats.tflite.graph import Node
 
 
 def count(node: Node) -> int:
-    """Of the layers that have weights. Other operators count as 0."""
+    """Only the layers that have weights count. Any other operator gives 0."""
     data, weights, results = node.data, node.input(1), node.output.size
     if node.op in ("CONV_2D", "FULLY_CONNECTED"):
         return results * math.prod(weights.shape[1:])

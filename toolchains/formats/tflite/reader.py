@@ -1,4 +1,4 @@
-"""From a file's bytes to a `Graph`, with every index and size checked."""
+"""Reads a file's bytes into a `Graph`, and checks every index and size on the way."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from toolchains.errors import Mistake, brief
 from toolchains.formats.tflite import schema
@@ -114,7 +114,7 @@ def _tensor(table: Table, buffers: Sequence[memoryview], computed: bool) -> Tens
     return Tensor(name, shape, dtype, scales, zero_points, axis, constant, data, signature, sparse)
 
 
-def _options(code: Code, operator: Table) -> dict[str, Any]:
+def _options(code: Code, operator: Table) -> dict[str, int]:
     layout = None if code.custom else schema.OPTIONS.get(code.op)
     if not layout:
         return {}

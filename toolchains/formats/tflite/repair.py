@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from toolchains.formats.tflite import file
+from toolchains.formats.tflite.runner import Details
 
 _RECURRENT = ("LSTM", "RNN", "SVDF")
 
@@ -17,13 +18,13 @@ def _tensors(model: Any) -> list[Any]:
 
 
 def close_shapes(model: Any) -> None:
-    """For a model whose inputs are fixed. Compilers leave any tensor marked as open to the CPU."""
+    """Marks no size as open, in a model whose inputs are fixed. Compilers leave any open tensor to the CPU."""
     for tensor in model.subgraphs[0].tensors:
         tensor.shapeSignature = None
 
 
-def store_shapes(model: Any, details: Sequence[Mapping[str, Any]]) -> list[str]:
-    """`details` are an interpreter's, after a run.
+def store_shapes(model: Any, details: Sequence[Details]) -> list[str]:
+    """Stores the shapes that an interpreter reported in `details` after a run.
 
     Behind an open dimension the stored shapes are placeholders, which compilers and rewrites would build on.
     """
@@ -52,7 +53,7 @@ def quantized_dimensions(model: Any) -> list[str]:
 
 
 def stateful(model: Any) -> list[Any]:
-    """The operators of the main graph that read or write a variable."""
+    """Gives the operators of the main graph that read or write a variable."""
     main = model.subgraphs[0]
     return [
         each for each in main.operators if any(main.tensors[index].isVariable for index in each.inputs if index >= 0)
@@ -71,7 +72,7 @@ def drop_dead_operators(model: Any) -> None:
 
 
 def settle_state(model: Any) -> list[str]:
-    """For a model made from a stateless source. Returns a warning if it keeps state all the same.
+    """Makes constants of needless variables, in a model from a stateless source. Returns a warning if any remain.
 
     An unrolled loop's first state comes out as a variable that nothing writes, which no quantizer can measure.
     """

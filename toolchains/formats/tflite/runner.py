@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
 from toolchains import scales
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Sequence
 
     from numpy.typing import NDArray
 
@@ -18,14 +18,24 @@ if TYPE_CHECKING:
     """For each input or output, the order in which it holds the source's axes."""
 
 
+class Details(TypedDict):
+    """What an interpreter tells of a tensor."""
+
+    name: str
+    index: int
+    shape: Array
+    dtype: Any
+    quantization: tuple[float, int]
+
+
 class TfliteSession:
     def __init__(self, interpreter: Any) -> None:
-        """Its tensors are allocated."""
+        """The interpreter must have allocated its tensors."""
         self.interpreter = interpreter
         self.inputs = interpreter.get_input_details()
 
     def run(self, sample: Sequence[Array], input_axes: Axes, output_axes: Axes = ()) -> list[Array]:
-        self.interpreter.reset_all_variables()  # else a result would depend on the samples before it
+        self.interpreter.reset_all_variables()  # Otherwise a result would depend on the samples before it.
         for index, tensor in enumerate(self.inputs):
             values, axes = sample[index], input_axes[index]
             moved = values if axes is None else values.transpose(axes)
@@ -38,7 +48,7 @@ class TfliteSession:
         return results
 
     def probe(self, seed: int) -> list[Array]:
-        """Random inputs: any step of a quantized one, 0 to 1 for floats, and 0 or 1 for what may be an index."""
+        """Makes up inputs: any step for a quantized one, 0 to 1 for floats, and 0 or 1 for what may be an index."""
         random, sample = np.random.RandomState(seed), []
         for tensor in self.inputs:
             dtype, shape = np.dtype(tensor["dtype"]), tuple(tensor["shape"])
@@ -50,9 +60,9 @@ class TfliteSession:
         return sample
 
 
-def _encode(values: Array, tensor: Mapping[str, Any]) -> Array:
+def _encode(values: Array, tensor: Details) -> Array:
     return scales.encode(values, tensor["dtype"], *tensor["quantization"])
 
 
-def _decode(values: Array, tensor: Mapping[str, Any]) -> Array:
+def _decode(values: Array, tensor: Details) -> Array:
     return scales.decode(values, *tensor["quantization"])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from toolchains.formats.tflite.runner import TfliteSession
+from toolchains.formats.tflite.runner import Details, TfliteSession
 
 
 class Runtime(TfliteSession):
@@ -20,7 +20,7 @@ class Runtime(TfliteSession):
         try:
             interpreter = open_with(path, "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if keep_tensors else "AUTO", keep_tensors)
             self.delegate_refused = False
-        except RuntimeError:  # XNNPACK takes some nodes and then fails to prepare them
+        except RuntimeError:  # XNNPACK takes some nodes and then fails to prepare them.
             interpreter = open_with(path, "BUILTIN_WITHOUT_DEFAULT_DELEGATES", keep_tensors)
             self.delegate_refused = True
         super().__init__(interpreter)
@@ -28,13 +28,13 @@ class Runtime(TfliteSession):
         self._idle = [self]
 
     def memory(self) -> int:
-        """At most, in bytes."""
+        """Gives the most bytes that its tensors can take up."""
         tensors = self.interpreter.get_tensor_details()
         return sum(math.prod(map(int, each["shape"])) * np.dtype(each["dtype"]).itemsize for each in tensors)
 
     @contextmanager
     def borrowed(self) -> Iterator[Runtime]:
-        """This one, or if another thread is using it, one like it."""
+        """Lends this runtime, or another one for the same model if a thread is using this one."""
         try:
             runtime = self._idle.pop()
         except IndexError:
@@ -54,8 +54,8 @@ def open_with(path: str, kernels: str, keep_tensors: bool = False) -> Any:
     return interpreter
 
 
-def details_after_a_run(path: str) -> list[dict[str, Any]] | None:
-    """Every tensor's, or None if LiteRT cannot run the model on random inputs."""
+def details_after_a_run(path: str) -> list[Details] | None:
+    """Gives the details of every tensor, or None if LiteRT cannot run the model on random inputs."""
     try:
         runner = TfliteSession(open_with(path, "BUILTIN_WITHOUT_DEFAULT_DELEGATES"))
         runner.run(runner.probe(0), [None] * len(runner.inputs))

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 from toolchains.formats.tflite.graph import Node
 
@@ -17,7 +16,7 @@ DEPTH_TO_SPACE MIRROR_PAD EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL 
 _INT8_AND_16 = """SOFTMAX CONCATENATION MEAN REDUCE_MAX REDUCE_MIN RELU6 LOGISTIC TANH AVERAGE_POOL_2D MAX_POOL_2D
 PAD PADV2 PACK BATCH_MATMUL"""
 
-# By the type of the data.
+# The version that each operator needs for each type of data.
 _BY_TYPE: dict[str, dict[str, int]] = {
     **{op: {"int8": 2} for op in _INT8_ONLY.split()},
     **{op: {"int8": 2, "int16": 3} for op in _INT8_AND_16.split()},
@@ -60,8 +59,8 @@ def _hybrid_per_channel(node: Node) -> bool:
     return node.hybrid and node.input(1).per_channel
 
 
-# Each version, and whether the node needs it.
-_BY_FEATURE: dict[str, Callable[[Node], dict[int, Any]]] = {
+# For each operator, a function that tells which versions a node's features need.
+_BY_FEATURE: dict[str, Callable[[Node], dict[int, object]]] = {
     "BATCH_MATMUL": lambda n: {4: n.hybrid and n.option("asymmetric_quantize_inputs")},
     "BATCH_TO_SPACE_ND": lambda n: {3: n.data.rank != 4},
     "BROADCAST_TO": lambda n: {2: True},
@@ -103,7 +102,7 @@ _BY_FEATURE: dict[str, Callable[[Node], dict[int, Any]]] = {
     "TRANSPOSE": lambda n: {6: n.data.rank > 5, 4: n.data.rank > 4},
     "TRANSPOSE_CONV": lambda n: {4: n.option("fused_activation_function"), 3: not n.input(3).absent},
 }
-# The rules above are whole for these types only.
+# The rules above are complete only for these types.
 _PLAIN = {"none", "float32", "int8", "uint8", "int32"}
 
 
@@ -111,9 +110,9 @@ def for_type(op: str, dtype: str) -> int:
     return _BY_TYPE.get(op, {}).get(dtype, 1)
 
 
-@lru_cache(maxsize=1 << 14)  # every target asks again
+@lru_cache(maxsize=1 << 14)  # Every target asks about the same nodes.
 def least(node: Node) -> int:
-    """The version that the node needs, at the least."""
+    """Gives the lowest version that the node needs."""
     if node.custom:
         return 1
     features = _BY_FEATURE[node.op](node) if node.op in _BY_FEATURE else {}
@@ -121,7 +120,7 @@ def least(node: Node) -> int:
 
 
 def true_version(node: Node) -> int:
-    """Below the stored one only where nothing that we do not know of could have raised that."""
+    """Gives the version to store. It is below the stored one only if nothing unknown to us could have raised that."""
     known = not node.custom and (node.op in _BY_TYPE or node.op in _BY_FEATURE)
     plain = all(tensor.dtype in _PLAIN for tensor in (*node.inputs, *node.outputs))
     sure = known and plain and not node.option("quantized_bias_type")

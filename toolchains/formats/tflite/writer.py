@@ -15,7 +15,7 @@ from toolchains.formats.tflite.schema import OPTIONS, TYPES
 
 
 def write(data: bytes, read: Graph, edited: Graph) -> Any:
-    """A `ModelT`. `read` is the graph of `data`."""
+    """Gives a `ModelT` of the `edited` graph. `read` is the graph of `data`."""
     model = file.parse(data)
     main = model.subgraphs[0]
     places = {ABSENT: -1} | {tensor: index for index, tensor in enumerate(read.tensors)}
@@ -30,7 +30,7 @@ def write(data: bytes, read: Graph, edited: Graph) -> Any:
     operators = (operator for subgraph in model.subgraphs for operator in subgraph.operators)
     codes: dict[tuple[str, int], int] = {}
     for operator, node in zip(operators, (*edited.nodes, *edited.inner), strict=True):
-        if not node.custom:  # an entry for each version, so that no node shares another's
+        if not node.custom:  # Each version gets an entry of its own, so that no node raises another's.
             if (node.op, node.version) not in codes:
                 codes[node.op, node.version] = len(model.operatorCodes)
                 model.operatorCodes.append(schema.OperatorCodeT(version=node.version))
@@ -72,7 +72,7 @@ def _operator(originals: list[Any], read: Graph, node: Node, places: dict[Tensor
 
 
 def set_oldest_runtime(model: Any, release: str) -> None:
-    """Where the file records one."""
+    """Updates the file's record of the oldest runtime, if it has one."""
     for entry in model.metadata or ():
         if entry.name == b"min_runtime_version":
             model.buffers.append(schema.BufferT(data=np.frombuffer(f"{release}.0".encode().ljust(16, b"\0"), np.uint8)))

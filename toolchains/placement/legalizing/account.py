@@ -19,7 +19,7 @@ _NAMED = 3
 
 
 def lines(done: Legalized) -> list[str]:
-    """For the manifest: one for each rewrite, with the nodes' numbers in the model that it was given."""
+    """Gives the manifest a line for each rewrite, with the nodes' numbers in the model that it was given."""
     by_rewrite: dict[Rewrite, list[Node]] = {}
     for rewrite, node in done.changes:
         by_rewrite.setdefault(rewrite, []).append(node)
@@ -33,7 +33,7 @@ def _counted(nodes: Sequence[Node]) -> str:
 
 
 def rehearse(graph: Graph, judge: Judge, placement: Placement) -> tuple[Placement, Placement]:
-    """The placement with the rewrite that cures each refusal, and the placement that a build would reach."""
+    """Gives the placement with the rewrite that cures each refusal, and the placement that a build would reach."""
     # At uint8, which `init` gives such a file, the edges are the recipe's choice.
     done = legalize(graph, judge, chosen_types=("input_type", "output_type") * (precision(graph) == "uint8"))
     written = replace(done.graph, tensors=tuple(map(_mended, graph.tensors)), codes=(), weights_outside=False)
@@ -52,7 +52,7 @@ def rehearse(graph: Graph, judge: Judge, placement: Placement) -> tuple[Placemen
 
 
 def _mended(tensor: Tensor) -> Tensor:
-    """As the export stage leaves it."""
+    """Gives the tensor as the export stage would leave it."""
     return replace(tensor, axis=0) if tensor.rank == 1 else tensor
 
 

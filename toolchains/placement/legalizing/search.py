@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from toolchains.errors import Mistake
 from toolchains.formats.tflite import versions
 from toolchains.formats.tflite.graph import CASTS, Graph, Node, Tensor
-from toolchains.formats.tflite.rewrites import data_movement, edges, layers, products, resizes
+from toolchains.formats.tflite.rewrites import data_movement, layers, products, resizes
 from toolchains.formats.tflite.rewrites.constants import Constants
 from toolchains.formats.tflite.rewrites.parts import Rewrite, alike
 from toolchains.placement.rules import Judge
 
 REWRITES = (*data_movement.REWRITES, *layers.REWRITES, *products.REWRITES, *resizes.REWRITES)
-"""Tried in this order."""
+"""The search tries the rewrites in this order."""
 VERSIONS = Rewrite("versions", (), lambda node: None, "stored at the version that it really needs")
 EDGES = Rewrite("edges", CASTS, lambda node: None, "taken off the model's edge, so the application must convert")
 SKIPPABLE = ("constants", EDGES.name, *(each.name for each in REWRITES if each.exact))
@@ -26,7 +26,7 @@ class Legalized:
     graph: Graph
     """Nodes that were kept, or only changed, keep their `index`."""
     changes: Sequence[tuple[Rewrite, Node]]
-    """With the original's nodes."""
+    """Each rewrite that was used, with the original's node that it replaced."""
 
     @property
     def restructured(self) -> list[tuple[Rewrite, Node]]:
@@ -52,8 +52,8 @@ def legalize(
     result = true
     for cast in (node for node in true.nodes if node.op in CASTS and judge.gravity([node])):
         current = next(node for node in result.nodes if node.index == cast.index)
-        if (side := edges.side_of(result, current)) and side not in chosen_types and EDGES.name not in skip:
-            result = edges.without(result, current)
+        if (side := _side_of(result, current)) and side not in chosen_types and EDGES.name not in skip:
+            result = _without(result, current)
             changes.append((EDGES, cast))
 
     search = _Search(result, judge, inexact, skip)
@@ -90,7 +90,7 @@ class _Search:
         return tuple(self._still_needed(nodes))[::-1] if self.changes else tuple(nodes)
 
     def _only_copies(self, node: Node) -> bool:
-        """A rewrite's way to say that its output is its input."""
+        """Tells whether a rewrite added the node only to say that its output is its input."""
         copies = node.op == "RESHAPE" and node.data.shape == node.output.shape and alike(node.data, node.output)
         return copies and node.index is None and node.output not in self._graph.outputs
 
@@ -98,7 +98,7 @@ class _Search:
         return self._judge.gravity(node for node in nodes if not self._only_copies(node))
 
     def _cure(self, node: Node, rewrites: Sequence[Rewrite], depth: int) -> tuple[list[Node], list[Rewrite]]:
-        """The nodes to put in its place, and the rewrites that led to them."""
+        """Gives the nodes to put in that node's place, and the rewrites that led to them."""
         best, least = ([node], list[Rewrite]()), self._gravity([node])
         for rewrite in rewrites:
             if not least or not depth or (rewrite.ops and node.op not in rewrite.ops):
@@ -108,13 +108,13 @@ class _Search:
                 nodes = [each for cured, _ in cures for each in cured]
                 gravity = self._gravity(nodes)
             except (ArithmeticError, LookupError, TypeError, ValueError, Mistake):
-                continue  # an operand is not the constant, or has not the shape, that the rewrite needs
+                continue  # An operand is not the constant, or does not have the shape, that the rewrite needs.
             if nodes and gravity < least:
                 best, least = (nodes, [rewrite, *(each for _, used in cures for each in used)]), gravity
         return best
 
     def _still_needed(self, nodes: Sequence[Node]) -> Iterator[Node]:
-        """Last first, without those whose results nothing reads now. XNNPACK up to 2.10 crashes on such a node."""
+        """Gives the nodes, last first, but for those that nothing reads now. XNNPACK up to 2.10 crashes on these."""
         read, computed = (
             set(self._graph.outputs),
             {*self._graph.inputs, *(each for node in nodes for each in node.outputs)},
@@ -130,3 +130,33 @@ class _Search:
             ):
                 read.update(node.inputs)
                 yield node
+
+
+def _only_converts(outer: Tensor, inner: Tensor) -> bool:
+    return bool(inner.scale) and not inner.per_channel and outer.scale in (None, inner.scale)
+
+
+def _side_of(graph: Graph, cast: Node) -> str | None:
+    """If the model can do without a cast at its edge, gives the side: "input_type" or "output_type"."""
+    given, result = cast.data, cast.output
+    others = {tensor for node in graph.nodes if node is not cast for tensor in node.inputs}
+    if given in graph.outputs:
+        return None
+    if given in graph.inputs:
+        alone = given not in others and result not in graph.outputs
+        return "input_type" if alone and _only_converts(given, result) else None
+    alone = result in graph.outputs and result not in others and not given.constant
+    return "output_type" if alone and _only_converts(result, given) else None
+
+
+def _without(graph: Graph, cast: Node) -> Graph:
+    """Takes a cast off the model's edge. The tensor on its inner side becomes the edge, under the edge's name."""
+    outer, inner = (cast.data, cast.output) if cast.data in graph.inputs else (cast.output, cast.data)
+    edge = replace(inner, name=outer.name)
+
+    def moved(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(edge if tensor in (outer, inner) else tensor for tensor in tensors)
+
+    kept = (node for node in graph.nodes if node is not cast)
+    nodes = tuple(replace(node, inputs=moved(node.inputs), outputs=moved(node.outputs)) for node in kept)
+    return replace(graph, nodes=nodes, inputs=moved(graph.inputs), outputs=moved(graph.outputs))

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from toolchains.errors import ToolFailure, brief
-from toolchains.formats.tflite import file, writer
+from toolchains.formats.tflite import file, reader, repair, writer
 from toolchains.formats.tflite.graph import Graph, Tensor
 from toolchains.formats.tflite.runner import TfliteSession
-from toolchains.formats.tflite.runtime import open_with
+from toolchains.formats.tflite.runtime import details_after_a_run, open_with
 from toolchains.metrics.closeness import worst_sqnr_db
 from toolchains.placement.legalizing.search import Legalized
 
@@ -21,7 +22,17 @@ if TYPE_CHECKING:
 
 _PROBES = 2
 _FLOAT_ERROR = 1e-4
-"""Of an output's largest value. It allows for another order of float additions, and is far below one 8-bit step."""
+"""The error that is allowed, as a share of an output's largest value.
+
+It allows for another order of float additions, and is far below one 8-bit step.
+"""
+
+
+def read_original(path: str) -> tuple[bytes, Graph, bool]:
+    """Gives the model to rewrite, with the shapes that a run shows: its bytes, its graph, and whether it ran."""
+    details, model = details_after_a_run(path), file.load(path)
+    data = file.pack(model) if repair.store_shapes(model, details or ()) else Path(path).read_bytes()
+    return data, reader.read(data), details is not None
 
 
 def _open(path: str) -> TfliteSession:
@@ -42,7 +53,7 @@ def _close(want: Array, got: Array, step: float = 0) -> bool:
 
 def _pairs(original: str, rewritten: str, samples: Iterable[list[Array]] | None, axes: Axes | None) -> Iterator[Any]:
     first, second = _open(original), _open(rewritten)
-    # The second's probes, since it may take integers where the first takes floats.
+    # The second model makes up the inputs, since it may take integers where the first takes floats.
     for sample in samples or map(second.probe, range(_PROBES)):
         yield _run(first, sample, axes), _run(second, sample, axes)
 
@@ -50,12 +61,15 @@ def _pairs(original: str, rewritten: str, samples: Iterable[list[Array]] | None,
 def error_db(
     original: str, rewritten: str, samples: Iterable[list[Array]] | None = None, axes: Axes | None = None
 ) -> float:
-    """The worst output's signal-to-noise ratio, on the samples or else on random inputs."""
+    """Gives the worst output's signal-to-noise ratio, on the samples or else on random inputs."""
     return worst_sqnr_db(_pairs(original, rewritten, samples, axes if samples else None))
 
 
 def require_exact(original: str, rewritten: str, data: bytes, graph: Graph, done: Legalized, way_out: str) -> str:
-    """Says what was found. `graph` is that of `data`, and `done` what the second file was written from."""
+    """Says how close the two files' outputs are, for the manifest, and raises ToolFailure if they differ.
+
+    `graph` is that of `data`, and `done` is what the second file was written from.
+    """
     try:
         if all(
             _close(*outputs) for pair in _pairs(original, rewritten, None, None) for outputs in zip(*pair, strict=True)

@@ -12,7 +12,7 @@ _MADE = ("samples.bin", "picture.png")
 
 
 class NoExample(Exception):
-    """Says why."""
+    """A package can have no example. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,11 @@ class Example:
     """The input, and then copies that differ from it by a rounding."""
     results: Product
     picture: Product
-    """Empty unless it is one."""
+    """The input as a PNG file. The file is empty if the input is not a picture."""
     real: bool
     inputs: list[dict[str, Any]]
-    """The source's, each with its `layout` if it takes a picture, and with whether the example has `pixels` for it."""
+    """The source's inputs, each with its `layout` if it takes a picture, and whether the example has `pixels` for it.
+    """
     source: Model
     built: Model
 
@@ -34,7 +35,7 @@ def _sizes(model: Model) -> list[list[int]]:
 
 
 def make(job: Job, synthetic: bool) -> Example:
-    """For a validated variant. Without samples, the input is synthetic in any case."""
+    """Makes the example of a validated variant. If there are no samples, the input is always synthetic."""
     deliverable = job.after("compile")
     built = deliverable if deliverable.infer else job.read(job.after("quantize"))
     if not built.infer:

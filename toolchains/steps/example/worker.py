@@ -21,7 +21,7 @@ _COPIES = 7
 
 
 def _first(path: str) -> tuple[list[Tensor], list[Array]]:
-    """With pixels as they are."""
+    """Reads the tensors' descriptions and the first sample, without normalizing its pixels."""
     with open(path, "rb") as file:
         tensors = json.loads(file.readline())["tensors"]
         return tensors, [np.load(file, allow_pickle=False) for _ in tensors]
@@ -36,7 +36,7 @@ def _shaken(values: Array, random: np.random.RandomState) -> Array:
 
 
 def _is_picture(tensor: Tensor, pixels: bool, preprocess: Mapping[str, Any]) -> bool:
-    """A spectrogram has a picture's shape too."""
+    """The shape alone cannot tell, since a spectrogram has a picture's shape too."""
     if not tensor["layout"]:
         return False
     normalized = any(preprocess["mean"]) or set(preprocess["std"]) != {1}
@@ -52,7 +52,7 @@ def _picture(pixels: Array, tensor: Tensor, color: str) -> Image.Image:
 
 def _made_up(tensor: Tensor, pixels: bool, random: np.random.RandomState) -> Array:
     shape = tensor["shape"]
-    if pixels:  # patches, since a convolution makes much the same of all noise
+    if pixels:  # It makes patches, since a convolution gives much the same result for all noise.
         coarse = random.randint(0, 256, [min(size, 7) for size in shape]).astype(np.uint8)
         return coarse[np.ix_(*(np.arange(size) * min(size, 7) // size for size in shape))]
     if tensor["scale"]:
@@ -62,8 +62,8 @@ def _made_up(tensor: Tensor, pixels: bool, random: np.random.RandomState) -> Arr
     return np.asarray(random.random_sample(shape) if "float" in tensor["dtype"] else random.randint(0, 2, shape))
 
 
-def pick(inputs: Sequence[Tensor], real: bool, **preprocess: Any) -> dict[str, Any]:
-    """From `prepared.bin`, if there is one, to `samples.bin` and `picture.png`."""
+def pick(inputs: Sequence[Tensor], real: bool, **preprocess: Any) -> dict[str, object]:
+    """Writes `samples.bin` and `picture.png`, starting from `prepared.bin` if there is one."""
     arrays = _first("prepared.bin")[1] if Path("prepared.bin").exists() else []
     pixels = [values.dtype == np.uint8 for values in arrays] or [
         _is_picture(each, False, preprocess) for each in inputs
@@ -76,7 +76,7 @@ def pick(inputs: Sequence[Tensor], real: bool, **preprocess: Any) -> dict[str, A
     Path("samples").mkdir()
     Path("picture.png").touch()
     if len(inputs) == 1 and pictures[0] and pixels[0]:
-        # Prepared again from the file, so that the file is exactly what the expected outputs belong to.
+        # The sample is prepared again from the file, so that the expected outputs belong to exactly that file.
         _picture(arrays[0], inputs[0], preprocess["color"]).save("picture.png")
         shutil.copy("picture.png", "samples/0.png")
         prepare(inputs, None, **preprocess)

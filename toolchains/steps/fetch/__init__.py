@@ -35,7 +35,7 @@ def name_in(url: str) -> str:
 
 def url_action(url: str, digest: str | None) -> Action:
     """Without a digest, it takes whatever the server has."""
-    worker = Worker(f"{__name__}.web", "download")
+    worker = Worker(f"{__name__}.downloads", "download")
     options = {"url": url, "name": name_in(url), "digest": digest}
     netrc = {"NETRC": os.environ.get("NETRC") or os.path.expanduser("~/.netrc")}
     return Action("download", ENVIRONMENT, worker, {}, ("file",), options, "source", _variables() | netrc)
@@ -46,10 +46,10 @@ def from_url(job: Job, url: str, digest: str) -> Model:
     return Model(result.outputs["file"], result.data["suffix"])
 
 
-def hub_action(function: str, options: Mapping[str, Any], *outputs: str) -> Action:
+def hub_action(function: str, options: Mapping[str, object], *outputs: str) -> Action:
     home = os.environ.get("HF_HOME") or f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
     login = {"HF_TOKEN_PATH": os.path.expanduser(os.environ.get("HF_TOKEN_PATH") or f"{home}/token")}
-    worker = Worker(f"{__name__}.hub", function)
+    worker = Worker(f"{__name__}.downloads", function)
     return Action("download", ENVIRONMENT, worker, {}, outputs, options, "source", _variables(*_HUB) | login)
 
 
@@ -67,7 +67,7 @@ def from_hub(job: Job, repository: str, revision: str, file: str | None) -> Mode
 
 
 def unpacked(job: Job, archive: Model, file: str | None) -> Model:
-    """The model of that name in it, or else its only one."""
+    """Takes the model of that name out of the archive, or else its only one."""
 
     def run(job: Job, function: str, **options: Any) -> Any:
         worker = Worker(f"{__name__}.archives", function)

@@ -29,12 +29,12 @@ _MOST_GROWTH, _ANY_GROWTH_MB = 100, 200
 class _Member(NamedTuple):
     size: int
     open: Callable[[], Any] | None
-    """None for a link or a device."""
+    """This is None for a link or a device."""
 
 
 def _listed() -> Iterator[tuple[str, _Member]]:
-    """Leaves the archive open, for the members' sake."""
-    if tarfile.is_tarfile(_ARCHIVE):  # first, since a tar that holds a zip passes for one
+    """Leaves the archive open, so that its members can be read later."""
+    if tarfile.is_tarfile(_ARCHIVE):  # This comes first, since a tar that holds a zip passes for a zip.
         tar = tarfile.open(_ARCHIVE)  # noqa: SIM115
         for each in (each for each in tar if not each.isdir()):
             yield each.name, _Member(each.size, partial(tar.extractfile, each) if each.isfile() else None)
@@ -96,7 +96,7 @@ def _pack(members: Mapping[str, _Member], paths: Mapping[str, str]) -> None:
     packing.pack("out", files())
 
 
-def take_model(file: str | None, suffixes: Sequence[str]) -> dict[str, Any]:
+def take_model(file: str | None, suffixes: Sequence[str]) -> dict[str, str]:
     with _reading() as members:
         folders = {
             posixpath.dirname(name) or ".": suffix

@@ -26,7 +26,7 @@ def with_axes(tensors: Sequence[Mapping[str, Any]], before: Sequence[Tensor]) ->
 
 
 def model_from(result: Result, before: Model) -> Model:
-    """For an action that wrote `result.tflite`, and reported `Graph.describe()` and its `rewrites`."""
+    """Gives the model of an action that wrote `result.tflite`, and reported `Graph.describe()` and its `rewrites`."""
     file, data = result.outputs["result.tflite"], result.data
     inputs, outputs = with_axes(data["inputs"], before.inputs), with_axes(data["outputs"], before.outputs)
     worker = Worker("toolchains.steps.litert.worker", "infer")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from toolchains.errors import ToolFailure, brief
 from toolchains.formats.tflite.runtime import Runtime
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from toolchains.formats.tflite.runner import Axes
 
 
-def infer(input_axes: Axes, output_axes: Axes) -> dict[str, Any]:
+def infer(input_axes: Axes, output_axes: Axes) -> dict[str, list[str]]:
     def run(sample: list[stream.Array]) -> list[stream.Array]:
         with runtime.borrowed() as own:
             return own.run(sample, input_axes, output_axes)

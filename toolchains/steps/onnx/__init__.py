@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from toolchains.action import Action, Result, Worker
 from toolchains.driver import Driver, Job, Model, Operators, Variant, load_driver
@@ -13,14 +12,14 @@ from toolchains.steps.inference import inference
 ENVIRONMENT = Environment(
     "onnx",
     Path(__file__).with_name("pins.txt"),
-    megabytes=170,
+    megabytes=250,
     preload=("onnx", "onnxruntime", "numpy.random"),
     memory_mb=300,
 )
 
 
-def scales_of(model: Model) -> dict[str, Any]:
-    """The options of such a worker."""
+def scales_of(model: Model) -> dict[str, list[dict[str, object]]]:
+    """Gives the `inputs` and `outputs` options of a worker that calls `run_samples`."""
     keys = ("name", "dtype", "scale", "zero_point")
     return {side: [{key: each[key] for key in keys} for each in getattr(model, side)] for side in ("inputs", "outputs")}
 
@@ -31,7 +30,7 @@ def _on_cpu(model: Model) -> Model:
 
 
 def model_from(result: Result, before: Model) -> Model:
-    """For an action that wrote `result.onnx`, and described it."""
+    """Gives the model of an action that wrote `result.onnx`, and reported `casts.describe_result` and `rewrites`."""
     data = result.data
     model = Model(
         result.outputs["result.onnx"],
@@ -47,7 +46,7 @@ def model_from(result: Result, before: Model) -> Model:
 
 
 def check_source(variant: Variant, or_else: str = "") -> list[tuple[str, str]]:
-    """For a converter that reads nothing but ONNX."""
+    """Refuses a source that is exported in another format, for a converter that reads nothing but ONNX."""
     exporter = load_driver(variant.exporter) if variant.exporter else Driver()
     exported = exporter.writes or next(iter(exporter.suffixes), None)
     if exported == ".onnx" or exported not in formats():
@@ -57,11 +56,11 @@ def check_source(variant: Variant, or_else: str = "") -> list[tuple[str, str]]:
 
 
 def within_opsets(job: Job, model: Model, lowest: int, highest: int | None) -> Model:
-    """The model at the nearest opset that a tool reads, once it has given the same outputs."""
+    """Converts the model to the nearest opset that a tool reads, and checks that its outputs stay the same."""
     now = model.operators.opset
     if now is None or (opset := max(lowest, min(now, highest or now))) == now:
         return model
-    worker = Worker(f"{__name__}.opsets", "convert")
+    worker = Worker("toolchains.formats.onnx.opsets", "convert")
     result = job.run(
         Action("opset", ENVIRONMENT, worker, {"model.onnx": model.file}, ("result.onnx",), {"opset": opset})
     )

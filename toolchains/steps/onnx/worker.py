@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from toolchains import scales
 from toolchains.errors import ToolFailure, brief
 from toolchains.formats.onnx.runtime import Runtime
 from toolchains.samples import stream
 
-Tensors = Sequence[Mapping[str, Any]]
+if TYPE_CHECKING:
+    from toolchains.formats.onnx.graph import Edge
+
+    Tensors = Sequence[Edge]
 
 
 def infer(inputs: Tensors, outputs: Tensors) -> None:
@@ -18,7 +21,7 @@ def infer(inputs: Tensors, outputs: Tensors) -> None:
 
 
 def run_samples(runtime: Runtime, inputs: Tensors, outputs: Tensors) -> None:
-    """Real values in, and real values out."""
+    """Runs `samples.bin` into `outputs.bin`. Both hold real values, even if the model's edges are quantized."""
 
     def run(sample: Sequence[stream.Array]) -> list[stream.Array]:
         given = zip(sample, inputs, strict=True)

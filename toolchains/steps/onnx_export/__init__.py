@@ -66,6 +66,6 @@ def export(job: Job, source: Model, options: OnnxOptions) -> Model:
     result = job.run(Action("export", ENVIRONMENT, _worker("export"), inputs, ("result.onnx",), settings))
     model = replace(model_from(result, source), original=Original(assembly=tuple(result.data["assembly"])))
     model = replace(model, fixed_inputs=result.data["fixed_inputs"])
-    if not options.inputs:  # behind a cut, the inputs are no longer pictures
+    if not options.inputs:  # Behind a cut, the inputs are no longer pictures.
         model = samples.with_metadata(job, model, described["preprocess"])
     return within_opsets(job, model, options.opset, options.opset) if options.opset else model

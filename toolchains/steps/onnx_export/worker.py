@@ -1,14 +1,16 @@
+"""Reads `source.onnx`, and exports it as one file with fixed shapes and the recipe's edits."""
+
 from __future__ import annotations
 
 import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 
 from toolchains.errors import Mistake, brief
-from toolchains.formats.onnx import casts, edits, graph
+from toolchains.formats.onnx import casts, graph
 from toolchains.formats.onnx.runtime import Runtime
 from toolchains.samples.layout import image_layout, image_size
 from toolchains.samples.metadata import of_onnx
@@ -18,7 +20,13 @@ _PROTOBUF_LIMIT = 2**31
 _AXES_FOR = {"nhwc": [0, 2, 3, 1], "nchw": [0, 3, 1, 2]}
 
 
-def describe() -> dict[str, Any]:
+class _Edited(NamedTuple):
+    rewrites: list[str]
+    assembly: Sequence[Mapping[str, object]]
+    fixed_inputs: dict[str, list[int] | None]
+
+
+def describe() -> dict[str, object]:
     model = graph.load("source.onnx")
     files = sorted(set(map(posixpath.normpath, graph.external_files(model))))
     for file in files:
@@ -36,7 +44,7 @@ def describe() -> dict[str, Any]:
     }
 
 
-def export(shapes: Mapping[str, Sequence[int]], **wanted: Any) -> dict[str, Any]:
+def export(shapes: Mapping[str, Sequence[int]], **wanted: Any) -> dict[str, object]:
     model = graph.load("source.onnx")
     declared = {value.name: graph.describe(value)["shape"] for value in graph.real_inputs(model)}
     graph.set_shapes(model, fix_shapes(declared, shapes, fix_batch=False))
@@ -49,25 +57,17 @@ def export(shapes: Mapping[str, Sequence[int]], **wanted: Any) -> dict[str, Any]
         results = runtime.run(runtime.probe())
     except Mistake:
         raise
-    except Exception as error:  # ONNX Runtime's exceptions share no base
+    except Exception as error:  # ONNX Runtime's exceptions share no base.
         fix = "check shapes in [export]" if shapes else "export it again, with standard operators only"
         raise Mistake(f"source.onnx does not run in ONNX Runtime: {brief(error, 500)}\nFix: {fix}") from None
 
-    outputs = []
+    report = casts.describe_result(model, results) | edited._asdict()
     for value, result in zip(model.graph.output, results, strict=True):
-        outputs.append(casts.describe(model, value) | {"shape": list(result.shape)})
-        if not value.type.tensor_type.HasField("shape"):  # ONNX asks for the rank at least
+        if not value.type.tensor_type.HasField("shape"):  # ONNX asks for the rank at least.
             value.type.tensor_type.shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in result.shape)
             value.type.tensor_type.shape.SetInParent()
     onnx.save(model, "result.onnx")
-    return {
-        "inputs": [casts.describe(model, value) for value in model.graph.input],
-        "outputs": outputs,
-        "precision": graph.precision(model),
-        "operators": len(model.graph.node),
-        "opset": graph.opset(model),
-        **edited,
-    }
+    return report
 
 
 def _edited(
@@ -78,8 +78,11 @@ def _edited(
     split_outputs: bool = False,
     input_layout: str | None = None,
     source_layout: str | None = None,
-) -> tuple[onnx.ModelProto, dict[str, Any]]:
-    """Also gives the manifest's `rewrites` and `assembly`, and the `fixed_inputs`."""
+) -> tuple[onnx.ModelProto, _Edited]:
+    if not (inputs or outputs or normalize_boxes or split_outputs or input_layout):
+        return model, _Edited([], [], {})
+    from toolchains.formats.onnx import edits  # Its onnx-ir takes a third of a second to import.
+
     rewrites, steps = [], list[edits.Step]()
     if normalize_boxes:
         shape = graph.describe(model.graph.input[0])["shape"]
@@ -102,11 +105,14 @@ def _edited(
             rewrites.append(f'moved the axes of "{name}" to the order {axes}, which is {input_layout}')
     if rewrites:
         graph.strip(model)
-    return model, {"rewrites": rewrites, "assembly": steps, "fixed_inputs": fixed}
+    return model, _Edited(rewrites, steps, fixed)
 
 
 def _orders_for(model: onnx.ModelProto, wanted: str, stated: str | None) -> dict[str, list[int] | None]:
-    """For the inputs that take pictures, or else for all that have four axes. None for one that is right."""
+    """Gives the order of axes that each input needs, or None for one that has it already.
+
+    It covers the inputs that take pictures. If there are none, it covers all that have four axes.
+    """
     shapes = {value.name: graph.describe(value)["shape"] for value in model.graph.input}
     layouts = {name: image_layout(shape[1:], stated, "nchw") for name, shape in shapes.items() if len(shape) == 4}
     if not layouts:

@@ -81,7 +81,7 @@ def unmoved_shape(tensor: Tensor, axes: Sequence[int] | None) -> list[int]:
 
 
 def run(job: Job, source: Model, preparing: Action) -> Result:
-    """Users' arrays are in the source's layout, and the exported model may take another."""
+    """Runs the action, and then moves the samples' axes if the exported model takes another layout than the source."""
     prepared, axes = job.run(preparing), [source.fixed_inputs.get(tensor["name"]) for tensor in source.inputs]
     _require_scaling(job, source, prepared.data.get("pixels", ()))
     if not any(axes):
@@ -93,7 +93,10 @@ def run(job: Job, source: Model, preparing: Action) -> Result:
 
 
 def with_metadata(job: Job, exported: Model, preprocess: Mapping[str, Any]) -> Model:
-    """With what the source's own file says of its pictures. A scaling in the recipe wins whole, and is held to it."""
+    """Adds what the source's own file says of its pictures.
+
+    If the recipe states a scaling, none of that is used, and the file's scaling is kept to check the recipe's against.
+    """
     if not preprocess:
         return exported
     if job.variant.scaling_from:
@@ -103,7 +106,7 @@ def with_metadata(job: Job, exported: Model, preprocess: Mapping[str, Any]) -> M
 
 
 def _require_scaling(job: Job, source: Model, fed_pixels: Collection[str]) -> None:
-    """With a wrong guess both models get the same wrong pictures, so they agree, and nothing else would tell."""
+    """Refuses to guess a scaling. Both models would get the same wrong pictures and agree, so nothing would tell."""
     floats = [each["name"] for each in source.inputs if "float" in each["dtype"] and not each["scale"]]
     if not job.variant.scaling_from and (name := next((each for each in floats if each in fed_pixels), None)):
         raise Mistake(
@@ -115,12 +118,12 @@ def _require_scaling(job: Job, source: Model, fed_pixels: Collection[str]) -> No
 
 
 def parted_by_file(job: Job, selection: Selection) -> bool:
-    """Whether its files are one side of a holdout."""
+    """Tells whether the selection's files are one side of a holdout."""
     return bool(selection.holdout) and not selection.reader and isinstance(_paths(job, selection), OneSide)
 
 
 def _side_to_take(job: Job, selection: Selection) -> bool | None:
-    """For the worker, if it is to part the samples within the files."""
+    """Tells the worker whether to take the held-out samples within each file, or the others. None means all."""
     side = selection.holdout
     # A sampler may make several samples of one recording, which must not end up on both sides.
     if not side or side.whole_files or job.after("export").sampler or parted_by_file(job, selection):
@@ -134,7 +137,7 @@ def _paths(job: Job, selection: Selection) -> tuple[str, ...]:
 
 
 def _gathered(job: Job, source: Model, selection: Selection) -> tuple[Input, Environment]:
-    """A folder of samples that the worker reads, and where it can."""
+    """Gives the folder of samples for the worker, and an environment that can read them."""
     if selection.reader:
         return _by_function(job, source, selection, selection.reader), ENVIRONMENT
     sampler, paths = job.after("export").sampler, _paths(job, selection)
@@ -152,7 +155,7 @@ def _gathered(job: Job, source: Model, selection: Selection) -> tuple[Input, Env
 
 def _by_function(job: Job, source: Model, selection: Selection, reader: Reader) -> Input:
     inputs = {"project": code.files(job, reader.function, reader.inputs, f"{selection.label} function")}
-    if paths := job.files(replace(selection, holdout=None)):  # each keeps its name, which may be its label
+    if paths := job.files(replace(selection, holdout=None)):  # Each keeps its name, which may be its label.
         named = tuple((f"{index:08}/{posixpath.basename(path)}", path) for index, path in enumerate(paths))
         inputs["given"] = Folder(named, selection.label)
     table, made = "calibration" if selection.label == "calibration" else "validate", ("samples.tar",)

@@ -11,7 +11,7 @@ from toolchains.samples import stream
 
 
 def move(axes: Sequence[Sequence[int] | None]) -> None:
-    # Not through `stream.read`, which would turn pixels into floats of four times the size.
+    # This avoids `stream.read`, which would turn pixels into floats of four times the size.
     with open("samples.bin", "rb") as file:
         tensors = json.loads(file.readline())["tensors"]
         for tensor, order in zip(tensors, axes, strict=True):

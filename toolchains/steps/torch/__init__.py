@@ -12,7 +12,10 @@ ENVIRONMENT = Environment("torch", Path(__file__).with_name("pins.txt"), megabyt
 
 
 def edited(job: Job, result: Result, options: onnx_export.OnnxOptions) -> Model:
-    """For an action that wrote `model.onnx` at fixed shapes, and may report the model's `preprocess` and `labels`."""
+    """Finishes the export of an action that wrote `model.onnx` at fixed shapes.
+
+    The action may also report the model's `preprocess` and `labels`.
+    """
     model = onnx_export.export(
         job, Model(result.outputs["model.onnx"], ".onnx"), options.model_copy(update={"shapes": {}})
     )

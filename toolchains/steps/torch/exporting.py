@@ -7,19 +7,29 @@ import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypedDict
 
-import numpy as np
 import onnxruntime
 import torch
 
 from toolchains.errors import Mistake, brief
+from toolchains.formats.onnx.runtime import differs
 
 FILE = "model.onnx"
 Inputs = Mapping[str, torch.Tensor]
 _OPSET = 17
 _ERROR = 2e-3
-"""Of an output's largest value."""
+"""The error that is allowed, as a share of an output's largest value."""
+
+
+class Report(TypedDict, total=False):
+    """What an exporting worker may tell its driver about the model."""
+
+    preprocess: Mapping[str, object]
+    labels: list[str]
+    listens: bool
+    """True if its samples are made from sound files."""
+    warnings: list[str]
 
 
 def set_up() -> None:
@@ -40,7 +50,7 @@ def probe(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> torch.Ten
 
 
 def named(result: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
-    """The tensors in a module's result, however nested."""
+    """Names the tensors in a module's result, however they are nested."""
     if isinstance(result, torch.Tensor):
         yield name or "output", result
     elif isinstance(result, Mapping) or hasattr(result, "_asdict"):
@@ -63,11 +73,11 @@ class _Flat(torch.nn.Module):
         return tuple(tensor for _, tensor in named(self.call(*inputs)))
 
     def train(self, mode: bool = True) -> _Flat:
-        return self  # a loaded .pt2 refuses to change its mode
+        return self  # A loaded .pt2 refuses to change its mode.
 
 
 def export(model: Any, inputs: Inputs, opset: int | None, by_keyword: bool = False) -> None:
-    """Tracing gives the graphs that converters know best; torch.export takes what tracing cannot."""
+    """Tries tracing first, which gives the graphs that converters know best, and then `torch.export`."""
     flat, given = _Flat(model, list(inputs) if by_keyword else []), tuple(inputs.values())
     try:
         with torch.no_grad():
@@ -105,7 +115,10 @@ def export(model: Any, inputs: Inputs, opset: int | None, by_keyword: bool = Fal
 
 
 def difference(model: Any, inputs: Inputs) -> str | None:
-    """On other values than were traced, too, since a trace keeps only the branch that it took."""
+    """Says how the exported file differs from the model, if it does.
+
+    It also tries other values than were traced, since a trace keeps only the branch that it took.
+    """
     session = onnxruntime.InferenceSession(FILE, providers=["CPUExecutionProvider"])
     others = {
         name: -probe(each.shape, each.dtype) if each.is_floating_point() else each for name, each in inputs.items()
@@ -115,8 +128,6 @@ def difference(model: Any, inputs: Inputs) -> str | None:
             wanted = [tensor.numpy() for _, tensor in named(model(*(each.clone() for each in sample.values())))]
         found = session.run(None, {each.name: sample[each.name].numpy() for each in session.get_inputs()})
         for output, want, got in zip(session.get_outputs(), wanted, found, strict=True):
-            want, got = want.astype(np.float64), got.astype(np.float64)
-            room = _ERROR * np.abs(want[np.isfinite(want)]).max(initial=0) + 1e-6
-            if want.shape != got.shape or not np.allclose(got, want, rtol=0, atol=room, equal_nan=True):
+            if differs(want, got, _ERROR, floor=1e-6):
                 return f'the exported "{output.name}" differs from what PyTorch computes'
     return None

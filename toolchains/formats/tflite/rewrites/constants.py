@@ -64,7 +64,7 @@ class Constants:
 
 
 def _opaque(node: Node) -> bool:
-    """Its outputs' shapes follow from code that is not in this graph, unless it is a loop that keeps them."""
+    """Tells whether its outputs' shapes follow from code outside this graph. A loop that keeps its shapes is clear."""
     if node.op == "WHILE":
         pairs = zip(node.inputs, node.outputs, strict=False)
         return any(given.shape != result.shape or -1 in result.signature[1:] for given, result in pairs)
@@ -72,7 +72,7 @@ def _opaque(node: Node) -> bool:
 
 
 def _evaluate(node: Node) -> NDArray[Any]:
-    """Raises ValueError if it cannot be done."""
+    """Computes a node's result from constants. Raises ValueError if that cannot be done."""
     if node.op == "SHAPE":
         return np.array(node.data.shape)
     if node.op == "PACK":

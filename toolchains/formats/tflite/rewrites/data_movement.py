@@ -36,7 +36,7 @@ def split(node: Node) -> Nodes | None:
 
 
 def subscript(node: Node) -> list[slice | int | EllipsisType | None]:
-    """A STRIDED_SLICE as NumPy would write it."""
+    """Gives a STRIDED_SLICE's bounds as NumPy would write them."""
     parts: list[slice | int | EllipsisType | None] = []
     for position, (begin, end, stride) in enumerate(zip(*(each.values for each in node.inputs[1:]), strict=True)):
         masks = {name.removesuffix("_mask") for name, mask in node.options.items() if mask >> position & 1}
@@ -72,7 +72,7 @@ def strided_slice(node: Node) -> Nodes | None:
 
 
 def tile(node: Node) -> Nodes | None:
-    """An axis at a time, as the columns of a matrix, so that the number of axes is no obstacle."""
+    """Repeats one axis at a time, as the columns of a matrix, so that the number of axes is no obstacle."""
     times = node.input(1).values
     if len(times) != node.data.rank or not all(0 < each <= _MOST_COPIES for each in times):
         return None

@@ -91,7 +91,7 @@ def dense_as_convolution(node: Node) -> Nodes | None:
 
 
 def unfuse(node: Node) -> Nodes | None:
-    """On the same scale, the activation clamps to the same values."""
+    """Makes a fused activation an operator of its own. On the same scale, it clamps to the same values."""
     activation = _ACTIVATIONS.get(node.option("fused_activation_function"))
     if not activation:
         return None

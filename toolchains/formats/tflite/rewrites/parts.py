@@ -18,23 +18,23 @@ class Rewrite:
     name: str
     ops: tuple[str, ...]
     apply: Callable[[Node], list[Node] | None]
-    """The nodes that write the same outputs in its place; None if it cannot be done."""
+    """Gives the nodes that write the same outputs in that node's place, or None if that cannot be done."""
     does: str
-    """For the manifest, after the nodes' names."""
+    """What the manifest says of it, after the nodes' names."""
     exact: bool = True
     any_shape: bool = False
-    """It stores no size that could depend on the data."""
+    """True if it stores no size that could depend on the data."""
 
 
 def array(tensor: Tensor) -> NDArray[Any]:
-    """Raises ValueError unless the file holds its values."""
+    """Gives a constant's values. Raises ValueError unless the file holds them plainly."""
     if not tensor.constant or tensor.sparse or tensor.dtype == "int4":
         raise ValueError("not a plain constant")
     return np.frombuffer(tensor.data, tensor.dtype).reshape(tensor.shape)
 
 
 def holding(like: Tensor, values: NDArray[Any]) -> Tensor:
-    """A constant with that tensor's quantization."""
+    """Makes a constant with that tensor's quantization."""
     shape = values.shape
     return replace(like, shape=shape, signature=shape, data=values.tobytes(), constant=True, widened=False)
 
@@ -44,12 +44,12 @@ def integers(name: str, values: Sequence[int]) -> Tensor:
 
 
 def shaped(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """A tensor to be computed, with that one's type and quantization."""
+    """Makes a tensor to be computed, with that one's type and quantization."""
     return replace(like, shape=tuple(shape), signature=tuple(shape), data=b"", constant=False, widened=False)
 
 
 def alike(first: Tensor, second: Tensor) -> bool:
-    """Equal bytes are equal values."""
+    """Tells whether equal bytes mean equal values in both tensors."""
     return (first.dtype, first.scale, first.zero_point) == (second.dtype, second.scale, second.zero_point)
 
 
@@ -101,6 +101,6 @@ class Nodes(list[Node]):
 
 
 def changed(node: Node, inputs: Sequence[Tensor] | None = None, **options: Any) -> Node:
-    """At the version that it then needs."""
+    """Gives a copy of the node with those inputs and options, at the version that it then needs."""
     result = replace(node, inputs=tuple(inputs or node.inputs), options={**node.options, **options})
     return replace(result, version=versions.true_version(result))

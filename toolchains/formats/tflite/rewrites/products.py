@@ -24,7 +24,7 @@ def square(node: Node) -> Nodes | None:
 
 
 def _fixed_point(multiplier: float) -> tuple[int, list[int]]:
-    """A kernel's shift for it, and the bits of each step's product that rounding can reach."""
+    """Gives a kernel's shift for that multiplier, and the bits of each step's product that rounding can reach."""
     fraction, shift = math.frexp(multiplier)
     return shift, ((_STEPS * round(fraction * 2**31)) >> 30).tolist()
 

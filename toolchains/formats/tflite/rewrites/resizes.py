@@ -28,7 +28,10 @@ def one_pixel(node: Node) -> Nodes | None:
 
 
 def _sources(before: int, after: int, corners: bool = False, centers: bool = False) -> list[int]:
-    """The input index of each output index, in float32 as the kernel has it: whole factors such as 41 still differ."""
+    """Gives the input index of each output index.
+
+    It computes in float32, as the kernel does, because rounding shows even for a whole factor such as 41.
+    """
     spans = (before - 1, after - 1) if corners and after > 1 else (before, after)
     places = (np.arange(after, dtype=np.float32) + np.float32(centers / 2)) * (
         np.float32(spans[0]) / np.float32(spans[1])
@@ -38,7 +41,7 @@ def _sources(before: int, after: int, corners: bool = False, centers: bool = Fal
 
 
 def _fixed_point_sources(before: int, after: int) -> list[int]:
-    """The optimized uint8 kernel's, which is used when neither flag is set."""
+    """Gives the input indices that the optimized uint8 kernel picks. That kernel runs when neither flag is set."""
     return [min(index * ((before << 16) // after + 1) >> 16, before - 1) for index in range(after)]
 
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, inliner
 
 from toolchains.errors import Mistake, ToolFailure, brief
 from toolchains.formats.onnx import graph
-from toolchains.formats.onnx.runtime import Runtime
+from toolchains.formats.onnx.runtime import Runtime, differs
 
 _IR_VERSION = 7
 _STANDARD = ("", "ai.onnx")
@@ -20,7 +19,7 @@ _NHWC, _BACK = [0, 2, 3, 1], [0, 3, 1, 2]
 _SIZE_OPERATORS = {"Range", "Shape"}
 
 
-def adapt(images: Sequence[str]) -> dict[str, Any]:
+def adapt(images: Sequence[str]) -> dict[str, list[str]]:
     """`images` names the inputs that are to take their channels last."""
     model, rewrites = graph.load("model.onnx"), []
     reference = Runtime("model.onnx")
@@ -51,7 +50,7 @@ def adapt(images: Sequence[str]) -> dict[str, Any]:
 
 
 def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
-    """At its basic level, ONNX Runtime writes standard operators only."""
+    """Folds constants with ONNX Runtime, which at its basic level writes only standard operators."""
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     settings.optimized_model_filepath, settings.log_severity_level = "folded.onnx", 3
@@ -60,7 +59,7 @@ def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _refuse_unreadable(model: onnx.ModelProto) -> None:
-    for node in (node for inner in graph.graphs(model.graph) for node in inner.node):
+    for node in graph.nodes(model):
         if node.domain not in _STANDARD:
             raise Mistake(
                 f'mtk_converter reads standard ONNX operators only, and {node.op_type} is of "{node.domain}".\n'
@@ -75,13 +74,11 @@ def _refuse_unreadable(model: onnx.ModelProto) -> None:
 
 def _take_channels_last(model: onnx.ModelProto, value: onnx.ValueInfoProto) -> None:
     """The input keeps its name, and its readers get the Transpose's output."""
-    nodes = [node for inner in graph.graphs(model.graph) for node in inner.node]
-    taken = {name for node in nodes for name in (*node.input, *node.output)}
+    taken = {name for node in graph.nodes(model) for name in (*node.input, *node.output)}
     inner_name = f"{value.name}_nchw"
     while inner_name in taken:
         inner_name += "_"
-    for node in nodes:
-        node.input[:] = [inner_name if name == value.name else name for name in node.input]
+    graph.rename(model, {value.name: inner_name})
     model.graph.node.insert(0, helper.make_node("Transpose", [value.name], [inner_name], inner_name, perm=_BACK))
     sizes = [value.type.tensor_type.shape.dim[axis].dim_value for axis in _NHWC]
     value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, sizes))
@@ -91,9 +88,8 @@ def _verify(model: onnx.ModelProto, sample: Sequence[Any], expected: Sequence[An
     fix = "\nFix: try nhwc_inputs = false in [converter]"
     try:
         found = Runtime("result.onnx").run(sample)
-    except Exception as error:  # ONNX Runtime's exceptions share no base
+    except Exception as error:  # ONNX Runtime's exceptions share no base.
         raise ToolFailure(f"the model no longer runs once it suits mtk_converter: {brief(error)}{fix}") from None
     for value, want, got in zip(model.graph.output, expected, found, strict=True):
-        room = 1e-3 * float(np.abs(np.nan_to_num(want, posinf=0, neginf=0)).max(initial=0))
-        if want.shape != got.shape or not np.allclose(got, want, rtol=0, atol=room, equal_nan=True):
+        if differs(want, got, 1e-3):
             raise ToolFailure(f'making the model suit mtk_converter changed its output "{value.name}".{fix}')

@@ -1,3 +1,5 @@
+"""Calibrates and quantizes `model.onnx` with ONNX Runtime."""
+
 from __future__ import annotations
 
 import json
@@ -25,7 +27,7 @@ _PREPARED = "model.prepared.onnx"
 
 
 def calibrate(percentile: float | None) -> None:
-    """ONNX Runtime's own percentiles keep every sample's activations in memory."""
+    """Finds the ranges with our own code, since ONNX Runtime's percentiles keep every activation in memory."""
     logging.disable(logging.WARNING)
     optimize_model(Path("model.onnx"), Path("folded.onnx"))
     newer = graph.opset(graph.load("folded.onnx")) >= 17
@@ -82,7 +84,7 @@ def _gains() -> list[str]:
     return [tensor.name for tensor in main.initializer if tensor.name in gains]
 
 
-def quantize(bits: int, per_channel: bool, **edges: bool) -> dict[str, Any]:
+def quantize(bits: int, per_channel: bool, **edges: bool) -> dict[str, object]:
     logging.disable(logging.WARNING)
     stored = json.loads(Path("ranges.json").read_text()).items()
     found = {name: (np.array([low], np.float32), np.array([high], np.float32)) for name, (low, high) in stored}
@@ -101,7 +103,7 @@ def quantize(bits: int, per_channel: bool, **edges: bool) -> dict[str, Any]:
         settings = {name: getattr(config, name) for name in names}
         quantization.quantize_static(_PREPARED, "model.onnx", calibration_cache_path="table.json", **settings)
     except (AssertionError, KeyError, RuntimeError, ValueError) as error:
-        traceback.print_exc()  # for the log
+        traceback.print_exc()
         raise ToolFailure(f"ONNX Runtime's quantizer failed: {brief(error)}") from None
     data, wanted = keep(**edges), "int16x8" if bits == 16 else "int8"
     if data["precision"] != wanted:
@@ -112,7 +114,7 @@ def quantize(bits: int, per_channel: bool, **edges: bool) -> dict[str, Any]:
     return data
 
 
-def keep(input_type: bool, output_type: bool) -> dict[str, Any]:
+def keep(input_type: bool, output_type: bool) -> dict[str, object]:
     """Leaves the scales as they are. Each argument tells whether that side is to be integers."""
     model = graph.load("model.onnx")
     precision = graph.precision(model)
@@ -126,14 +128,7 @@ def keep(input_type: bool, output_type: bool) -> dict[str, Any]:
     try:
         runtime = Runtime("result.onnx")
         results = runtime.run(runtime.probe())
-    except Exception as error:  # ONNX Runtime's exceptions share no base
+    except Exception as error:  # ONNX Runtime's exceptions share no base.
         raise ToolFailure(f"ONNX Runtime refuses the quantized model: {brief(error)}") from None
-    outputs = zip(model.graph.output, results, strict=True)
-    return {
-        "precision": precision,
-        "inputs": [casts.describe(model, value) for value in model.graph.input],
-        "outputs": [casts.describe(model, value) | {"shape": list(result.shape)} for value, result in outputs],
-        "operators": sum(node.op_type not in casts.CASTS for node in model.graph.node),
-        "opset": graph.opset(model),
-        "rewrites": [],
-    }
+    operators = sum(node.op_type not in casts.CASTS for node in model.graph.node)
+    return casts.describe_result(model, results) | {"precision": precision, "operators": operators, "rewrites": []}

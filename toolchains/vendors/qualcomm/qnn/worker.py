@@ -1,3 +1,5 @@
+"""Compiles `model.onnx` into a context binary with ONNX Runtime's QNN provider, and runs that on the host."""
+
 from __future__ import annotations
 
 import json
@@ -14,7 +16,7 @@ import onnxruntime
 import onnxruntime_qnn
 
 from toolchains.errors import Mistake, ToolFailure, brief
-from toolchains.formats.onnx import context, graph, macs
+from toolchains.formats.onnx import context, graph
 from toolchains.formats.onnx.casts import CASTS
 from toolchains.formats.onnx.runtime import Runtime
 from toolchains.steps.onnx.worker import run_samples
@@ -25,7 +27,7 @@ _PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 _FIX = "replace it in the source with operators that the HTP has, or cut it off with outputs in [export]"
 
 
-def _settings(provider: Mapping[str, Any], entries: Mapping[str, str]) -> Any:
+def _settings(provider: Mapping[str, int | None], entries: Mapping[str, str]) -> Any:
     onnxruntime.register_execution_provider_library(_PROVIDER, onnxruntime_qnn.get_library_path())
     settings = onnxruntime.SessionOptions()
     for key, value in entries.items():
@@ -36,13 +38,13 @@ def _settings(provider: Mapping[str, Any], entries: Mapping[str, str]) -> Any:
     return settings
 
 
-def compile_model(soc_model: int, htp_arch: int, optimization_level: int, vtcm_mb: int | None) -> dict[str, Any]:
+def compile_model(soc_model: int, htp_arch: int, optimization_level: int, vtcm_mb: int | None) -> dict[str, object]:
     provider = {
         "soc_model": soc_model,
         "htp_arch": htp_arch,
         "vtcm_mb": vtcm_mb,
         "htp_graph_finalization_optimization_mode": optimization_level,
-        "offload_graph_io_quantization": 0,  # else a float input or output costs an operator on the CPU
+        "offload_graph_io_quantization": 0,  # Otherwise a float input or output costs an operator on the CPU.
         "enable_framework_op_trace": 1,
     }
     entries = {
@@ -53,7 +55,7 @@ def compile_model(soc_model: int, htp_arch: int, optimization_level: int, vtcm_m
     try:
         with _logging_to(_LOG):
             onnxruntime.InferenceSession("model.onnx", _settings(provider, entries), enable_fallback=False)
-    except Exception as error:  # ONNX Runtime's exceptions share no base
+    except Exception as error:  # ONNX Runtime's exceptions share no base.
         fix = _FIX if "OpType:" in str(error) else "if its log names a layer, replace that in the source"
         cause = brief(Exception(_PREAMBLE.sub("", str(error))))
         raise ToolFailure(f"QNN cannot compile the model: {cause}\nFix: {fix}") from None
@@ -95,7 +97,7 @@ def _nothing_compiled(source: onnx.ModelProto, soc_model: int) -> Exception:
 
 
 def _working(model: onnx.ModelProto) -> list[onnx.NodeProto]:
-    """A cast counts with the operator that it serves."""
+    """Leaves out constants, context binaries and casts. A cast counts with the operator that it serves."""
     return [node for node in model.graph.node if node.op_type not in (*CASTS, "Constant", context.OP)]
 
 
@@ -121,16 +123,16 @@ def _verify(
             )
 
 
-def _unsupported() -> list[dict[str, Any]]:
+def _unsupported() -> list[dict[str, str]]:
     trace = Path("qnn_op_trace.json")
     return list(json.loads(trace.read_text()).get("unsupported_nodes", ())) if trace.is_file() else []
 
 
-def _reason(entry: Mapping[str, Any]) -> str:
+def _reason(entry: Mapping[str, str]) -> str:
     return brief(Exception(entry["reason"].partition(f"{entry['op_type']} node `")[0] or entry["reason"]), 200)
 
 
-def _placement(source: onnx.ModelProto, compiled: onnx.ModelProto) -> dict[str, Any]:
+def _placement(source: onnx.ModelProto, compiled: onnx.ModelProto) -> dict[str, object]:
     """What is not in a context binary runs on the CPU."""
     left = [node for node in compiled.graph.node if node.op_type != context.OP]
     on_cpu = _working(compiled) or left
@@ -151,7 +153,7 @@ def _placement(source: onnx.ModelProto, compiled: onnx.ModelProto) -> dict[str, 
         "cpu_ops": len(refusals),
         "partitions": len(compiled.graph.node) - len(left),
         "refusals": refusals,
-        "mac_share": macs.share_without(source, left),
+        "mac_share": graph.mac_share_without(source, left),
     }
 
 

@@ -1,4 +1,4 @@
-"""Downloads from the Hugging Face hub."""
+"""Downloads a URL, or files from the Hugging Face hub."""
 
 from __future__ import annotations
 
@@ -9,16 +9,19 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import huggingface_hub
+import requests
+import xxhash
 from huggingface_hub import errors
 from huggingface_hub.utils.tqdm import disable_progress_bars
+from requests.adapters import HTTPAdapter, Retry
 
 from toolchains import packing
 from toolchains.errors import Mistake, ToolFailure, brief
 from toolchains.kinds import checked_suffix
 
+_SILENT_SECONDS = 60
 _SETTINGS = ("config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json")
 _WEIGHTS = (
     ("model.safetensors",),
@@ -31,6 +34,33 @@ _MODELS = (".onnx", ".tflite", ".pt", ".pt2", ".h5", ".keras")
 _LOGIN = "If it is private or gated, accept its terms on the hub, and set HF_TOKEN or run `hf auth login`"
 
 
+def download(url: str, name: str, digest: str | None) -> dict[str, str]:
+    session, state = requests.Session(), xxhash.xxh3_128()
+    retry = Retry(3, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504), raise_on_status=False)
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=retry))
+    try:
+        with session.get(url, stream=True, timeout=_SILENT_SECONDS) as response, open("file", "wb") as file:
+            if not response.ok:
+                login = "put the login in ~/.netrc, or " * (response.status_code in (401, 403))
+                kind = Mistake if response.status_code < 500 else ToolFailure
+                raise kind(
+                    f"{url} answers {response.status_code} {response.reason}.\nFix: {login}check url in [source]"
+                )
+            for chunk in response.iter_content(1 << 20):
+                state.update(chunk)
+                file.write(chunk)
+    except requests.RequestException as error:
+        cause = getattr(error.args[0], "reason", error) if error.args else error
+        raise ToolFailure(f"{url} cannot be downloaded: {brief(cause)}\nFix: check the network, and the URL") from None
+    if digest and state.hexdigest() != digest:
+        raise Mistake(
+            f"the content of {url} has changed: it is {state.hexdigest()}, and modelmake.lock has {digest}.\n"
+            "Fix: if you trust the new content, run `modelmake lock` to accept it"
+        )
+    return {"suffix": checked_suffix(Path("file"), name, url)}
+
+
 @contextmanager
 def _asking(repository: str, revision: str) -> Iterator[None]:
     disable_progress_bars()
@@ -41,7 +71,7 @@ def _asking(repository: str, revision: str) -> Iterator[None]:
         raise Mistake(f'{repository} has no revision "{revision}".\nFix: {fix}') from None
     except (Mistake, ToolFailure):
         raise
-    except Exception as error:  # those of its HTTP clients share no base
+    except Exception as error:  # The exceptions of its HTTP clients share no base.
         status = getattr(getattr(error, "response", None), "status_code", None)
         if status in (401, 403, 404):
             raise Mistake(f"the hub does not give {repository} ({status}).\nFix: check its name. {_LOGIN}") from None
@@ -64,11 +94,11 @@ def _get(repository: str, revision: str, name: str, files: Sequence[str]) -> Pat
         return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision, local_dir="got"))
 
 
-def resolve(repository: str, revision: str) -> dict[str, Any]:
+def resolve(repository: str, revision: str) -> dict[str, str]:
     return {"revision": _listing(repository, revision)[0]}
 
 
-def one_file(repository: str, revision: str, file: str) -> dict[str, Any]:
+def one_file(repository: str, revision: str, file: str) -> dict[str, str]:
     shutil.move(_get(repository, revision, file, _listing(repository, revision)[1]), "file")
     return {"suffix": checked_suffix(Path("file"), file, f"{repository}/{file}")}
 
@@ -81,7 +111,7 @@ def gather(repository: str, revision: str, folder: str, names: Sequence[str]) ->
 
 
 def checkpoint(repository: str, revision: str) -> None:
-    """Its settings, and its weights in one form. No code."""
+    """Downloads a checkpoint's settings, and its weights in one form. It downloads no code."""
     files = _listing(repository, revision)[1]
     form = next((each for each in _WEIGHTS if each[0] in files), ())
     if "config.json" not in files or not form:

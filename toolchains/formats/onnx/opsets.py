@@ -1,8 +1,8 @@
-"""Takes a model to an earlier opset.
+"""Converts a model to another opset.
 
-ONNX's own converter lacks most steps down, even where an operator only gained a type. So a node that is valid at the
-earlier opset is kept, a few known changes are undone, and ONNX's own definition stands in for a newer operator. The
-caller compares the outputs.
+ONNX's own converter takes a model up, but it lacks most steps down, even where an operator only gained a type. So on
+the way down, a node that is valid at the earlier opset is kept, a few known changes are undone, and ONNX's own
+definition stands in for a newer operator.
 """
 
 from __future__ import annotations
@@ -12,14 +12,19 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import defs, helper, inliner, numpy_helper
+from numpy.typing import NDArray
+from onnx import defs, helper, inliner, numpy_helper, version_converter
 
+from toolchains.errors import Mistake, brief
 from toolchains.formats.onnx import graph
+from toolchains.formats.onnx.runtime import Runtime, differs
 
+_ERROR = 1e-4
+"""The error that is allowed, as a share of an output's largest value."""
 _DEEPEST = 4
-"""Of definitions that use other new operators."""
+"""An operator's definition may use other new operators. They are expanded to this depth."""
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
-# By operator: the input that used to be an attribute, and that attribute.
+# For each operator, the position of the input that used to be an attribute, and the name of that attribute.
 _WAS_ATTRIBUTE = {
     **{f"Reduce{name}": (1, "axes") for name in _REDUCTIONS.split()},
     "Split": (1, "split"),
@@ -28,7 +33,30 @@ _WAS_ATTRIBUTE = {
 }
 
 
-def lower(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+def convert(opset: int) -> dict[str, int]:
+    """This is the worker. It converts `model.onnx` to `result.onnx`, and compares their outputs."""
+    model = graph.load("model.onnx")
+    now, fix = graph.opset(model), f"Fix: export it with opset {opset}"
+    reference = Runtime("model.onnx")
+    sample = reference.probe()
+    try:
+        model = (_lower if opset < now else version_converter.convert_version)(model, opset)
+        graph.strip(model)
+        onnx.checker.check_model(model)
+        onnx.save(model, "result.onnx")
+        found = Runtime("result.onnx").run(sample)
+    except Exception as error:  # The converter's and ONNX Runtime's exceptions share no base.
+        cause = brief(error).rpartition(" failed: ")[2]
+        raise Mistake(
+            f"the model has opset {now}, and cannot be given the {opset} that its tool reads: {cause}\n{fix}"
+        ) from None
+    for value, want, got in zip(model.graph.output, reference.run(sample), found, strict=True):
+        if differs(want, got, _ERROR):
+            raise Mistake(f'converting the model from opset {now} to {opset} changed its output "{value.name}".\n{fix}')
+    return {"operators": len(model.graph.node)}
+
+
+def _lower(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     """Raises ValueError, naming an operator that has no earlier form."""
     now = graph.opset(model)
     if model.functions:
@@ -55,7 +83,7 @@ def lower(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
 
 
 def _typed(model: onnx.ModelProto) -> onnx.ModelProto:
-    """An operator's definition may depend on its inputs' types."""
+    """Infers the type of every tensor, since an operator's definition may depend on its inputs' types."""
     del model.graph.value_info[:]
     stored = model.graph.initializer
     model.graph.value_info.extend(
@@ -81,7 +109,7 @@ def _defined(op: str, opset: int) -> bool:
 
 
 def _constants(inner: onnx.GraphProto) -> Iterator[tuple[str, Any]]:
-    """The small ones."""
+    """Gives the constants that could become attributes, by name."""
     yield from ((each.name, numpy_helper.to_array(each)) for each in inner.initializer if len(each.dims) < 2)
     for node in inner.node:
         if node.op_type == "Constant":
@@ -89,7 +117,7 @@ def _constants(inner: onnx.GraphProto) -> Iterator[tuple[str, Any]]:
             yield node.output[0], numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def _lower_node(node: onnx.NodeProto, now: int, opset: int, stored: dict[str, Any]) -> None:
+def _lower_node(node: onnx.NodeProto, now: int, opset: int, stored: dict[str, NDArray[Any]]) -> None:
     if not defs.has(node.op_type, opset):
         raise ValueError(f"{node.op_type} did not exist yet")
     new, old = defs.get_schema(node.op_type, now), defs.get_schema(node.op_type, opset)
