@@ -38,7 +38,7 @@ class Placement:
     partitions: int | None = None
     refusals: tuple[Mapping[str, Any], ...] = ()
     mac_share: float | None = None
-    """Of the multiply-accumulates, the share on the accelerator."""
+    """The share of the multiply-accumulates that the accelerator does."""
     errors: tuple[Mapping[str, str], ...] = ()
     """Why the model will not work on the target at all, each a `reason` and a `fix`. Any fails the build."""
 
@@ -52,7 +52,7 @@ class Placement:
 class Sampler:
     suffixes: tuple[str, ...]
     make: Callable[[Job, Folder], Input]
-    """From a folder of such files to one of `.npz` files."""
+    """Turns a folder of such files into a folder of `.npz` files."""
 
 
 @dataclass(frozen=True)
@@ -163,13 +163,13 @@ class Origin:
     """Where a source comes from."""
 
     kind: str
-    """path, hub, url or python."""
+    """This is "path", "hub", "url" or "python"."""
     name: str
     file: str | None = None
-    """In a repository."""
+    """The model's file within a repository."""
     revision: str | None = None
     member: str | None = None
-    """In an archive."""
+    """The model's file within an archive."""
     inputs: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
 
@@ -186,11 +186,11 @@ class Variant:
     calibration: Selection | None
     validation: Selection | None
     sdks: Collection[str]
-    """The names of those that the project knows, installed here or not."""
+    """The names of the SDKs that the project knows, whether or not they are installed here."""
     runtime: str | None = None
     """The version of the board's runtime."""
     accelerator: Mapping[str, Any] = field(default_factory=dict)
-    """The target's table of that name."""
+    """The target's `[accelerator]` table."""
     bsp: str | None = None
     exporter: str = ""
     """The driver of its export stage."""
@@ -219,22 +219,22 @@ class Job(Protocol):
     def variant(self) -> Variant: ...
 
     def after(self, stage: str) -> Model:
-        """The model as an earlier stage left it."""
+        """Gives the model as an earlier stage left it."""
 
     def run(self, action: Action) -> Result:
-        """The action's result, from the cache or from the tool."""
+        """Gives the action's result, from the cache or from the tool."""
 
     def expect(self, describe: Callable[[], Action]) -> None:
         """Names an action that this step will `run` later, so that a spare core can start on it now."""
 
     def read(self, model: Model, suffix: str | None = None) -> Model:
-        """The model checked and described by its format's driver, then converted to `suffix`.
+        """Has the driver of the model's format check and describe it, and then converts it to `suffix`.
 
         Without `suffix`, a model that no driver knows comes back opaque.
         """
 
     def files(self, selection: Selection, suffixes: Collection[str] | None = None) -> tuple[str, ...]:
-        """The paths that a selection picks. Finding none is a Mistake."""
+        """Gives the paths that a selection picks. Finding none is a Mistake."""
 
     def warn(self, message: str) -> None: ...
 
@@ -243,8 +243,8 @@ Step = Callable[[Job, Model, Any], Model]
 """The last argument is an instance of the driver's `options`."""
 
 Check = Callable[[str, Variant, Any], Iterable[tuple[str, str]]]
-"""From the stage, the variant and the options to mistakes: each a message, after the option or
-recipe key that it is about."""
+"""Takes the stage, the variant and the options. For each mistake it gives the option or recipe key
+at fault, and a message."""
 
 
 @dataclass(frozen=True)
@@ -252,24 +252,24 @@ class Driver:
     options: type[Options] = Options
     environments: tuple[Environment, ...] = ()
     steps: Mapping[str, Step] = field(default_factory=dict)
-    """By stage: export, quantize, compile or validate."""
+    """Each is listed under its stage: export, quantize, compile or validate."""
     check: Check | None = None
-    """Finds what it can before any tool starts."""
+    """Finds the mistakes that it can before any tool starts."""
     suffixes: tuple[str, ...] = ()
-    """The sources that choose this driver for export."""
+    """A source with one of these suffixes is exported by this driver."""
     writes: str | None = None
     """The suffix of what it exports, if that is not the source's."""
     describe: Callable[[Job, Model], Mapping[str, Any]] | None = None
-    """A source's `inputs`, `outputs` and `precision`, with None for each open dimension."""
+    """Gives a source's `inputs`, `outputs` and `precision`, with None for each open dimension."""
     converts: Mapping[tuple[str, str], Callable[[Job, Model], Model]] = field(default_factory=dict)
-    """By the suffixes before and after."""
+    """Each conversion is listed under the suffixes that it goes from and to."""
     needs: Callable[[Variant, Any], Iterable[Environment]] | None = None
-    """Which of `environments` a variant may use, given its options, if not all."""
+    """Says which of `environments` a variant may use, given its options. By default it may use all."""
     opaque: bool = False
-    """Its tool may take models and samples of any kind, so a recipe that uses it is not held to ours."""
+    """Its tool may take models and samples of any kind, so modelmake does not check their kinds."""
     sdks: tuple[Sdk, ...] = ()
     sdk_for: Callable[[Variant, Any], str] | None = None
-    """The name of the SDK that a variant uses, if that takes more than an option `sdk` to tell."""
+    """Names the SDK that a variant uses, where an option `sdk` is not enough to tell."""
     targets: Path | None = None
     """A folder of target profiles, for a plug-in's driver that belongs to no vendor."""
 

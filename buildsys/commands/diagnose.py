@@ -1,4 +1,4 @@
-"""`modelmake diagnose`"""
+"""`modelmake diagnose` explains what a board printed."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""`modelmake doctor`"""
+"""`modelmake doctor` says which tools, SDKs, targets and stores are ready."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""`modelmake inspect`"""
+"""`modelmake inspect` says what a model is, and what each target will make of it."""
 
 import json
 

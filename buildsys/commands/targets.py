@@ -1,4 +1,4 @@
-"""`modelmake targets`"""
+"""`modelmake targets` lists the targets."""
 
 from buildsys.project.layout import find_root
 from buildsys.project.problems import Problems

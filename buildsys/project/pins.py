@@ -1,4 +1,4 @@
-"""The pinned list of each environment: the project's `pins/NAME.txt`, or else the driver's."""
+"""Finds the pinned list of each environment, which is the project's `pins/NAME.txt` or else the driver's."""
 
 from functools import cache
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""For a stage with nothing to do, such as compiling for a CPU."""
+"""The driver for a stage with nothing to do, such as compiling for a CPU."""
 
 from dataclasses import replace
 

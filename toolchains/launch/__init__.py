@@ -1,1 +1,1 @@
-"""How to run a built model on its target: the programs and the README that go with it."""
+"""Writes the programs and the README with which a built model is run on its target."""

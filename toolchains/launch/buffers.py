@@ -1,4 +1,4 @@
-"""Between real values in the source's layout and the bytes that a runtime takes and gives.
+"""Converts between real values in the source's layout and the bytes that a runtime takes and gives.
 
 Packages get a copy of most of these functions, so their bodies keep to Python 3.6.
 """
@@ -75,10 +75,10 @@ def error_of(found: Array, expected: Array, tensor: Tensor) -> float:
 
 
 def tolerances(expected: Sequence[Array], shaken: Iterable[Sequence[Array]], tensors: Sequence[Tensor]) -> list[float]:
-    """By output. Another runtime's rounding moves an output about as far as a rounding of the input does."""
+    """Gives one for each output. Another runtime's rounding moves an output about as far as rounding the input."""
     found = [_LEAST_TOLERANCE] * len(tensors)
     for outputs in shaken:
         errors = (error_of(*each) for each in zip(outputs, expected, tensors, strict=True))
         found = [max(old, min(1.5 * new, 99)) for old, new in zip(found, errors, strict=True)]
-    # Where none is steady, the check must still be able to fail.
+    # Where no output is steady, the check must still be able to fail.
     return [round(each, 2) for each in found] if min(found) <= _TELLING else [_TELLING] * len(found)

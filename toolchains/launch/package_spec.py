@@ -1,4 +1,4 @@
-"""What the programs of a package are filled in from."""
+"""Holds the facts that the programs of a package are filled in from."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ class Sample:
     inputs: Sequence[Array]
     outputs: Sequence[Array]
     picture: bytes
-    """As a PNG file, if it is one."""
+    """The input as a PNG file, if it is a picture."""
     real: bool
     tolerances: Sequence[float]
-    """By output."""
+    """There is one for each output."""
 
 
 @dataclass(frozen=True)
@@ -38,15 +38,15 @@ class PackageSpec:
     """The file's path in the package."""
     runner: Runner
     launch: Launch
-    options: Mapping[str, Any] = field(default_factory=dict)
-    """The compiler's."""
+    options: Mapping[str, object] = field(default_factory=dict)
+    """The compiler's options."""
     ops: Sequence[str] = ()
     inputs: Sequence[Tensor] = ()
-    """As the runner takes them, each with `source_shape`, and with the `layout`, `mean` and `std` of its pixels."""
+    """They are as the runner takes them. Each also has `source_shape`, and its pixels' `layout`, `mean` and `std`."""
     outputs: Sequence[Tensor] = ()
     sample: Sample | None = None
     no_sample: str = ""
-    """Why there is none."""
+    """Why there is no sample."""
     labels: bool = False
 
     @property
@@ -68,7 +68,7 @@ class PackageSpec:
         return [to_buffer(values, tensor).tobytes() for values, tensor in given]
 
 
-def _described(tensor: Tensor, source: Tensor | None, runner: Runner) -> dict[str, Any]:
+def _described(tensor: Tensor, source: Tensor | None, runner: Runner) -> dict[str, object]:
     described = {key: tensor[key] for key in _KEYS if key in tensor}
     # Where the source has integers with no scale, its samples and results are those integers as they are.
     bare = source is not None and "int" in source["dtype"] and not source["scale"]
@@ -78,14 +78,14 @@ def _described(tensor: Tensor, source: Tensor | None, runner: Runner) -> dict[st
 
 
 def _shaped(values: Any, layout: str | None) -> Any:
-    """So that a value for each channel broadcasts over the source's layout."""
+    """Nests a value for each channel so that it broadcasts over the source's layout."""
     return [[[each]] for each in values] if isinstance(values, list) and layout == "nchw" else values
 
 
 def input_for(
     tensor: Tensor, source: Tensor, values: Array, preprocess: Mapping[str, Any], runner: Runner
 ) -> tuple[Tensor, Array]:
-    """The input as the runner takes it, and the sample's values for it."""
+    """Gives the input as the runner takes it, and the sample's values for it."""
     layout, pixels = source["layout"], source["pixels"]
     normal = {key: _shaped(preprocess[key], layout) for key in ("mean", "std")}
     described = _described(tensor, source, runner) | {"source_shape": source["shape"], "layout": layout}

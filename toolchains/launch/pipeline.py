@@ -1,4 +1,4 @@
-"""An NNStreamer pipeline, by the grammar in nnstreamer/nnstreamer's gst/nnstreamer/elements/gsttensor_transform.c."""
+"""Makes an NNStreamer pipeline. The grammar is that of gsttensor_transform.c in nnstreamer/nnstreamer."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ def _stored_shape(tensor: Tensor) -> list[int]:
 
 
 def dimensions(tensor: Tensor) -> str:
-    """Innermost first."""
+    """NNStreamer lists the innermost axis first."""
     return ":".join(map(str, reversed(_stored_shape(tensor))))
 
 
 def obstacle(spec: PackageSpec) -> str | None:
-    """Why a pipeline cannot carry the model's tensors."""
+    """Says why a pipeline cannot carry the model's tensors, if it cannot."""
     if max(len(spec.inputs), len(spec.outputs)) > _MOST_TENSORS:
         return f"the model has over {_MOST_TENSORS} inputs or outputs"
     for tensor in (*spec.inputs, *spec.outputs):
@@ -42,7 +42,7 @@ def obstacle(spec: PackageSpec) -> str | None:
 
 
 def _channels_first(spec: PackageSpec) -> bool | None:
-    """None unless frames of video can be made into the input."""
+    """Gives None if frames of video cannot be made into the input."""
     tensor = spec.picture
     if not tensor or len(tensor["shape"]) != 4 or _stored_shape(tensor) != tensor["shape"]:
         return None
@@ -62,7 +62,7 @@ def _each_channel(operation: str, values: Any, neutral: float) -> list[str]:
 
 
 def _arithmetic(tensor: Tensor) -> Iterator[str]:
-    """From uint8 pixels to the input's values."""
+    """Gives the elements that turn uint8 pixels into the input's values."""
     mean, std, dtype = np.ravel(tensor["mean"]), np.ravel(tensor["std"]), tensor["dtype"]
     scale, zero_point = tensor["scale"] or 1, tensor["zero_point"] or 0
     whole = "int" in dtype
@@ -111,7 +111,7 @@ def _from_file(index: int, tensor: Tensor) -> list[str]:
 
 
 def chains(spec: PackageSpec, properties: str) -> list[Sequence[str]]:
-    """Runs of linked elements, as shell text. `properties` are the tensor_filter's."""
+    """Gives the runs of linked elements, as shell text. `properties` are the tensor_filter's."""
     last = [f"tensor_filter {properties}", "tensor_sink name=outputs"]
     if (channels_first := _channels_first(spec)) is not None:
         return [[*_from_video(spec.inputs[0], spec.manifest["preprocess"], channels_first), *last]]

@@ -28,7 +28,7 @@ def _python(value: Any) -> str:
 
 
 def _code(text: Any) -> str:
-    """A span of Markdown, which may stand in a table."""
+    """Makes a span of code in Markdown, which may stand in a table."""
     plain = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text)).replace("|", "\\|")
     ticks = "`" * (1 + max(map(len, re.findall("`+", plain)), default=0))
     return f"{ticks} {plain} {ticks}" if "`" in plain else f"`{plain}`"
@@ -71,7 +71,7 @@ def _wanted(spec: PackageSpec, has_nnstreamer: bool) -> list[str]:
 
 
 def programs(spec: PackageSpec, checksums: Mapping[str, int]) -> dict[str, str]:
-    """By file name. `checksums` are the CRC-32 of the files that the self-check vouches for."""
+    """Gives the texts by file name. `checksums` are the CRC-32 of the files that the self-check vouches for."""
     runner, launch = spec.runner, spec.launch
     has_nnstreamer = bool(runner.nnstreamer) and launch.nnstreamer is not None
     names = _wanted(spec, has_nnstreamer)

@@ -1,1 +1,1 @@
-"""Where operators run: predicted from rules, or read from what a board printed."""
+"""Tells where operators run, by predicting it from rules or by reading what a board printed."""

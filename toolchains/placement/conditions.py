@@ -27,7 +27,7 @@ _ALWAYS: dict[str, Any] = {
 
 
 def facts(node: Node, runtime: str, level: int, named: bool) -> dict[str, Any]:
-    """What a condition may speak of."""
+    """Gives the names that a condition may use, with their values for this node."""
     return {
         "__builtins__": _ALWAYS,
         **node.options,
@@ -55,7 +55,7 @@ _NAMES = facts(Node("", (), ()), "", 0, False).keys() - {"__builtins__"} | _ALWA
 
 @cache
 def parse(text: str) -> CodeType:
-    """Raises ValueError, with words that follow the key's name."""
+    """Raises a ValueError whose message is meant to follow the key's name."""
     if not text.strip():
         raise ValueError("is empty: remove it, and the rule applies to every node of its operators")
     try:

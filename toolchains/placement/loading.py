@@ -1,18 +1,40 @@
-"""Whether a release of the TFLite runtime loads a model and computes it correctly, whatever the delegate."""
+"""Finds what keeps a release of the TFLite runtime from loading a model or computing it correctly."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from toolchains.formats.tflite import kernels, versions
 from toolchains.formats.tflite.graph import Code, Graph, Node, Tensor
-from toolchains.placement.objections import Objection
 
 _RESOLVER = "TensorFlow, lite/core/api/op_resolver.cc and lite/kernels/register.cc"
 _BUILDER = "TensorFlow, lite/interpreter_builder.cc"
 _MEASURED = "measured in the x86-64 builds of TensorFlow Lite 2.2 to 2.21"
 REBUILD = "build it for the target, which rewrites the file so that this no longer happens"
+EFFECTS = ("warning", "cpu", "no-delegate", "wrong", "no-load")
+"""From mildest to worst: a warning, this node on the CPU, every node on the CPU, wrong numbers, and no run at all."""
+
+
+@dataclass(frozen=True)
+class Objection:
+    """Something that a runtime or an accelerator has against a model."""
+
+    effect: str
+    reason: str
+    fix: str
+    source: str
+    verbatim: bool = True
+    """The reason is in the runtime's own words."""
+
+
+def gravity(objections: Iterable[Objection]) -> int:
+    """Ranks the worst of them. It is 0 if the node runs on the accelerator."""
+    return max((EFFECTS.index(each.effect) for each in objections), default=0)
+
+
+def fatal(objection: Objection) -> bool:
+    return objection.effect in ("no-delegate", "wrong", "no-load")
 
 
 def _newer(release: str | None) -> str:
@@ -68,7 +90,7 @@ def _bad_quantization(tensor: Tensor) -> str | None:
 
 
 def of_file(graph: Graph, runtime: str, custom_ops: Collection[str] = ()) -> Iterator[Objection]:
-    """All that is not about one node of the main graph."""
+    """Gives the objections that are not about one node of the main graph."""
     used = {(node.op, node.version) for node in (*graph.nodes, *graph.inner)}
     for code in graph.codes:
         if not code.custom and (code.op, code.version) not in used:
@@ -92,7 +114,7 @@ def of_file(graph: Graph, runtime: str, custom_ops: Collection[str] = ()) -> Ite
 
 
 def objections(graph: Graph, runtime: str) -> list[Objection]:
-    """Those to a runtime that has been given the model's custom operators."""
+    """Gives the objections of a runtime that has been given the model's custom operators."""
     custom = {node.op for node in (*graph.nodes, *graph.inner) if node.custom}
     return [
         *of_file(graph, runtime, custom),
@@ -101,7 +123,7 @@ def objections(graph: Graph, runtime: str) -> list[Objection]:
 
 
 def oldest_runtime(graph: Graph, correct: bool = False) -> str | None:
-    """The oldest of `kernels.RELEASES` that loads it, and with `correct` also computes it correctly."""
+    """Finds the oldest of `kernels.RELEASES` that loads it, and with `correct` also computes it correctly."""
     low, high = 0, len(kernels.RELEASES)
     while low < high:
         middle = (low + high) // 2

@@ -1,17 +1,16 @@
-"""From a graph and a target's rules to the `placement` of a manifest."""
+"""Predicts the `placement` of a manifest from a graph and a target's rules."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from toolchains.formats.tflite import macs
-from toolchains.formats.tflite.graph import Graph, Node, precision
+from toolchains.formats.tflite.graph import Graph, Node, Tensor, precision
 from toolchains.placement import loading
-from toolchains.placement.objections import Objection, fatal, gravity
-from toolchains.placement.partitions import beyond_limit, partitions
+from toolchains.placement.loading import Objection, fatal, gravity
 from toolchains.placement.rules import FLOAT_FIX, Judge
 
 
@@ -33,7 +32,7 @@ def predict(graph: Graph, judge: Judge) -> Prediction:
         refused |= {node: [blocking] for node in taken}
         taken = set()
     limit = judge.accelerator.get("max_partitions", 0)
-    for node in beyond_limit(partitions(graph.nodes, taken), limit):
+    for node in _dropped(partitions(graph.nodes, taken), limit):
         refused[node] = [_beyond_limit(limit)]
         taken.remove(node)
 
@@ -53,6 +52,29 @@ def predict(graph: Graph, judge: Judge) -> Prediction:
     }
     noted = ((node, each) for node in graph.nodes if node in taken for each in found[node] if each.effect == "warning")
     return Prediction(placement, list(_warnings(graph, noted)))
+
+
+def partitions(nodes: Sequence[Node], taken: Collection[Node]) -> list[list[Node]]:
+    """Gives the accelerator's partitions, as TFLite's `graph_info.cc` cuts them.
+
+    The accelerator and the CPU take turns, and in each turn one runs every node of its own that is ready.
+    """
+    turn_of: dict[Tensor, int] = {}
+    by_turn: dict[int, list[Node]] = {}
+    for node in nodes:
+        turn = max((turn_of.get(tensor, 0) for tensor in node.inputs), default=0)
+        first_side = (node in taken) == (nodes[0] in taken)
+        turn += turn % 2 == first_side
+        turn_of.update(dict.fromkeys(node.outputs, turn))
+        if node in taken:
+            by_turn.setdefault(turn, []).append(node)
+    return [by_turn[turn] for turn in sorted(by_turn)]
+
+
+def _dropped(found: Sequence[list[Node]], limit: int) -> list[Node]:
+    """A delegate with a limit keeps the partitions that have the most nodes. 0 is no limit."""
+    largest_first = sorted(found, key=len, reverse=True)
+    return [node for partition in largest_first[limit:] for node in partition] if limit else []
 
 
 def _beyond_limit(limit: int) -> Objection:

@@ -10,7 +10,7 @@ from toolchains.errors import Mistake, brief
 from toolchains.formats.tflite import kernels, schema, versions
 from toolchains.formats.tflite.graph import Node, Tensor
 from toolchains.placement import conditions, loading
-from toolchains.placement.objections import Objection, gravity
+from toolchains.placement.loading import Objection, gravity
 
 GENERAL_FIX = "replace the operator in the source model, or move it to your pre- or post-processing"
 FLOAT_FIX = "the file is dynamic-range: start from the float model, and build it as int8 with [calibration] files"
@@ -49,7 +49,7 @@ def rule_tables(rule_set: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 class Judge:
-    """One runtime and its delegate. `accelerator` is a target's table, and `rule_sets` the files that it names."""
+    """Stands for one runtime and its delegate. It takes a target's `[accelerator]`, and the files that this names."""
 
     def __init__(
         self, runtime: str | None, accelerator: Mapping[str, Any], rule_sets: Iterable[Mapping[str, Any]] = ()
@@ -63,13 +63,13 @@ class Judge:
         self._by_op: dict[str, list[Rule]] = {}
 
     def objections(self, node: Node) -> list[Objection]:
-        """The runtime's first. As in the delegates, every check is made, so a node may draw several."""
+        """The runtime's objections come first. As in the delegates, every check is made, so a node may draw several."""
         if node.op not in self._by_op:
             self._by_op[node.op] = [rule for rule in self._rules if rule.covers(node.op)]
         of_runtime = loading.of_node(node, self.runtime, self.custom_ops)
         found = [replace(each, fix=FLOAT_FIX) if node.hybrid else each for each in of_runtime]
         for rule in self._applying(node):
-            # Where its being dynamic-range is all that is wrong, that is what to mend.
+            # If the rule would accept the node in int8, the cure is to quantize the model fully.
             cured = node.hybrid and rule not in self._applying(_as_int8(node))
             found.append(replace(rule.objection(node), fix=FLOAT_FIX) if cured else rule.objection(node))
         return found

@@ -20,7 +20,7 @@ RUNTIMES = {
     path.stem: Environment(f"tflite-{path.stem}", path, megabytes=600 if kernels.older(path.stem, "2.7") else 80)
     for path in sorted(Path(__file__).with_name("runtimes").glob("*.txt"))
 }
-"""The releases of TFLite that are installed on the host to run a result in, by their first two numbers."""
+"""These releases of TFLite can be installed on the host to run a result. The key is their first two numbers."""
 
 
 class LegalizeOptions(Options):

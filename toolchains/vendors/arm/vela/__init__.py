@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -16,7 +16,7 @@ from toolchains.steps import litert
 
 _NEWEST = "5.2.0"
 _DEFAULTS = (_NEWEST, "4.3.0")
-"""Those that some target uses when a recipe names no BSP, and so those that `pins/vela.txt` replaces."""
+"""Targets use these versions when a recipe names no BSP, so `pins/vela.txt` replaces them."""
 _ARMS_CONFIG = "Arm/vela.ini"
 _ADAPTED = {"BATCH_MATMUL", "SLICE", "TRANSPOSE"}
 ENVIRONMENTS = {
@@ -83,7 +83,7 @@ def compile_model(job: Job, model: Model, options: VelaOptions) -> Model:
     inputs: dict[str, Input] = {"model.tflite": model.file}
     if options.config != _ARMS_CONFIG:
         inputs["config.ini"] = File(options.config, "config")
-    flags: dict[str, Any] = options.model_dump(exclude={"timeout", "version", "config"})
+    flags = options.model_dump(exclude={"timeout", "version", "config"})
     worker = Worker(f"{__name__}.worker", "compile_model")
     result = job.run(Action("compile", ENVIRONMENTS[options.version], worker, inputs, ("result.tflite",), flags))
     return replace(

@@ -1,4 +1,4 @@
-"""Exact rewrites for the versions of Vela before 5, which are those that boards ship. They take fewer forms."""
+"""Rewrites a model, exactly, for the versions of Vela before 5. Boards ship those, and they take fewer operators."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -62,7 +61,7 @@ _FLATTEN = Rewrite("flatten", (), lambda node: None, "has the TRANSPOSE before i
 
 
 def _flattenings(graph: Graph) -> Iterator[tuple[Node, Node]]:
-    """Each TRANSPOSE whose whole result is one row for a dense layer and nothing else, with that layer.
+    """Finds each TRANSPOSE whose whole result is read only by a dense layer, as one row. Gives it with that layer.
 
     A model from PyTorch has one, since it flattens its channels first.
     """
@@ -80,7 +79,7 @@ def _flattenings(graph: Graph) -> Iterator[tuple[Node, Node]]:
 
 def _folded(transpose: Node, dense: Node) -> dict[int | None, list[Node]]:
     given, weights, nodes = transpose.data, dense.input(1), Nodes()
-    # For each column as it stands, the place of its value before the TRANSPOSE.
+    # For each column of the weights, this is where its input value was before the TRANSPOSE.
     places = np.arange(given.size).reshape(given.shape).transpose(transpose.input(1).values).ravel()
     moved = holding(weights, array(weights)[:, np.argsort(places)])
     nodes.reshape(given, transpose.output.shape, transpose.output)
@@ -103,7 +102,7 @@ def adapted(graph: Graph, can_transpose: bool) -> Legalized:
     return Legalized(replace(graph, nodes=whole), changes)
 
 
-def adapt(can_transpose: bool) -> dict[str, Any]:
+def adapt(can_transpose: bool) -> dict[str, list[str]]:
     details, model = details_after_a_run(_MODEL), file.load(_MODEL)
     data = file.pack(model) if repair.store_shapes(model, details or ()) else Path(_MODEL).read_bytes()
     done = adapted(graph := reader.read(data), can_transpose)

@@ -1,27 +1,44 @@
+"""Runs Vela, checks its result, and reads from its output what it left on the CPU and what it estimates."""
+
 from __future__ import annotations
 
+import csv
 import multiprocessing
 import os
+import re
 import runpy
 import sys
 from pathlib import Path
-from typing import Any
-
-from ethosu.vela.tflite.Model import Model
 
 from toolchains.errors import ToolFailure
 from toolchains.formats.tflite import compiled, reader
 from toolchains.formats.tflite.flatbuffer import Damaged
 from toolchains.formats.tflite.graph import Graph, Node
 from toolchains.placement import costs
-from toolchains.vendors.arm.vela import log
 
 _OP = "ethos-u"
 _SCRATCH, _FAST_SCRATCH = 2, 3
 """These are positions among that operator's inputs."""
+# Each pattern finds the name of an operator's output, and the reason.
+_REFUSALS = (
+    re.compile(r"^Warning \([^)]*\) operator: ?\S+,? ofm: ?'(.*)'\s*\n\s*Reason: ?(.*(?:\n[ \t]+\S.*)*)", re.M),
+    re.compile(r"^Warning: .*? '(.*)'.* Placing on CPU instead\n - (.*(?:\n {3}.*)*)", re.M),
+    re.compile(r"^Info: \S+ '(.*)' is (a CPU only op)", re.M),
+)
+_FIXES = (
+    (
+        r"permutation|_perm\b",
+        "reorder the axes in fewer steps in the source, or outside the model; Vela 5 takes more orders",
+    ),
+    (r"float|quantization param", "use an operator that has an integer form, or move this one out of the model"),
+    (r"dynamic|defined shape", "set shapes in [export]"),
+    (r"batch", "use a batch of 1: set shapes in [export]"),
+    (r"stride|kernel|filter|dilat", "use a smaller stride or kernel in the source model"),
+)
+_MEMORIES = ("sram", "dram", "on_chip_flash", "off_chip_flash")
 
 
-def compile_model(**flags: Any) -> dict[str, Any]:
+def compile_model(**flags: object) -> dict[str, object]:
     data = bytearray(Path("model.tflite").read_bytes())
     rewrites = _close_shapes(data)
     Path("model.tflite").write_bytes(data)
@@ -33,17 +50,17 @@ def compile_model(**flags: Any) -> dict[str, Any]:
         summary = next(Path("output").glob("model_summary_*.csv")).read_text()
     except (Damaged, OSError, StopIteration):
         raise ToolFailure("Vela exited with status 0, but wrote no readable model") from None
-    if log.accelerator(summary) != flags["accelerator_config"]:
-        raise ToolFailure(f"Vela compiled for {log.accelerator(summary)}, not {flags['accelerator_config']}")
+    if _accelerator(summary) != flags["accelerator_config"]:
+        raise ToolFailure(f"Vela compiled for {_accelerator(summary)}, not {flags['accelerator_config']}")
     compiled.require_same_edges("Vela", before, after)
-    reasons = log.reasons(printed)
+    reasons = reasons_in(printed)
 
     def explain(node: Node) -> tuple[str, str]:
         reason = next((reasons[each.name] for each in node.outputs if each.name in reasons), "Vela gave no reason")
-        return reason, log.fix_for(reason)
+        return reason, _fix_for(reason)
 
     placement = compiled.placement("Vela", [_OP], before, after, explain)
-    metrics = log.estimates(summary)
+    metrics = _estimates(summary)
     metrics |= {"arena_bytes": _arena_bytes(after), "latency_ms": metrics["npu_time_ms"]}
     Path("output/model_vela.tflite").rename("result.tflite")
     return {"placement": placement, "metrics": metrics, "rewrites": rewrites}
@@ -58,6 +75,8 @@ def _arena_bytes(graph: Graph) -> int:
 
 def _close_shapes(data: bytearray) -> list[str]:
     """Vela leaves to the CPU any tensor whose signature holds -1, even when its shape is known."""
+    from ethosu.vela.tflite.Model import Model  # type: ignore[import-not-found]
+
     main, count = Model.GetRootAsModel(data, 0).Subgraphs(0), 0
     for tensor in map(main.Tensors, range(main.TensorsLength())):
         if tensor.ShapeSignatureLength() == tensor.ShapeLength() > 0 and -1 in tensor.ShapeSignatureAsNumpy():
@@ -74,12 +93,12 @@ def _as_a_command(arguments: list[str]) -> None:
     runpy.run_module("ethosu.vela", run_name="__main__", alter_sys=True)
 
 
-def _run_vela(flags: dict[str, Any]) -> str:
+def _run_vela(flags: dict[str, object]) -> str:
     config = Path("config.ini").resolve() if Path("config.ini").exists() else "Arm/vela.ini"
     arguments = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items() if value is not None]
     arguments += [f"--config={config}", "--output-dir=output", "model.tflite"]
     print("vela", *arguments, flush=True)
-    # A process of its own, since it may crash; and a fork, since it has been imported already.
+    # Vela gets a process of its own, since it may crash. That is a fork, since Vela has been imported already.
     vela = multiprocessing.get_context("fork").Process(target=_as_a_command, args=(arguments,))
     vela.start()
     vela.join()
@@ -90,3 +109,35 @@ def _run_vela(flags: dict[str, Any]) -> str:
         crashed = vela.exitcode < 0 or "RuntimeError" in printed or "AssertionError" in printed
         raise ToolFailure(f"Vela exited with status {vela.exitcode}{fix * crashed}")
     return printed
+
+
+def reasons_in(log: str) -> dict[str, str]:
+    """Gives Vela's reason for each operator that it refused, by the name of that operator's output."""
+    return {name: " ".join(reason.split()) for pattern in _REFUSALS for name, reason in pattern.findall(log)}
+
+
+def _fix_for(reason: str) -> str:
+    general = "replace the operator in the source model, or move it to your pre- or post-processing"
+    return next((fix for pattern, fix in _FIXES if re.search(pattern, reason, re.I)), general)
+
+
+def _row(summary: str) -> dict[str, str]:
+    names, values, *_ = csv.reader(summary.splitlines())
+    if len(names) > len(values):  # Vela 3.5 names a column that it no longer writes
+        names.remove("total_npu_weights")
+    return dict(zip(names, values, strict=True))
+
+
+def _estimates(summary: str) -> dict[str, float]:
+    """Reads the summary CSV. Cycles and time cover the NPU's work only."""
+    row = _row(summary)
+    return {
+        "npu_cycles": round(float(row["cycles_total"])),
+        "npu_time_ms": float(row["inference_time"]) * 1000,
+        "npu_macs": round(float(row["nn_macs"])),
+        **{f"{name}_bytes": round(float(row[f"{name}_memory_used"]) * 1024) for name in _MEMORIES},
+    }
+
+
+def _accelerator(summary: str) -> str:
+    return _row(summary)["accelerator_configuration"].lower().replace("_", "-")

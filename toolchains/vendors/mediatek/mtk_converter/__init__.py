@@ -3,16 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from toolchains.action import Action, Input, Product, Sdk, Worker
 from toolchains.driver import Driver, Job, Model, Quantization, Variant
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
+from toolchains.options import AnyCase, Options
 from toolchains.samples.layout import image_layout
 from toolchains.steps import calibration, litert, onnx, samples
-from toolchains.steps.calibration import edge_types
+from toolchains.steps.calibration import EdgeType, edge_types
 from toolchains.steps.inference import inference
-from toolchains.vendors.mediatek.mtk_converter.options import SCHEMES, MtkOptions, attributes
 
 ENVIRONMENT = Environment(
     "mtk-converter", Path(__file__).with_name("pins.txt"), licence="MediaTek's NeuroPilot licence agreement"
@@ -25,9 +28,59 @@ SDK = Sdk(
 )
 _TOOL = SDK.program("mtk_converter")
 _OPSETS = 11, 18
-"""The oldest that it is known to have converted, and the newest of onnx 1.13, which it needs."""
+"""It is known to have converted opset 11. It needs onnx 1.13, whose newest opset is 18."""
 _NHWC = [0, 2, 3, 1]
 _OPEN_CONVERTER = '; or set driver = "ai-edge-quantizer" in [converter]'
+ExportSpec = Literal["builtin_first", "builtin_ignore_version", "custom_first", "npsdk_v5", "npsdk_v6", "npsdk_v7"]
+
+_SCHEMES = {"int8": "8W8A", "uint8": "8W8A", "int16x8": "8W16A", "int16": "16W16A"}
+"""The converter's name for a precision has the bits of the weights, then those of the activations."""
+
+
+class MtkOptions(Options):
+    """An option that is None is not set, and so is left to the converter."""
+
+    calibration_method: Annotated[Literal["minmax", "percentile", "histogram"], AnyCase] = Field(
+        "minmax", description="Cover every value, leave out the rarest, or take the range of least squared error."
+    )
+    percentile: float = Field(99.99, gt=50, le=100, description="The share of values to keep.")
+    per_channel: bool | None = Field(None, description="A scale for each output channel of a layer's weights.")
+    input_type: EdgeType | None = Field(None, description="The inputs' type, if not the precision's own.")
+    output_type: EdgeType | None = Field(None, description="The outputs' type, if not the precision's own.")
+    nhwc_inputs: bool = Field(True, description="Image inputs take their channels last, as a camera gives them.")
+    export_spec: Annotated[ExportSpec, AnyCase] = Field("builtin_first", description="Which operators it may write.")
+    decompose_silu_ops: bool | None = Field(None, description="Write SiLU as LOGISTIC and MUL.")
+    decompose_grouped_conv2d_ops: bool | None = Field(None, description="Write a convolution for each group.")
+    decompose_log_softmax_ops: bool | None = Field(None, description="Write LOG_SOFTMAX in simpler operators.")
+    decompose_batched_matmul_ops: bool | None = Field(None, description="Write a product for each batch.")
+    rewrite_batchnorm_to_dwconv_ops: bool | None = Field(None, description="Write batch norms as convolutions.")
+
+
+def _attributes(precision: str, options: MtkOptions) -> dict[str, object]:
+    """Gives the attributes to set on the converter, other than the samples."""
+    stated = options.model_dump(exclude_none=True).items()
+    found = {name: value for name, value in stated if name.endswith("_ops")}
+    if precision == "fp16":
+        found["convert_float32_weights_to_float16"] = True
+    if precision not in _SCHEMES:
+        return found
+    found |= {"quantize": True, "precision_proportion": {_SCHEMES[precision]: 1.0}, **_calibration(options)}
+    if options.per_channel is not None:
+        found["use_per_output_channel_quantization"] = options.per_channel
+    switches = {
+        "use_unsigned_quantization_type": precision == "uint8",
+        "prepend_input_quantize_ops": options.input_type == "float32",
+        "append_output_dequantize_ops": options.output_type == "float32",
+    }
+    return found | {name: True for name, wanted in switches.items() if wanted}
+
+
+def _calibration(options: MtkOptions) -> dict[str, object]:
+    if options.calibration_method == "percentile":
+        return {"calibration_method": "Percentile", "calibration_percentile_value": options.percentile}
+    if options.calibration_method == "histogram":
+        return {"calibration_method": "Histogram", "calibration_histogram_loss_type": "l2_loss"}
+    return {"calibration_method": "Overall"}
 
 
 def check(stage: str, variant: Variant, options: MtkOptions) -> Iterator[tuple[str, str]]:
@@ -48,19 +101,19 @@ def quantize(job: Job, source: Model, options: MtkOptions) -> Model:
             f"the ONNX model is already quantized ({source.precision}), and is not quantized again.\n"
             f"Fix: start from the float model, and give it [calibration] files{_OPEN_CONVERTER}"
         )
-    calibration.method(job, options)  # for its warning
+    calibration.method(job, options)  # It is called only so that it can warn.
     model = _adapted(job, onnx.within_opsets(job, source, *_OPSETS), options)
     edges = {
         side: [{"name": tensor["name"], "shape": tensor["shape"]} for tensor in tensors]
         for side, tensors in (("inputs", model.inputs), ("outputs", model.outputs))
     }
     inputs: dict[str, Input] = {"model.onnx": model.file}
-    if precision in SCHEMES:
+    if precision in _SCHEMES:
         inputs["samples.bin"] = calibration.prepared(job, source)
     settings = {
         **edges,
         "input_axes": litert.axes_of(model.inputs),
-        "attributes": attributes(precision, options),
+        "attributes": _attributes(precision, options),
         "export_spec": options.export_spec,
     }
     converted = job.run(Action("quantize", _TOOL, _worker("convert"), inputs, ("converted.tflite",), settings))
@@ -102,7 +155,7 @@ def _adapted(job: Job, model: Model, options: MtkOptions) -> Model:
 
 
 def _in_executor(model: Model, file: Product) -> Model:
-    """For what LiteRT cannot run: 16-bit weights, and MediaTek's own operators."""
+    """The converter's own executor runs what LiteRT cannot: 16-bit weights, and MediaTek's own operators."""
     worker = _worker("infer")
     edges = {"inputs": list(model.inputs), "outputs": list(model.outputs)}
     return replace(model, infer=inference(_TOOL, worker, {"model.tflite": file}, **edges))

@@ -1,4 +1,4 @@
-"""Every call into `mtk_converter`. It runs under the Python that has that package."""
+"""Makes every call into `mtk_converter`. It runs under the Python that has that package."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _OWN_ENVIRONMENT = "point at its wheel, which is then installed with the version
 
 def _package() -> Any:
     try:
-        import mtk_converter
+        import mtk_converter  # type: ignore[import-not-found]
     except ImportError as error:
         raise Mistake(
             f"mtk_converter cannot be imported: {brief(error)}\nFix: if that names a shared library, install it "
@@ -41,8 +41,8 @@ def _require_old_onnx() -> None:
 
 
 def convert(
-    inputs: Edges, outputs: Edges, input_axes: Axes, attributes: Mapping[str, Any], export_spec: str
-) -> dict[str, Any]:
+    inputs: Edges, outputs: Edges, input_axes: Axes, attributes: Mapping[str, object], export_spec: str
+) -> dict[str, object]:
     package = _package()
     _require_old_onnx()
     from toolchains.samples import stream  # after those checks, since it needs NumPy
@@ -68,7 +68,7 @@ def convert(
         converter.convert_to_tflite(output_file="converted.tflite", tflite_op_export_spec=export_spec)
     except Mistake:
         raise
-    except Exception as error:  # its own, and failed assertions
+    except Exception as error:  # It raises its own errors, and fails assertions.
         print(traceback.format_exc().partition("\n")[2])
         raise ToolFailure(
             f"mtk_converter cannot convert the model: {brief(error)}\n"
@@ -80,17 +80,17 @@ def convert(
 
 
 class _Interpreter:
-    """As much of TFLite's interpreter as `TfliteSession` uses, on the converter's executor."""
+    """Imitates as much of TFLite's interpreter as `TfliteSession` uses, on the converter's executor."""
 
     def __init__(self, executor: Any, inputs: Edges, outputs: Edges) -> None:
         self._executor, self._inputs, self._outputs = executor, inputs, outputs
         self._given: dict[int, Array] = {}
         self._results: Sequence[Array] = ()
 
-    def get_input_details(self) -> list[dict[str, Any]]:
+    def get_input_details(self) -> list[dict[str, object]]:
         return _details(self._inputs)
 
-    def get_output_details(self) -> list[dict[str, Any]]:
+    def get_output_details(self) -> list[dict[str, object]]:
         return _details(self._outputs)
 
     def reset_all_variables(self) -> None:
@@ -106,14 +106,14 @@ class _Interpreter:
         return self._results[index].reshape(self._outputs[index]["shape"])
 
 
-def _details(edges: Edges) -> list[dict[str, Any]]:
+def _details(edges: Edges) -> list[dict[str, object]]:
     return [
         {**each, "index": index, "quantization": (each["scale"], each["zero_point"])}
         for index, each in enumerate(edges)
     ]
 
 
-def infer(inputs: Edges, outputs: Edges) -> dict[str, Any]:
+def infer(inputs: Edges, outputs: Edges) -> dict[str, object]:
     package = _package()
     from toolchains.formats.tflite.runner import TfliteSession
     from toolchains.samples import stream
@@ -123,7 +123,7 @@ def infer(inputs: Edges, outputs: Edges) -> dict[str, Any]:
         runner = TfliteSession(_Interpreter(package.TFLiteExecutor("model.tflite"), inputs, outputs))
         results = (runner.run(sample, input_axes, output_axes) for sample in stream.read("samples.bin"))
         stream.write("outputs.bin", results, [{"name": str(index)} for index in range(len(outputs))])
-    except Exception as error:  # which it raises is not documented
+    except Exception as error:  # What it raises is not documented.
         raise ToolFailure(
             f"neither LiteRT nor mtk_converter's TFLiteExecutor runs the quantized model: {brief(error)}\n"
             'Fix: try export_spec = "builtin_ignore_version" in [converter]'

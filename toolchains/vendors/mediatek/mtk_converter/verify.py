@@ -1,4 +1,4 @@
-"""Holds what `mtk_converter` wrote to what it was asked for, and finds out whether LiteRT runs it."""
+"""Checks that `mtk_converter` wrote what it was asked for, and finds out whether LiteRT runs it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _CONVERTED, _RESULT = "converted.tflite", "result.tflite"
 Edges = Sequence[Mapping[str, Any]]
 
 
-def verify(inputs: Edges, outputs: Edges, precision: str, input_type: str, output_type: str) -> dict[str, Any]:
+def verify(inputs: Edges, outputs: Edges, precision: str, input_type: str, output_type: str) -> dict[str, object]:
     try:
         found = reader.view(_CONVERTED)
     except Damaged as error:
@@ -41,7 +41,7 @@ def verify(inputs: Edges, outputs: Edges, precision: str, input_type: str, outpu
         edges.set_edges(model, *sides)
         edges.set_types(model, *casts)
         file.save(model, _RESULT)
-    else:  # the very bytes, since MediaTek's schema may hold more than LiteRT's
+    else:  # The bytes are kept, since MediaTek's schema may hold more than LiteRT's
         shutil.copyfile(_CONVERTED, _RESULT)
 
     result = reader.view(_RESULT)
@@ -58,7 +58,7 @@ def _has_precision(found: graph.Graph, asked: str) -> bool:
 
 
 def _in_order(found: graph.Graph, tensors: Sequence[graph.Tensor], wanted: Edges, side: str) -> list[tuple[str, int]]:
-    """By name; and a tensor that has none of the names stands for the next that is left."""
+    """Matches tensors by name. One that has none of the wanted names stands for the next name that is left."""
     names = [each["name"] for each in wanted]
     by_name = {tensor.name: tensor for tensor in tensors}
     others = (tensor for tensor in tensors if tensor.name not in names)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from toolchains.envs import sdk
 
 _CALLS = "toolchains.vendors.mediatek.mtk_converter.calls"
 
 
-def convert(**options: Any) -> dict[str, Any]:
+def convert(**options: object) -> dict[str, object]:
     return sdk.call(_CALLS, "convert", **options)
 
 
-def infer(**options: Any) -> dict[str, Any]:
+def infer(**options: object) -> dict[str, object]:
     return sdk.call(_CALLS, "infer", **options)

@@ -1,5 +1,6 @@
 """Compiles a TFLite model to a DLA file for MediaTek's MDLA, with the Neuron SDK's `ncc-tflite`."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,10 +10,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from toolchains.action import Action, Sdk, Worker
-from toolchains.driver import Driver, Job, Model, Placement, Variant
+from toolchains.driver import Driver, Job, Model, Placement, Tensor, Variant
 from toolchains.errors import Mistake
 from toolchains.options import AnyCase, Options
-from toolchains.vendors.mediatek.ncc_tflite import buffers
 
 SDK = Sdk(
     "neuropilot",
@@ -26,6 +26,8 @@ Switch = Literal[
     "opt-accuracy", "opt-aggressive", "opt-bw", "opt-footprint", "opt-size",
     "fc-to-conv", "reshape-to-4d", "use-sw-deconv", "use-sw-dilated-conv",
 ]  # fmt: skip
+_ROW_BYTES = 16
+"""The MDLA starts each row at a multiple of this (hhlqwq/mtk_models: tools/runtime.py, on a Genio 720)."""
 
 
 def _architectures(text: str) -> str:
@@ -76,7 +78,7 @@ def compile_model(job: Job, model: Model, options: NccOptions) -> Model:
         )
     native_inputs = options.suppress_input
     if native_inputs is None:
-        native_inputs = options.disallow_bridge and any(map(buffers.needs_bridge, model.inputs))
+        native_inputs = options.disallow_bridge and any(map(_needs_bridge, model.inputs))
     settings = {
         "arch": options.arch,
         "flags": _flags(options, native_inputs),
@@ -98,14 +100,49 @@ def compile_model(job: Job, model: Model, options: NccOptions) -> Model:
 
     if inexact := [name for name in _INEXACT if name in options.switches]:
         job.warn(f"the DLA's numbers change with {' and '.join(inexact)}, which only a board can measure")
-    inputs = tuple(buffers.described(tensor, native_inputs) for tensor in model.inputs)
-    outputs = tuple(buffers.described(tensor, options.suppress_output) for tensor in model.outputs)
+    inputs = tuple(_buffer(tensor, native_inputs) for tensor in model.inputs)
+    outputs = tuple(_buffer(tensor, options.suppress_output) for tensor in model.outputs)
     for before, after in zip((*model.inputs, *model.outputs), (*inputs, *outputs), strict=True):
-        if change := buffers.change(before, after):
+        if change := _layout_change(before, after):
             job.warn(change)
     placement = _placed(data, options)
     file = result.outputs["model.dla"]
     return replace(model, file=file, suffix=".dla", inputs=inputs, outputs=outputs, placement=placement)
+
+
+def _width(dtype: str) -> int:
+    bits = re.search(r"\d+", dtype)
+    return max(1, int(bits[0]) // 8) if bits else 1
+
+
+def _buffer(tensor: Tensor, native: bool) -> Tensor:
+    """Describes the buffer that an application hands to a DLA, which itself shows neither types nor scales.
+
+    It adds `bytes`. Where the compiler converts nothing, it also gives the MDLA's own type and `padded_shape`.
+    """
+    dtype, shape = tensor["dtype"], tensor["shape"]
+    if not native:
+        return {**tensor, "bytes": math.prod(shape) * _width(dtype)}
+    dtype = "float16" if dtype == "float32" else dtype
+    *rows, length = shape or [1]
+    step = _ROW_BYTES // _width(dtype)
+    padded = [*rows, math.ceil(length / step) * step]
+    return {**tensor, "dtype": dtype, "padded_shape": padded, "bytes": math.prod(padded) * _width(dtype)}
+
+
+def _layout_change(before: Tensor, after: Tensor) -> str | None:
+    """Says what an application that went by the model's own shape and type would get wrong."""
+    stored = after.get("padded_shape", before["shape"])
+    if after["dtype"] == before["dtype"] and math.prod(stored) == math.prod(before["shape"]):
+        return None
+    return (
+        f'on the board, "{before["name"]}" is in the MDLA\'s own layout: {after["dtype"]} {stored}, '
+        f"not {before['dtype']} {before['shape']}"
+    )
+
+
+def _needs_bridge(tensor: Tensor) -> bool:
+    return _layout_change(tensor, _buffer(tensor, native=True)) is not None
 
 
 def _flags(options: NccOptions, native_inputs: bool) -> list[str]:

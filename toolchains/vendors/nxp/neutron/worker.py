@@ -1,9 +1,10 @@
+"""Runs NXP's Neutron converter, checks its result, and reads its statistics."""
+
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from toolchains.envs import sdk
 from toolchains.errors import Mistake, ToolFailure
@@ -13,7 +14,7 @@ from toolchains.formats.tflite.graph import Graph, Node
 from toolchains.placement import costs
 
 _PROGRAMS = ("neutron-compiler", "neutron-converter")
-"""It was renamed in about 3.2.1."""
+"""NXP renamed the converter in about release 3.2.1."""
 _OPS = ("NeutronGraph", "NeutronOp")
 _STATISTICS = {
     "Number of operators after import": "neutron_ops_imported",
@@ -27,15 +28,13 @@ _SMALLER = "what it takes depends on the tensors' sizes too: try a smaller input
 
 def compile_model(
     npu: str, optimization_level: str | None, exclude_operator_types: Sequence[str], bsp: str | None
-) -> dict[str, Any]:
+) -> dict[str, object]:
     program = _program(bsp)
-    name, version = (
-        os.path.basename(program),
-        re.search(r"\d+\.\d+\.\d+(\+\w+)?", sdk.run(program, "--version").printed),
-    )
+    name = os.path.basename(program)
+    version = re.search(r"\d+\.\d+\.\d+(\+\w+)?", sdk.run(program, "--version").printed)
     if not version:
         raise ToolFailure(f"{name} --version gave no version.\nFix: check that the SDK runs on this host")
-    # With no target it builds for a microcontroller, and without determinism for the same one differently.
+    # Without --target it builds for a microcontroller, and without --force-determinism each run gives other bytes.
     flags = ["--input", "model.tflite", "--output", "result.tflite", "--target", npu, "--force-determinism"]
     flags += ["--optimization-level", optimization_level] if optimization_level else []
     flags += ["--exclude-operator-types", ",".join(exclude_operator_types)] if exclude_operator_types else []
@@ -58,7 +57,7 @@ def compile_model(
 
     placement, metrics = compiled.placement(name, _OPS, before, after, explain), _statistics(finished.printed)
     metrics["arena_bytes"] = costs.arena_bytes(after)
-    if "neutron_ops_converted" in metrics:  # it counts in its own graph, as the operators that it left are
+    if "neutron_ops_converted" in metrics:  # Like the operators left, these are counted in its optimized graph.
         placement["accelerator_ops"] = metrics["neutron_ops_converted"]
     return {"placement": placement, "metrics": metrics, "tool_version": version[0]}
 

@@ -1,7 +1,7 @@
 """Quantizes an ONNX model with ONNX Runtime, in the form that Qualcomm's HTP takes."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -13,7 +13,7 @@ from toolchains.precisions import INTEGER, satisfies
 from toolchains.steps import calibration, onnx, samples
 
 _OLDEST_OPSET = {"int8": 13, "uint8": 13, "int16x8": 21}
-"""The first with a scale for each channel, and with 16-bit integers."""
+"""Opset 13 is the first with a scale for each channel, and 21 the first with 16-bit integers."""
 
 
 EdgeType = Annotated[Literal["float32", "uint8", "uint16"], AnyCase]
@@ -40,7 +40,7 @@ def quantize(job: Job, source: Model, options: QdqOptions) -> Model:
         raise calibration.already_quantized(source, precision)
     if precision == "fp16":  # the HTP rounds a float model's weights itself
         return source
-    settings: dict[str, Any] = {key: getattr(options, key) != "float32" for key in ("input_type", "output_type")}
+    settings: dict[str, object] = {key: getattr(options, key) != "float32" for key in ("input_type", "output_type")}
     if satisfies(source.precision, precision):
         model, inputs, function = source, {"model.onnx": source.file}, "keep"
     elif source.precision == "fp16":

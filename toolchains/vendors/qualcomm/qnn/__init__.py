@@ -27,7 +27,7 @@ ENVIRONMENTS = {
     )
     for path in _LISTS
 }
-"""By the release of Qualcomm's runtime (QAIRT) that each holds, newest first."""
+"""Each is listed under the release of Qualcomm's runtime (QAIRT) that it holds, newest first."""
 
 _FIRST_WITH_FLOAT = 69
 
@@ -40,7 +40,7 @@ class QnnOptions(Options):
 
 
 def _release(variant: Variant) -> str | None:
-    """The newest that is no newer than the board's: a runtime loads older binaries, and refuses newer ones."""
+    """Picks the newest release that is no newer than the board's, since a runtime refuses newer binaries."""
     suitable = (name for name in ENVIRONMENTS if not variant.runtime or _numbers(name) <= _numbers(variant.runtime))
     return next(suitable, None)
 

@@ -6,7 +6,7 @@ The toolkit quantizes and compiles in one call, so the quantize stage does both.
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -68,7 +68,7 @@ def check(stage: str, variant: Variant, options: RknnOptions) -> Iterator[tuple[
     yield from onnx.check_source(variant) or calibration.check_samples(variant)
 
 
-def _input(job: Job, tensor: Tensor) -> dict[str, Any]:
+def _input(job: Job, tensor: Tensor) -> dict[str, object]:
     """An image's mean and std go into the model, so that the board takes pixels and the NPU does that work."""
     described = {"name": tensor["name"], "shape": tensor["shape"], "dtype": tensor["dtype"]}
     preprocess = job.variant.preprocess

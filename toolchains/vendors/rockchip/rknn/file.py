@@ -24,10 +24,10 @@ class Compiled:
     chip: str
     version: str
     inputs: list[dict[str, Any]]
-    """As `rknn_query` describes them to an application."""
+    """Inputs and outputs are in the form in which `rknn_query` describes them to an application."""
     outputs: list[dict[str, Any]]
     scales: dict[str, tuple[float, ...]]
-    """Of every quantized tensor, weights included."""
+    """It has every quantized tensor, weights included."""
 
     @property
     def precision(self) -> str:

@@ -1,4 +1,4 @@
-"""Every call to rknn-toolkit2. It is a program of its own, since the toolkit may crash, and logs from C.
+"""Makes every call to rknn-toolkit2. It is a program of its own, since the toolkit may crash, and logs from C.
 
 It reads `settings.json`, `model.onnx` and perhaps `calibration.bin`, and writes `result.rknn`.
 Given `samples.bin`, it also writes the simulator's `outputs.bin`.
@@ -25,9 +25,9 @@ _OUTWARD = ("socket.connect", "socket.getaddrinfo", "subprocess.Popen", "os.syst
 
 
 def stay_inside(event: str, arguments: tuple[Any, ...]) -> None:
-    """An audit hook, so that the toolkit can neither install nor download anything."""
+    """This audit hook keeps the toolkit from installing or downloading anything."""
     if event in _OUTWARD:
-        # An OSError, since `platform.architecture` tries to run `file`, and copes with that.
+        # This is an OSError, since `platform.architecture` tries to run `file`, and copes with that.
         raise PermissionError(f"modelmake lets rknn-toolkit2 start no program and use no network ({event})")
 
 
@@ -80,7 +80,7 @@ def _dataset(inputs: Tensors) -> str:
     return listing.name
 
 
-def _config(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _config(settings: Mapping[str, Any]) -> dict[str, object]:
     config = {key: settings[key] for key in ("optimization_level", "remove_reshape")}
     config["target_platform"] = settings["chip"]
     if any("layout" in each for each in settings["inputs"]):
@@ -104,7 +104,7 @@ def _simulated(rknn: Any, inputs: Tensors, outputs: Tensors) -> Iterator[list[Ar
 
 def main() -> None:
     sys.addaudithook(stay_inside)
-    from rknn.api import RKNN
+    from rknn.api import RKNN  # type: ignore[import-not-found]
 
     settings = json.loads(Path("settings.json").read_text())
     inputs, outputs, calibrating = settings["inputs"], settings["outputs"], Path("calibration.bin").exists()

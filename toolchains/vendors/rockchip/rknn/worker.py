@@ -13,24 +13,23 @@ from typing import Any
 from toolchains.errors import Mistake, ToolFailure
 from toolchains.formats.tflite.flatbuffer import Damaged
 from toolchains.vendors.rockchip.rknn import file, log
-from toolchains.vendors.rockchip.rknn.placement import doubts, placement
 
 Tensors = Sequence[Mapping[str, Any]]
-# Its library asks for an executable stack, which glibc 2.41 and later grant only as a program starts.
+# The old PyTorch's library asks for an executable stack, which glibc 2.41 and later grant only as a program starts.
 _FOR_OLD_TORCH = {"GLIBC_TUNABLES": "glibc.rtld.execstack=2"}
 
 
-def build(precision: str, **settings: Any) -> dict[str, Any]:
+def build(precision: str, **settings: Any) -> dict[str, object]:
     printed = _run_toolkit(settings)
     compiled, layers = _read("result.rknn"), log.layers(printed)
     verify(compiled, precision, settings)
     if not layers:
         raise ToolFailure("rknn-toolkit2 printed no table of layers, so nothing tells what runs on the NPU")
-    placed = placement(layers, settings["remove_reshape"])
+    placed = log.placement(layers, settings["remove_reshape"])
     if not placed["accelerator_ops"]:
         left = ", ".join(dict.fromkeys(each["op"] for each in placed["refusals"])) or "nothing"
         raise Mistake(f"rknn-toolkit2 put no operator on the NPU, and {left} on the CPU.\nFix: build it for a CPU")
-    faults = doubts(layers) + [
+    faults = log.doubts(layers) + [
         f"the compiler reported an error and went on; the simulator cannot show its effect: {error}\n"
         "Fix: if that names an operator, replace it in the source, or cut it off the model"
         for error in log.compiler_errors(printed)[:3]
