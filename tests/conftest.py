@@ -56,6 +56,12 @@ def shared():
     return folder
 
 
+@pytest.fixture
+def logs(shared):
+    """The logs that people have published, by name."""
+    return {path.stem: path.read_text("utf-8") for path in (shared / "logs").glob("*.log")}
+
+
 @pytest.fixture(scope="session")
 def _seaweed(tmp_path_factory):
     with servers.seaweed(system_program("weed"), tmp_path_factory.mktemp("seaweed")) as port:

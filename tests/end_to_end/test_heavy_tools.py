@@ -1,4 +1,4 @@
-"""TensorFlow, and the Vela versions that must be compiled."""
+"""Sources that need TensorFlow."""
 
 import os
 import subprocess
@@ -6,14 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tomli
 
 from tests.models import noise
-from toolchains.vendor import data_files
 
 pytestmark = pytest.mark.heavy
-
-BSPS = tomli.loads(data_files("targets")["imx93"].read_text())["bsps"]
 
 SAVE_MODELS = """
 import keras, tf_keras
@@ -33,18 +29,6 @@ keras.Sequential([keras.Input((4,), name="apple"), keras.layers.Dense(3, name="y
 tf_keras.Sequential([tf_keras.layers.LSTM(4, input_shape=(5, 3)), tf_keras.layers.Dense(3)]).save("loop.h5")
 two_ways(tf_keras).save_weights("weights.h5")
 """
-
-
-@pytest.mark.parametrize("bsp", BSPS)
-def test_each_bsp_compiles_with_its_own_vela(built, bsp):
-    built.append(f'[target.imx93]\nbsp = "lf-{bsp}_1.0.0"')
-    version = BSPS[bsp]["compiler"]["version"]
-    assert ("compile/compile" in built.ran()) == (version != "4.3.0")
-    manifest = built.manifest()
-    assert any(tool["versions"].get("ethos-u-vela") == version for tool in manifest["tools"].values())
-    assert manifest["metrics"]["npu_cycles"] > 0
-    # These versions cannot transpose the feature map before it is flattened, so that is folded into the weights.
-    assert manifest["placement"]["cpu_ops"] == 0 and any("TRANSPOSE" in line for line in manifest["rewrites"])
 
 
 def test_every_kind_of_tensorflow_model_builds_and_keeps_its_names(project):

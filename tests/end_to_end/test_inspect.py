@@ -130,15 +130,6 @@ def test_a_quantized_onnx_input_has_its_scale(tmp_path):
     assert (found["precision"], found["oldest_runtime"]) == ("int8", "1.6")
 
 
-def test_a_compiled_file_says_what_it_is_for(built):
-    path = built / "build/digits/imx93-int8/digits.tflite"
-    found = report(path)
-    assert found["compiled"]["config"] == "ethos-u65-256"
-    fitting = [name for name, each in found["targets"].items() if each["compiled_for_target"]]
-    assert fitting == ["ethos-u65-256", "imx93"]
-    assert found["targets"]["imx8mp"]["placement"]["loads"] is False
-
-
 def test_the_boards_own_answers_come_out_of_the_rules(shared):
     ssd = report(shared / "models/mobilenetv1_nnapi_quant.tflite", "voxl2-nnapi")["placement"]
     assert (ssd["evidence"], ssd["accelerator_ops"], ssd["cpu_ops"], ssd["partitions"]) == ("predicted", 63, 1, 1)

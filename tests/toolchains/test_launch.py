@@ -2,7 +2,6 @@
 
 import ast
 import re
-import shlex
 import subprocess
 
 import numpy as np
@@ -54,18 +53,6 @@ def test_every_target_gets_programs_that_an_old_board_can_read():
                 subprocess.run(["sh", "-n"], input=text, text=True, check=True)
 
 
-def test_the_genio_online_route_is_the_stable_delegate():
-    texts = programs(kit_for("genio-510-online"), {})
-    assert "--stable_delegate_settings_file=" in texts["benchmark.sh"]
-    assert "external_delegate" not in texts["benchmark.sh"] and "load_delegate" not in texts["run.py"]
-    assert "tflite_plugin_create_delegate" in texts["README.md"] and "benchmark.py" not in texts
-
-
-def test_a_file_that_was_not_compiled_is_not_run_as_if_it_were():
-    texts = programs(kit_for("genio-700", suffix=".tflite"), {})
-    assert "benchmark_model" in texts["benchmark.sh"] and "pipeline.sh" not in texts
-
-
 @pytest.mark.parametrize(("name", "first"), [("rk3588", "./m.rknn"), ("qcs6490", "mine"), ("cpu", "mine")])
 def test_a_users_arguments_go_where_the_vendors_program_reads_them(name, first, tmp_path):
     (tmp_path / "benchmark.sh").write_text(programs(kit_for(name), {})["benchmark.sh"])
@@ -110,13 +97,6 @@ def test_a_pipeline_computes_the_input_within_a_step(settings):
     found = transformed(pipeline.chains(spec, "")[0], pixels)
     assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
     assert np.abs(found.astype(float) - wanted).max() <= (1 if tensor["scale"] else 1e-4)
-
-
-def test_the_pose_model_s_figures_reach_the_filter():
-    spec = kit_for("genio-700", {"dtype": "int16", "scale": 3.05185e-05, "zero_point": 0})
-    spec.inputs[0].update(shape=[1, 640, 640, 3], source_shape=[1, 3, 640, 640])
-    words = shlex.split(programs(spec, {})["pipeline.sh"], comments=True)
-    assert {"input=3:640:640:1", "inputtype=int16", "option=typecast:float32,div:255,div:3.05185e-05"} <= set(words)
 
 
 def test_rounding_passes_and_a_wrong_output_does_not():

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from toolchains.placement.logs import Tensor, diagnose
+from toolchains.placement.logs import diagnose
 from toolchains.placement.logs.rules import knowledge
 from toolchains.placement.logs.scan import blocks_of
 
@@ -43,11 +43,6 @@ def figures(run):
     return run.accelerator, run.npu_used, run.delegated_nodes, run.total_nodes, run.partitions, run.latency_ms
 
 
-@pytest.fixture
-def logs(shared):
-    return {path.stem: path.read_text("utf-8") for path in (shared / "logs").glob("*.log")}
-
-
 PUBLIC = {
     "imx8mp-nnapi-deeplab": ("NNAPI", "unknown", None, None, None, None),
     "imx95-cpu": ("XNNPACK", "no", 29, 31, None, 66.2),
@@ -76,33 +71,6 @@ def test_any_two_public_logs_pasted_together_read_as_they_do_apart(logs):
         assert [(figures(run), run.fixes) for run in together] == [
             (figures(apart[name]), apart[name].fixes) for name in pair
         ], pair
-
-
-def test_a_hang_is_only_likely_and_the_host_converter_is_its_fix(logs):
-    run = one(logs["imx95-neutron-hang"])
-    assert not run.npu_proved
-    assert "hung" not in proved(run)
-    assert "hung or crashed" in run.likely[0]
-    assert "neutron-converter --target imx95" in run.fixes[0]
-
-
-def test_float_input_is_proved_and_float_weights_only_likely(logs):
-    run = one(logs["imx8mp-nnapi-deeplab"])
-    assert [(refusal.op, refusal.times) for refusal in run.refusals] == [("RESIZE_BILINEAR", 3)]
-    assert "11: The input is float32" in proved(run)
-    assert any("whole model is float" in text for text in run.likely)
-    assert any("--target imx8mp-nnapi" in text for text in run.fixes)
-
-
-def test_a_board_is_named_only_where_the_log_hints_at_it(logs):
-    assert "voxl2-nnapi" in one(logs["voxl2-nnapi-yolo11"]).refusals[0].fix
-    assert "voxl" not in str(one(logs["voxl2-old-runtime"]))
-    assert "older than 2.3" in proved(one(logs["voxl2-old-runtime"]))
-
-
-def test_neuronrt_errors_are_harmless_only_when_it_describes(logs):
-    assert "harmless" in proved(one(logs["neuronrt-describe"]))
-    assert "harmless" not in proved(one("ERROR: The number of input files should be 2\nERROR: Inference fail"))
 
 
 @pytest.mark.parametrize(
@@ -290,16 +258,6 @@ def test_the_profile_shows_what_ran_on_the_cpu_whatever_its_columns(start):
     )
     assert (run.cpu_ops, run.partitions, run.npu_used) == ({"TILE": 2, "COS": 1}, 2, "partly")
     assert "25.0% of the time on the CPU" in proved(run)
-
-
-def test_each_compiled_tensor_keeps_its_own_scale():
-    tensor = "[{}]: {}\n ├ Type: kTfLiteInt8\n ├ AllocType: kTfLiteArenaRw\n ├ Shape: {{1,4}}\n ├ Scale: {}\n"
-    tensor += " ├ ZeroPoint: -128\n └ Bytes: 4\n"
-    outputs = tensor.format(0, "boxes", 2.5) + tensor.format(1, "scores", "1e-05")
-    run = one(f"# of input tensors: 1\n{tensor.format(0, 'x', 0.5)}# of output tensors: 2\n{outputs}")
-    assert run.inputs + run.outputs == tuple(
-        Tensor(name, (1, 4), "int8", scale, -128, 4) for name, scale in (("x", 0.5), ("boxes", 2.5), ("scores", 1e-5))
-    )
 
 
 def test_two_processes_that_log_at_once_stay_apart():

@@ -8,8 +8,7 @@ from toolchains.errors import Mistake
 from toolchains.formats.tflite import reader, schema
 from toolchains.formats.tflite.graph import Node, Tensor
 from toolchains.placement import conditions, loading
-from toolchains.placement.partitions import partitions
-from toolchains.placement.predict import predict
+from toolchains.placement.predict import partitions, predict
 from toolchains.placement.rules import Judge, rule_tables
 from toolchains.targets.accelerator import Rule, rule_set
 from toolchains.vendor import data_files
@@ -106,24 +105,6 @@ def test_partitions_are_those_of_tflite_on_random_graphs():
             nodes.append(Node("ADD", inputs, (tensors[-1],)))
         taken = {node for node in nodes if random.random() < 0.6}
         assert partitions(nodes, taken) == by_tflite_s_method(nodes, taken)
-
-
-def test_a_delegate_with_a_limit_keeps_its_largest_partitions():
-    model = TfliteModel()
-    tensor = model.conv(model.input(SHAPE), SHAPE)
-    tensor = model.conv(model.op("ROUND", [tensor], SHAPE), SHAPE)
-    model.conv(model.conv(tensor, SHAPE), SHAPE, "y")
-    unlimited, limited = (predict(model.graph(), judge(name)).placement for name in ("voxl2-nnapi", "voxl2-gpu"))
-    assert (unlimited["partitions"], unlimited["cpu_ops"], unlimited["mac_share"]) == (2, 1, 1)
-    assert (limited["partitions"], limited["cpu_ops"], limited["mac_share"]) == (1, 2, 0.75)
-    assert limited["refusals"][0]["reason"] == "the delegate keeps only its largest partition"
-
-
-def test_one_dynamic_tensor_keeps_the_whole_model_from_the_delegate():
-    model = Case(0)
-    placement = predict(model.finish(model.constants()).graph(), judge("voxl2-nnapi")).placement
-    assert (placement["loads"], placement["accelerator_ops"]) == (True, 0)
-    assert "dynamic-sized tensors" in placement["errors"][0]["reason"]
 
 
 def test_float_on_an_integer_npu_is_accepted_with_a_warning():

@@ -1,4 +1,4 @@
-from toolchains.vendors.arm.vela import log
+from toolchains.vendors.arm.vela import worker
 
 OLD = """\
 Warning: TRANSPOSE 'pool' is not supported on the NPU. Placing on CPU instead
@@ -17,7 +17,7 @@ CPU operators = 3 (3.4%)
 
 
 def test_reasons_are_read_from_both_generations():
-    assert log.reasons(OLD + NEW) == {
+    assert worker.reasons_in(OLD + NEW) == {
         "pool": "Only some permutations are supported Op has permutation [0 3 1 2]",
         "a;b": "Tensors must have a defined shape",
         "wave": "a CPU only op",

@@ -9,7 +9,7 @@ from tests.sdks import point_at
 from tests.stand_ins.mediatek import installs
 from tests.stand_ins.mediatek.installs import received
 from toolchains.formats.tflite import reader
-from toolchains.vendors.mediatek.ncc_tflite import importer, log
+from toolchains.vendors.mediatek.ncc_tflite import worker
 
 
 def with_sdks(project, **sdks):
@@ -94,7 +94,7 @@ def test_a_compile_that_gives_no_usable_dla_fails(project, version, fault, op, e
     assert not project.manifest(f"a/{target}-int8")["passed"]
 
 
-READS = log.readable_versions(
+READS = worker.readable_versions(
     "  TFLite Operation Name   Supported Op Versions\n-----\n  RELU   1,2\n  CONV_2D   1,2,3,4,5\n  TILE   1,3\n"
 )
 
@@ -102,7 +102,7 @@ READS = log.readable_versions(
 @pytest.mark.parametrize(("op", "stored", "then"), [("RELU", 3, 2), ("RELU", 1, 1), ("TILE", 2, 3), ("EXP", 2, 2)])
 def test_a_version_that_the_importer_lacks_becomes_one_that_it_reads_and_that_is_true(op, stored, then):
     data = bytearray(stored_as(chain(op), stored))
-    changes = importer.store_readable_versions(data, READS)
+    changes = worker.store_readable_versions(data, READS)
     assert (reader.read(data).codes[0].version, len(changes)) == (then, stored != then)
 
 
@@ -111,7 +111,7 @@ def test_of_the_convolutions_that_share_a_version_only_the_grouped_one_is_named(
     plain = model.conv(model.input(shape), shape)
     grouped = model.op("CONV_2D", [plain, model.constant(np.ones((4, 1, 1, 2), np.float32))], shape)
     model.op("SIN", [grouped], shape, output="y")
-    (node, reason, fix), unknown = importer.unread(model.graph(), READS, ())
+    (node, reason, fix), unknown = worker.unread(model.graph(), READS, ())
     assert (node.index, reason) == (1, "it is version 6, and the importer reads 1, 2, 3, 4, 5")
     assert "decompose_grouped_conv2d_ops" in fix
     assert (unknown[0].op, unknown[1]) == ("SIN", "its importer does not read this operator")
@@ -131,7 +131,7 @@ OP[9]: MTKEXT_TILE
 ERROR: Cannot find an execution plan because of unsupported operations
 """
     too_wide = "MDLA: Dimension should be <= 65535. Operand: 1 got <70000 x 8>"
-    assert log.refused(printed) == {
+    assert worker.reasons_in(printed) == {
         (4, "FULLY_CONNECTED"): f"{too_wide}; MDLA: Cannot support Float32 input",
         (7, "SPLIT"): "VPU: unsupported data type: Float32",
         (9, "MTKEXT_TILE"): "no reason is given",

@@ -10,6 +10,7 @@ import pytest
 from buildsys.conformance import Conformance
 from tests.models import noise, onnx_model
 from tests.project import ROOT
+from tests.vendors.conftest import needs_vendors
 from toolchains.vendors.qualcomm.qnn import ENVIRONMENTS
 
 pytestmark = [pytest.mark.heavy, pytest.mark.gigabytes]
@@ -56,6 +57,7 @@ def test_the_example_recipe_builds(project):
     assert (manifest["accuracy"], manifest["placement"]["cpu_ops"]) == ("passed", 0)
 
 
+@needs_vendors("nxp", "rockchip")
 def test_one_recipe_builds_mnist_for_four_npus_from_one_export(project, shared):
     (project / "data").symlink_to(shared)
     project.recipe("""

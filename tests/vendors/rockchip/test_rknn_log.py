@@ -13,7 +13,7 @@ from tests.project import ROOT
 from toolchains.errors import ToolFailure
 from toolchains.formats.tflite.flatbuffer import Damaged
 from toolchains.vendors.rockchip.rknn import file, log, toolkit, worker
-from toolchains.vendors.rockchip.rknn.placement import doubts, placement
+from toolchains.vendors.rockchip.rknn.log import doubts, placement
 
 PRINTED = """\
 \x1b[1;33mW\x1b[0m \x1b[1;33mload_onnx: The config.mean_values is None, zeros will be set for input 0!\x1b[0m
