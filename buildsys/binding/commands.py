@@ -24,7 +24,7 @@ from buildsys.project import plan
 from buildsys.project.layout import BUILD, PAGE
 from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems
-from buildsys.report import run_files
+from buildsys.report import run_summary
 from buildsys.text import printable
 from toolchains.errors import Mistake
 
@@ -33,7 +33,7 @@ _REPORT = "report"
 
 def load_tasks(command: Any, params: Any, receipts: Receipts, shortcut: Shortcut | None) -> Iterator[Task]:
     root, problems, terminal = receipts.root, Problems(), Terminal(sys.stdout, sys.stderr)
-    loaded = replace(plan.load(root, problems, shortcut.unsettled if shortcut else None), looks=receipts.looks)
+    loaded = replace(plan.load(root, problems, shortcut.unsettled if shortcut else None), queries=receipts.queries)
     builder = Builder(loaded, terminal, receipts.memo)
     session = Session(builder, terminal, receipts, shortcut)
     if problems:
@@ -68,7 +68,7 @@ def _report(builder: Builder, terminal: Terminal, /) -> bool:
     from buildsys.report import page  # with the templates
 
     try:
-        page.write(builder, terminal)
+        page.write(builder)
     except (Mistake, OSError) as error:
         terminal.say(f"no report was written: {error}", sys.stderr)
         return False
@@ -78,14 +78,14 @@ def _report(builder: Builder, terminal: Terminal, /) -> bool:
 def _refusal(builder: Builder, command: Any, message: str) -> Exception:
     if command and command.get_name() == "run":
         with suppress(OSError, Mistake):
-            run_files.write(
-                builder.own_files,
-                run_files.Run(Status.MISTAKE, {"": Failure(Status.MISTAKE, message)}),
-                builder.outgoing,
+            run_summary.write(
+                builder.folders.own,
+                run_summary.Run(Status.MISTAKE, {"": Failure(Status.MISTAKE, message)}),
+                builder.folders.outgoing,
             )
             if _REPORT in (command.sel_tasks or ()):  # the last page would be taken for this run's
-                builder.own_files.remove(BUILD, [PAGE])
-    # doit starts with "ERROR: ", and editors look for file:line at the start of a line.
+                builder.folders.own.remove(BUILD, [PAGE])
+    # doit starts with "ERROR: ", and editors query for file:line at the start of a line.
     error: Exception = InvalidDodoFile(printable(f"nothing was done\n{message}"))
     return error
 
@@ -107,7 +107,7 @@ def _wrap(command: Any, params: Any, session: Session) -> None:
             status = execute(**options)
             if command.get_name() == "clean" and not options["dryrun"]:
                 session.remove_leftovers()
-                leftovers.remove_reports_if_alone(builder.own_files)
+                leftovers.remove_reports_if_alone(builder.folders.own)
             sys.stdout.flush()
             return status
         except BrokenPipeError:  # as after `| head`
@@ -130,7 +130,7 @@ def _run(
     namespace = getattr(command.loader, "namespace", {})
     if (variables := doit_cmd._CMDLINE_VARS) and not {"get_var", "doit"} & namespace.keys():
         word = "=".join(next(iter(variables.items())))
-        raise Mistake(f"doit takes \"{word}\" for a variable, which nothing reads. Select with a pattern: '*:imx93:*'")
+        raise Mistake(f"doit takes \"{word}\" for a variable, which nothing reads. Select with a pattern: '*:TARGET:*'")
     builder, terminal, words = session.builder, session.terminal, command.sel_tasks or list(tasks)
     if session.shortcut:  # a user's task may depend on one that was not loaded
         command.task_list = [task for task in command.task_list if isinstance(task, OurTask)]

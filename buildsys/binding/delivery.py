@@ -15,7 +15,7 @@ from buildsys.console.terminal import Terminal
 from buildsys.events import Failure, Status
 
 if TYPE_CHECKING:
-    from buildsys.delivery.board_runs import Trials
+    from buildsys.delivery.board_runs import BoardRuns
     from buildsys.delivery.packages import Packages
 
 _ALWAYS = "a board is measured every time"
@@ -33,17 +33,17 @@ def doit_tasks(builder: Builder, terminal: Terminal, tasks: Sequence[Task]) -> I
     def packages() -> "Packages":
         from buildsys.delivery.packages import Packages
 
-        return Packages(builder, terminal)
+        return Packages(builder)
 
     @cache
-    def trials() -> "Trials":
-        from buildsys.delivery.board_runs import Trials
+    def board_runs() -> "BoardRuns":
+        from buildsys.delivery.board_runs import BoardRuns
 
-        return Trials(builder, terminal)
+        return BoardRuns(builder)
 
     def on_board(name: str, task: Task) -> Failure | None:
         with starting:  # so that all threads get the same
-            shared = trials()
+            shared = board_runs()
         return shared.run(name, task)
 
     yield from _group(
@@ -70,7 +70,7 @@ def boards_first(builder: Builder, needed: Sequence[DoitTask]) -> None:
     by_name = {task.name: task for task in needed}
     for task in (each for each in needed if isinstance(each, OurTask) and each.subtask_of == "device"):
         planned = task.covers[0].variants[0]
-        builder.bound_for_board.add(planned)
+        builder.folders.bound_for_board.add(planned)
         if package := by_name.get(planned.task("package")):
             package.task_dep.append(task.name)
 

@@ -22,7 +22,8 @@ from buildsys.binding.reporter import Reporter
 from buildsys.build.receipts import Receipts, Shortcut
 from buildsys.console.terminal import Terminal
 from buildsys.events import Status
-from buildsys.report import run_files
+from buildsys.report import run_summary
+from buildsys.report.run_summary import Row
 
 CONFIG = {"default_tasks": ["validate"], "continue": True, "reporter": Reporter, "backend": "modelmake"}
 
@@ -84,10 +85,12 @@ def _is_plain_run(command: Any, params: Any) -> bool:
 
 def _nothing_to_do(receipts: Receipts, shortcut: Shortcut, started: float) -> int:
     receipts.memo.save()
-    run = run_files.Run(Status.PASSED, {}, shortcut.rows, shortcut.events, time.monotonic() - started)
+    run = run_summary.Run(
+        Status.PASSED, {}, list(map(Row._make, shortcut.rows)), shortcut.events, time.monotonic() - started
+    )
     terminal = Terminal(sys.stdout, sys.stderr)
     try:
-        run_files.write(receipts.own_files, run)
+        run_summary.write(receipts.own_files, run)
     except OSError as error:
         terminal.cannot_write(error)
     terminal.say_last(run.summary)

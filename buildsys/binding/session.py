@@ -14,16 +14,21 @@ from buildsys.binding.tasks import OurTask
 from buildsys.build import stages
 from buildsys.build.builder import Builder
 from buildsys.build.leftovers import remove_leftovers
-from buildsys.build.receipt_writing import issue
+from buildsys.build.receipt_writing import write_receipts
 from buildsys.build.receipts import Receipts, Shortcut
-from buildsys.console.summary import row_of
+from buildsys.build.remote_sync import RemoteSync
 from buildsys.console.terminal import Terminal
 from buildsys.execute import capacity
 from buildsys.execute.locking import lock_what_is_new
+from buildsys.manifest import wording
+from buildsys.manifest.document import Manifest
 from buildsys.project.layout import BUILD, OF_A_RUN
 from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems
-from buildsys.report import run_files
+from buildsys.project.variants import PlannedVariant
+from buildsys.report import run_summary
+from buildsys.report.run_summary import Row
+from buildsys.text import show_size
 from toolchains.envs import process
 from toolchains.errors import Interrupted, Mistake
 
@@ -36,18 +41,19 @@ class Session:
         self.terminal = terminal
         self.receipts = receipts
         self.shortcut = shortcut
+        self._remote = RemoteSync(builder)
 
     def remove_leftovers(self) -> None:
         """Raises Mistake, since whatever stays would pass for this run's."""
         try:
-            for path, why in remove_leftovers(self.builder.plan, self.builder.own_files, self.receipts.names):
+            for path, why in remove_leftovers(self.builder.plan, self.builder.folders.own, self.receipts.names):
                 self.terminal.say(f"removed {path}: {why}", sys.stderr)
         except OSError as error:
             fix = "Fix: remove it, since it is out of date"
             raise Mistake(f"{error.filename} cannot be removed: {error.strerror}.\n{fix}") from None
 
     def drop_replaced_results(self, tasks: Iterable[stages.Task] | None) -> bool:
-        if dropped := self.builder.drop_replaced_results(tasks):
+        if dropped := self._remote.drop_replaced_results(tasks):
             self.receipts.forget()
         return dropped
 
@@ -58,7 +64,7 @@ class Session:
         builder.force = options["always"]
         if options["reporter"] is not Reporter:
             terminal.leave_output_alone()
-        builder.own_files.require(BUILD, OF_A_RUN)
+        builder.folders.own.require(BUILD, OF_A_RUN)
         choose_threads, only_ours = False, len(ours) == len(needed)
         if options["num_process"]:
             options["par_type"] = "thread"  # tools are processes already, and our tasks share one builder
@@ -76,8 +82,8 @@ class Session:
                 options |= _threads(builder, options["num_process"], choose_threads)  # Ctrl-C may come meanwhile
                 status = execute(**options) if needed else 0
                 with suppress(OSError):  # the build has already told of a cache that cannot be opened
-                    builder.push_fresh_tasks()
-                issue(self.receipts, builder)
+                    self._remote.push_fresh_results()
+                write_receipts(self.receipts, builder, self._row)
             except Interrupted:
                 status = 0
             finally:
@@ -91,7 +97,7 @@ class Session:
         report = self._account(ours, status, time.monotonic() - started)
         try:
             lock_what_is_new(builder.plan, terminal.say, terminal.warn)
-            run_files.write(builder.own_files, report, builder.outgoing)
+            run_summary.write(builder.folders.own, report, builder.folders.outgoing)
         except OSError as error:
             terminal.cannot_write(error)
         if received:
@@ -100,17 +106,33 @@ class Session:
             terminal.say_last(report.summary)
         return int(status)
 
-    def _account(self, tasks: Sequence[OurTask], status: int, seconds: float) -> run_files.Run:
+    def _account(self, tasks: Sequence[OurTask], status: int, seconds: float) -> run_summary.Run:
         builder = self.builder
         covered = {planned for task in tasks if task.actions for each in task.covers for planned in each.variants}
-        variants = (planned for recipe in builder.plan.recipes.values() for planned in recipe.variants)
-        rows = [row_of(each, builder.manifests.get(each), builder.outgoing) for each in variants if each in covered]
+        variants = builder.plan.variants
+        rows = [self._row(each) for each in variants if each in covered]
         events = [event for task in builder.events.values() for event in task]
         if self.shortcut:
             order = {name: place for place, name in enumerate(self.receipts.names)}
-            rows = sorted([*self.shortcut.rows, *rows], key=lambda row: order.get(row.recipe, 0))
+            rows = sorted([*map(Row._make, self.shortcut.rows), *rows], key=lambda row: order.get(row.recipe, 0))
             events = [*self.shortcut.events, *events]
-        return run_files.Run(status, builder.failures, rows, events, seconds, self.terminal.warnings)
+        return run_summary.Run(status, builder.failures, rows, events, seconds, self.terminal.warnings)
+
+    def _row(self, planned: PlannedVariant) -> Row:
+        if not (manifest := self.builder.folders.manifests.get(planned)):
+            return Row(planned.recipe, planned.name)
+        public = self.builder.folders.outgoing.manifest(manifest.changed(built_from=None), public=True)
+        cells, on_quantized = _cells(planned, manifest), manifest.measured_on == "quantized"
+        texts = _cells(planned, public), public.warnings
+        return Row(planned.recipe, planned.name, cells, manifest.passed, manifest.warnings, on_quantized, texts)
+
+
+def _cells(planned: PlannedVariant, manifest: Manifest) -> tuple[str, ...]:
+    size, file = (
+        "-" if manifest.size is None else show_size(manifest.size),
+        f"{planned.folder}/{manifest.artifact or ''}",
+    )
+    return planned.name, wording.result(manifest), size, wording.accuracy(manifest), wording.npu_share(manifest), file
 
 
 def _threads(builder: Builder, asked: int, choose: bool) -> dict[str, Any]:
@@ -119,7 +141,8 @@ def _threads(builder: Builder, asked: int, choose: bool) -> dict[str, Any]:
     here = capacity.of_this_machine(settings.memory)
     here.slots = cores if choose or settings.cluster.scheduler else max(1, asked)
     # More tasks than tools, since a task may be waiting for an action that another shares.
-    return {"num_process": builder.slots() + 2 * cores, "par_type": "thread"} if choose else {}
+    on_cluster = builder.executor().slots() if choose and settings.cluster.scheduler else 0
+    return {"num_process": on_cluster + 2 * cores, "par_type": "thread"} if choose else {}
 
 
 def _preflight(builder: Builder, tasks: Sequence[OurTask]) -> None:

@@ -38,7 +38,7 @@ class OurTask(QuietTask):
 
 def clean(builder: Builder, covers: Sequence[Task], top: str | None, outstream: TextIO, dryrun: bool) -> None:
     """Removes the archives of those tasks' variants, and our files in the folder `top` and below it."""
-    own, variants = builder.own_files, [planned for task in covers for planned in task.variants]
+    own, variants = builder.folders.own, [planned for task in covers for planned in task.variants]
     folders = own.folders(top) if top else []
     archives = list(filter(own.has, dict.fromkeys(planned.archive for planned in variants)))
     for path in [str(top)] * bool(folders) + archives:

@@ -1,34 +1,148 @@
-"""The actions of one task, in order: replayed from its record, or performed for real.
+"""Answers the calls of a driver's step, and keeps the actions that it asks for.
 
-Both go through the same driver code and the same keys, so what `doit info` says is what a run does.
+A step never knows where a result comes from. A build gets it through the executor, the check for freshness takes it
+from the record of the last run, and `cache explain` only looks it up. All of them compute the same keys.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Generic, TypeVar
 
-from buildsys.build import freshness
-from buildsys.build.job import Done
-from buildsys.build.records import Records
-from buildsys.events import ActionEvent, Listener
-from buildsys.execute.keys import Facts, Keys
+from buildsys.events import ActionEvent
+from buildsys.execute.keys import KeyParts, Keys
+from buildsys.execute.sealing import unsealed
 from buildsys.execute.workspace import ActionFailed
-from buildsys.project.layout import STAGE_TABLES
+from buildsys.manifest.document import Layer
+from buildsys.project.file_queries import Query, WhichFiles
+from buildsys.project.lockfile import Unlocked
 from cache.entry import Entry
-from toolchains.action import Action
+from toolchains.action import Action, Product, Program, Result
+from toolchains.driver import Model, Variant, drivers, exporter_for, load_driver
 from toolchains.envs import process
 from toolchains.errors import Mistake
-from toolchains.options import Options
+from toolchains.samples.select import Selection
+
+if TYPE_CHECKING:
+    from buildsys.execute.executor import Executor
 
 T = TypeVar("T")
 
 
+@dataclass(frozen=True)
+class FinishedAction:
+    action: Action
+    parts: KeyParts
+    entry: Entry
+
+
+@dataclass(frozen=True)
+class StageResult:
+    """What one stage of one variant leaves."""
+
+    model: Model
+    actions: tuple[FinishedAction, ...]
+    warnings: tuple[str, ...]
+    queries: tuple[Query, ...] = ()
+    """What the step asked about the disk."""
+    worst_layers: tuple[Layer, ...] = ()
+
+
+class NoResult(Exception):
+    """An action has no result to hand, and its tool may not be started."""
+
+
+class Actions:
+    """The actions of one task. Each subclass says where their results come from."""
+
+    def __init__(self, task: str, keys: Keys) -> None:
+        self.task = task
+        self.keys = keys
+        self.finished: dict[str, FinishedAction] = {}
+        """By key, so that an action that is asked for twice is done once."""
+
+    def perform(self, action: Action, timeout: float) -> FinishedAction:
+        parts = self.keys.parts(action)
+        if parts.key not in self.finished:
+            taken = {done.action.name for done in self.finished.values()}
+            names = (action.name, *(f"{action.name}-{number}" for number in range(2, len(taken) + 2)))
+            action = replace(action, name=next(name for name in names if name not in taken))
+            self.finished[parts.key] = FinishedAction(action, parts, self.result(action, parts, timeout))
+        return self.finished[parts.key]
+
+    def result(self, action: Action, parts: KeyParts, timeout: float) -> Entry:
+        raise NotImplementedError
+
+    def expect(self, describe: Callable[[], Action], timeout: float) -> None:
+        """Hears of an action that the step will ask for later."""
+
+    def lock(self, missing: Unlocked, timeout: float) -> None:
+        """Pins what `modelmake.lock` lacks, so that the step can be called again."""
+        raise missing
+
+
+class StageJob:
+    """The `Job` that a driver's step is given."""
+
+    def __init__(self, variant: Variant, earlier: Mapping[str, StageResult], actions: Actions, timeout: float) -> None:
+        self.variant = variant
+        self._plan = actions.keys.plan
+        self._earlier = earlier
+        self._actions = actions
+        self._timeout = timeout
+        self._finished: list[FinishedAction] = []
+        self._warnings: list[str] = []
+        self._queries: list[Query] = []
+
+    def result(self, model: Model) -> StageResult:
+        return StageResult(model, tuple(self._finished), tuple(self._warnings), tuple(self._queries))
+
+    def after(self, stage: str) -> Model:
+        return self._earlier[stage].model
+
+    def run(self, action: Action) -> Result:
+        if isinstance(action.tool, Program) and not action.shareable:  # Such a tool is known by where PATH leads.
+            for name in (action.tool.name, *([action.tool.file.path] if action.tool.file else ())):
+                self._queries.append(name)
+                self._plan.queries.which(name)
+        self._finished.append(done := self._actions.perform(action, self._timeout))
+        self._warnings += map(str, done.entry.data.get("warnings", ()))
+        outputs = {name: Product(blob.digest, blob.size, action.name) for name, blob in done.entry.outputs.items()}
+        return Result(outputs, unsealed(action, done.entry.data))
+
+    def expect(self, describe: Callable[[], Action]) -> None:
+        self._actions.expect(describe, self._timeout)
+
+    def read(self, model: Model, suffix: str | None = None) -> Model:
+        if model.opaque and (exporter := exporter_for(model.suffix)):
+            driver = load_driver(exporter)
+            model = replace(driver.steps["export"](self, model, driver.options()), name=model.name)
+        if suffix is None or (model.suffix == suffix and not model.opaque):
+            return model
+        for _, driver in drivers():
+            if convert := driver.converts.get((model.suffix, suffix)):
+                return convert(self, model)
+        raise Mistake(
+            f"this stage needs a {suffix} model, and no driver makes one from {model.suffix or 'this file'}.\n"
+            f"Fix: have the stage before it write a file whose name ends in .onnx or {suffix}"
+        )
+
+    def files(self, selection: Selection, suffixes: Collection[str] | None = None) -> tuple[str, ...]:
+        self._queries.append(WhichFiles.of(selection, suffixes))
+        return self._plan.files(selection, suffixes)
+
+    def warn(self, message: str) -> None:
+        self._warnings.append(message)
+
+
 class HeadStarts(Generic[T]):
-    """A result, or an exception, waits until it is taken. So a task ends as it would have without a head start."""
+    """Work that begins before its result is needed.
+
+    A result or an exception waits until it is taken, so a task ends just as it would have without the head start.
+    """
 
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor()
@@ -44,113 +158,45 @@ class HeadStarts(Generic[T]):
             self._waiting[key] = self._pool.submit(run)
 
     def take(self, key: str) -> T | None:
-        """None if it was not started."""
         return self._waiting.pop(key).result() if key in self._waiting else None
 
     def close(self) -> list[T]:
-        """Stops the work that nobody took, and gives the results of what had already ended."""
+        """Stops the work that nobody took, and gives the results of the work that had already ended."""
         self._closed = True
         self._pool.shutdown()
         return [each.result() for each in self._waiting.values() if each.exception() is None]
 
 
-if TYPE_CHECKING:
-    from buildsys.execute.executor import Executor
-
 _Attempt = tuple[ActionEvent, Entry | ActionFailed]
 
 
-class Unrecorded(Exception):
-    """An action has no result to hand, and its tool may not be started."""
+class LiveActions(Actions):
+    """Gets each result through the executor, and tells the listener which tool runs and why."""
 
-
-class Trail:
-    def __init__(self, task: str, keys: Keys, records: Records) -> None:
-        self.task = task
-        self.actions: dict[str, Done] = {}
-        """By key, so that an action asked for twice is done once."""
-        self._keys = keys
-        self._records = records
-
-    def perform(self, action: Action, get: Callable[[Action, Facts], Entry]) -> Done:
-        facts = self._keys.facts(action)
-        if facts.key not in self.actions:
-            taken = {done.action.name for done in self.actions.values()}
-            names = (action.name, *(f"{action.name}-{number}" for number in range(2, len(taken) + 2)))
-            action = replace(action, name=next(name for name in names if name not in taken))
-            self.actions[facts.key] = Done(action, facts, get(action, facts))
-        return self.actions[facts.key]
-
-    @cached_property
-    def _facts_before(self) -> dict[str, Any]:
-        return self._records.facts(self.task)
-
-    def why(self, action: Action, facts: Facts) -> list[str]:
-        before = self._facts_before.get(action.name)
-        table = action.table or STAGE_TABLES.get(self.task.partition(":")[0], "validate")
-        if before is None:
-            return [f"{action.name} is a new step" if self._facts_before else freshness.FIRST_BUILD]
-        return freshness.differences(before, facts, table) or freshness.new_inputs(before, facts)
-
-
-class Replay(Trail):
-    def __init__(self, task: str, keys: Keys, records: Records) -> None:
-        super().__init__(task, keys, records)
-        entries = records.entries(task)
-        self.reasons = []
-        if entries is None:
-            self.reasons.append(freshness.REPLACED if records.was_replaced(task) else freshness.FIRST_BUILD)
-        self._entries = entries or {}
-
-    def __call__(self, action: Action) -> Done:
-        return self.perform(action, self._recorded)
-
-    def _recorded(self, action: Action, facts: Facts) -> Entry:
-        if same := next((entry for entry in self._entries.values() if entry.key == facts.key), None):
-            return same
-        self.reasons += self.why(action, facts) or [f"{action.name} has changed"] * (not self.reasons)
-        if action.name not in self._entries:
-            raise Unrecorded
-        return self._entries[action.name]  # going on with the old result finds the later actions' reasons too
-
-
-class Live(Trail):
-    def __init__(self, task: str, keys: Keys, records: Records, runner: "Executor", listener: Listener) -> None:
-        super().__init__(task, keys, records)
+    def __init__(self, task: str, executor: "Executor", why: Callable[[Action, KeyParts], list[str]]) -> None:
+        super().__init__(task, executor.keys)
         self.events: list[ActionEvent] = []
-        self.current = ""
-        """The name of the latest action."""
+        self.latest = ""
+        """The name of the action that was last asked for, which names the log of a failure."""
+        self.only_cached = False
         self.on_start: Callable[[], None] = lambda: None
-        """Called as each tool starts."""
-        self._runner = runner
-        self._listener = listener
+        """This is called whenever a tool starts."""
+        self._executor = executor
+        self._listener = executor.listener
+        self._why = why
         self._head_starts = HeadStarts[_Attempt]()
 
     def close(self) -> None:
-        """A tool that ran ahead in vain is recorded too, or a later pass would call its result cached."""
+        """A tool that ran early in vain is recorded too, or a later pass would call its result cached."""
         self.events += (event for event, _ in self._head_starts.close() if event.outcome in ("ran", "fetched"))
         self._listener.idle(self.task)
 
-    def expect(self, timeout: float, describe: Callable[[], Action]) -> None:
-        """Starts the action now, if a core is spare."""
-        if self._runner.has_spare_core():
-            with suppress(Mistake):  # it is met again, and told, in its turn
-                facts = self._keys.facts(action := describe())
-                if facts.key not in self.actions:
-                    self._head_starts.start(facts.key, partial(self._attempt, action, facts, timeout))
-
-    def within(self, timeout: float) -> Callable[[Action], Done]:
-        return lambda action: self.perform(action, lambda named, facts: self._run(named, facts, timeout))
-
-    def if_cached(self, action: Action) -> Done:
-        if not self._runner.has(action, self._keys.facts(action)):
-            raise Unrecorded
-        return self.within(Options().timeout)(action)
-
-    def _run(self, action: Action, facts: Facts, timeout: float) -> Entry:
-        self.current = action.name
+    def result(self, action: Action, parts: KeyParts, timeout: float) -> Entry:
+        if self.only_cached and not self._executor.has(action, parts):
+            raise NoResult
+        self.latest = action.name
         try:
-            event, result = self._head_starts.take(facts.key) or self._attempt(action, facts, timeout)
+            event, result = self._head_starts.take(parts.key) or self._attempt(action, parts, timeout)
         finally:
             self._listener.idle(self.task)
         self.events.append(event._replace(name=action.name))
@@ -158,15 +204,29 @@ class Live(Trail):
             raise result
         return result
 
-    def _attempt(self, action: Action, facts: Facts, timeout: float) -> _Attempt:
-        reason = "; ".join(self.why(action, facts))
-        needed = "forced" if self._runner.force else reason or "its result is not in the cache"
+    def expect(self, describe: Callable[[], Action], timeout: float) -> None:
+        """Starts the action now if a core is spare."""
+        if self._executor.has_spare_core() and not self.only_cached:
+            with suppress(Mistake):  # The step will meet the mistake again in its turn, and it is told then.
+                parts = self.keys.parts(action := describe())
+                if parts.key not in self.finished:
+                    self._head_starts.start(parts.key, partial(self._attempt, action, parts, timeout))
+
+    def lock(self, missing: Unlocked, timeout: float) -> None:
+        from buildsys.execute import locking  # It imports the executor, which a fresh task never needs.
+
+        self.latest = "lock"
+        locking.add(self._executor, self.task, missing, timeout)
+
+    def _attempt(self, action: Action, parts: KeyParts, timeout: float) -> _Attempt:
+        reason = "; ".join(self._why(action, parts))
+        needed = "forced" if self._executor.force else reason or "its result is not in the cache"
         started = time.monotonic()
 
         def announce(delay: str | None) -> None:
             nonlocal started
             started = time.monotonic()
-            self._listener.working(self.task, delay or f"{action.name}{self._runner.where(facts)} <- {needed}")
+            self._listener.working(self.task, delay or f"{action.name}{self._executor.where(parts)} <- {needed}")
             if not delay:
                 self.on_start()
 
@@ -174,7 +234,7 @@ class Live(Trail):
             return ActionEvent(self.task, action.name, outcome, reason, round(time.monotonic() - started, 3), differed)
 
         try:
-            got = self._runner.result(self.task, action, facts, timeout, announce)
+            got = self._executor.result(self.task, action, parts, timeout, announce)
         except ActionFailed as failure:
             return event("failed", needed), failure
         return event(got.outcome, needed if got.outcome == "ran" else reason or "unchanged", got.differed), got.entry

@@ -1,172 +1,66 @@
-"""What a board made of a deliverable, and the manifest as that amends it. Limits are applied afresh, as on the host."""
+"""Remembers what boards made of each deliverable, so that a failure there holds until the model changes."""
 
-import json
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
-from buildsys.build import manifests
+from buildsys.manifest import document
+from buildsys.manifest.document import Manifest
 from buildsys.project.layout import BOARD_LOG, BOARD_MANIFEST, MANIFEST
 from buildsys.project.plan import Plan
 from buildsys.project.state import BOARD_FAILURES, open_ledger
 from buildsys.project.variants import PlannedVariant
-from buildsys.verdict import advice
-from buildsys.verdict.findings import PLACEMENT, value_of
-from buildsys.verdict.limits import limits_in
+from buildsys.verdict.boards import BoardRun
+from toolchains.errors import Mistake
 
-FORMAT = 1
-_KIND = f"measured on a board, format {FORMAT}"
-_AMENDED = ("passed", "failures", "warnings", "placement", "measured_on", "measured_in")
-
-Manifest = Mapping[str, Any]
+_KIND = "measured on a board, format 1"
 
 
-@dataclass(frozen=True)
-class Measurement:
-    """It is kept with the project, and never in a cache."""
-
-    digest: str
-    """Of the deliverable."""
-    device: str
-    log: str
-    fault: str | None = None
-    """Why the run failed, explained."""
-    placement: Mapping[str, Any] = field(default_factory=dict)
-    latency_ms: float | None = None
-    errors: Mapping[str, float | None] | None = None
-    """By output, if they were compared. None stands for one beyond measure."""
-    tolerances: Mapping[str, float] = field(default_factory=dict)
-    summary: str = ""
-    runtime: str | None = None
-    contradictions: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-
-
-def _bytes_on(planned: PlannedVariant, digest: str) -> str:
+def _failure_key(planned: PlannedVariant, digest: str | None) -> str:
     return f"{planned.variant.target} {digest}"
 
 
-def remember(plan: Plan, planned: PlannedVariant, measurement: Measurement, failed: bool) -> None:
+def remember(plan: Plan, planned: PlannedVariant, run: BoardRun, failed: bool) -> None:
     """A failure is also kept under the deliverable's digest, so that neither a clean nor a new name loses it."""
-    ledger, key = open_ledger(plan.root), _bytes_on(planned, measurement.digest)
-    ledger.put(_KIND, {planned.name: asdict(measurement)})
+    ledger, key = open_ledger(plan.root), _failure_key(planned, run.digest)
+    ledger.put(_KIND, {planned.name: run.to_json()})
     if failed:
-        ledger.put(BOARD_FAILURES, {key: asdict(measurement)})
+        ledger.put(BOARD_FAILURES, {key: run.to_json()})
     else:
         ledger.remove(BOARD_FAILURES, [key])
 
 
 def forget(root: Path, variants: Iterable[PlannedVariant]) -> None:
-    """Failures stay."""
+    """Forgets the runs of those variants, but not their failures."""
     open_ledger(root).remove(_KIND, [planned.name for planned in variants])
 
 
-def recall(plan: Plan, planned: PlannedVariant, built: Manifest) -> Measurement | None:
-    if not built["passed"]:
+def recall(plan: Plan, planned: PlannedVariant, built: Manifest) -> BoardRun | None:
+    if not built.passed:
         return None
     ledger = open_ledger(plan.root)
-    stored = ledger.get(BOARD_FAILURES, _bytes_on(planned, built["digest"])) or ledger.get(_KIND, planned.name)
-    return Measurement(**stored) if stored and stored["digest"] == built["digest"] else None
+    stored = ledger.get(BOARD_FAILURES, _failure_key(planned, built.digest)) or ledger.get(_KIND, planned.name)
+    return BoardRun(**stored) if stored and stored["digest"] == built.digest else None
 
 
 def adopt_failure(plan: Plan, planned: PlannedVariant) -> None:
     """Takes a failure that the ledger lacks from the variant's folder, before a build replaces the files there."""
-    folder, ledger = plan.root / planned.folder, open_ledger(plan.root)
-    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-        described = json.loads((folder / BOARD_MANIFEST).read_bytes())
-        digest, device = described["digest"], described["device"]["name"]
-        if not described["failures"] or ledger.get(BOARD_FAILURES, _bytes_on(planned, digest)):
-            return
-        if not (found := recall(plan, planned, as_built(described))):
-            fault = "\n".join(described["failures"]).removeprefix(f"on {device}, ")
-            found = Measurement(digest, device, f"{fault}\n", fault, described["placement"])
-        remember(plan, planned, found, failed=True)
+    with suppress(Mistake):
+        found = document.read(plan.root / planned.folder / BOARD_MANIFEST, BOARD_MANIFEST)
+        known = open_ledger(plan.root).get(BOARD_FAILURES, _failure_key(planned, found.digest))
+        if found.device and found.digest and found.failures and not known:
+            device = found.device.name
+            fault = "\n".join(found.failures).removeprefix(f"on {device}, ")
+            run = BoardRun(digest=found.digest, device=device, log=f"{fault}\n", fault=fault, placement=found.placement)
+            remember(plan, planned, recall(plan, planned, found.as_built()) or run, failed=True)
 
 
-def _findings(built: Manifest, found: Measurement) -> Iterator[tuple[bool, str]]:
-    """Each with whether it fails."""
-    if found.fault:
-        yield True, found.fault
-        return
-    for name, error in (found.errors or {}).items():
-        if error is None or error > found.tolerances[name]:
-            how = "has another size, or NaN"
-            fix = "check that the board's runtime is the release that it was built for, and try another precision"
-            if error is not None:
-                how = f"is off by {error:.3g} of its spread, and the tolerance is {found.tolerances[name]:g}"
-                fix += f". If the difference is harmless, set tolerance in [device.{found.device}]"
-            yield True, f'the output "{name}" is not the host\'s: it {how}.\nFix: {fix}'
-    for limit in (each for each in limits_in(built) if each.metric in (*PLACEMENT, "latency_ms")):
-        if (value := value_of(limit.metric, {"latency_ms": found.latency_ms}, found.placement, None)) is None:
-            if limit.name not in built["default_limits"]:
-                yield False, f"{limit.name} was not checked, since the log does not give {limit.metric}"
-        elif limit.missed_by(value):
-            side = "below" if limit.name.startswith("min_") else "above"
-            causes = advice.causes(found.placement["refusals"]) if limit.metric != "latency_ms" else ""
-            fix = (
-                causes
-                or f"Fix: see {BOARD_LOG}, where `modelmake diagnose` tells what took the time; or change the limit"
-            )
-            yield True, f"{limit.metric} is {value:g}, {side} {limit.name} = {limit.bound:g}\n{fix}"
+def files(amended: Manifest, run: BoardRun) -> dict[str, bytes]:
+    return {BOARD_LOG: run.log.encode(), BOARD_MANIFEST: amended.encode(), MANIFEST: amended.encode()}
 
 
-def amended(built: Manifest, found: Measurement) -> dict[str, Any]:
-    findings = [*_findings(built, found), *((False, text) for text in (*found.contradictions, *found.warnings))]
-    failures, warnings = (
-        [f"on {found.device}, {text}" for fails, text in findings if fails is kind] for kind in (True, False)
-    )
-    if not failures and (causes := advice.causes(found.placement["refusals"])) and found.contradictions:
-        warnings.append(f"on {found.device}, these ran on the CPU\n{causes}")
-    latency = {} if found.latency_ms is None else {"latency_ms": found.latency_ms}
-    compared = {} if found.errors is None else {"measured_on": "device", "measured_in": None}
-    return {
-        **built,
-        "passed": not failures,
-        "failures": failures,
-        "warnings": [*built["warnings"], *warnings],
-        "metrics": {**built["metrics"], **latency},
-        "placement": {**built["placement"], **found.placement},
-        **compared,
-        "device": {
-            "format": FORMAT,
-            "name": found.device,
-            "summary": found.summary,
-            "runtime": found.runtime,
-            "latency_ms": found.latency_ms,
-            "output_errors": found.errors,
-            "tolerances": found.tolerances,
-            "contradictions": list(found.contradictions),
-            "log": BOARD_LOG,
-            "host": {key: built[key] for key in _AMENDED} | {"latency_ms": built["metrics"].get("latency_ms")},
-        },
-    }
-
-
-def as_built(described: Manifest) -> Manifest:
-    """Undoes `amended`."""
-    if "device" not in described:
-        return described
-    host = dict(described["device"]["host"])
-    metrics = {**described["metrics"], "latency_ms": host.pop("latency_ms")}
-    if metrics["latency_ms"] is None:
-        del metrics["latency_ms"]
-    return {key: value for key, value in described.items() if key != "device"} | host | {"metrics": metrics}
-
-
-def files(described: Manifest, found: Measurement) -> dict[str, bytes]:
-    """For an amended manifest."""
-    return {
-        BOARD_LOG: found.log.encode(),
-        BOARD_MANIFEST: manifests.encode(described),
-        MANIFEST: manifests.encode(described),
-    }
-
-
-def for_a_build(planned: PlannedVariant, described: Manifest) -> dict[str, Any]:
-    """With the way out of a board's failure, which no tool on the host can undo."""
+def with_way_out(planned: PlannedVariant, amended: Manifest) -> Manifest:
+    """Says how to clear a board's failure, since no tool on the host can."""
     hint = f"This holds until the model changes, or passes `{shlex.join(['doit', planned.task('device')])}`."
-    failures = described["failures"]
-    return {**described, "failures": [*failures[:-1], *(f"{last}\n{hint}" for last in failures[-1:])]}
+    return amended.changed(failures=[*amended.failures[:-1], *(f"{last}\n{hint}" for last in amended.failures[-1:])])

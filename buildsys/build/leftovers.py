@@ -25,7 +25,7 @@ def note_written(plan: Plan, own: OwnFiles, path: str) -> None:
 
 def remove_leftovers(plan: Plan, own: OwnFiles, recipes: Collection[str]) -> Iterator[tuple[str, str]]:
     """Gives each path that it has removed, and why. `recipes` names them all, also those that the plan leaves out."""
-    variants = [planned for recipe in plan.recipes.values() for planned in recipe.variants]
+    variants = plan.variants
     folders = {*(f"{BUILD}/{name}" for name in plan.recipes), *(planned.folder for planned in variants)}
     archives = {planned.archive for planned in variants}
     # One recipe may start from what another has built.

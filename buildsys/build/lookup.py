@@ -1,14 +1,12 @@
-"""Follows a task's actions through what is known already. It runs no tool."""
+"""Follows a task's actions through the results that are known already, for `cache explain` and `cache push`."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from contextlib import suppress
+from typing import NamedTuple
 
-from buildsys.build.actions import Trail, Unrecorded
+from buildsys.build.actions import Actions, NoResult
 from buildsys.build.records import Records
 from buildsys.build.stages import Stages, Task
-from buildsys.execute.keys import Facts, Keys
-from buildsys.project.plan import Plan
+from buildsys.execute.keys import KeyParts, Keys
 from buildsys.project.state import open_ledger
 from cache.entry import Entry
 from cache.tiers import Cache
@@ -16,47 +14,50 @@ from toolchains.action import Action
 from toolchains.envs.process import raise_if_stopping
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     task: str
     action: Action
-    facts: Facts
+    parts: KeyParts
     entry: Entry | None
 
 
-class Lookup:
-    def __init__(self, plan: Plan, cache: Cache) -> None:
-        self._keys = Keys(plan)
-        self._records = Records(open_ledger(plan.root))
-        self._stages = Stages(plan)
+class _KnownResults(Actions):
+    def __init__(self, task: str, keys: Keys, cache: Cache, found: list[Found]) -> None:
+        super().__init__(task, keys)
+        self._recorded = {
+            each.key: each for each in (Records(open_ledger(keys.plan.root)).entries(task) or {}).values()
+        }
         self._cache = cache
-        self._stuck: set[Task] = set()
+        self._found = found
 
-    def follow(self, last: Task) -> Iterator[Found]:
-        """Each action up to the first with no result, on which all later keys depend. No task comes twice."""
-        for task in last.chain:
-            if task in self._stuck:
-                return
-            if task in self._stages.finished:
-                continue
-            found: list[Found] = []
-            trail = Trail(task.name, self._keys, self._records)
-            perform = partial(trail.perform, get=partial(self._get, task.name, found))
-            self._stuck.add(task)
-            try:
-                self._stages.finished[task] = {each: self._stages.step(task, each, perform) for each in task.variants}
-            except Unrecorded:
-                yield from found
-                return
-            self._stuck.remove(task)
-            yield from found
-
-    def _get(self, task: str, found: list[Found], action: Action, facts: Facts) -> Entry:
-        recorded = (entry for entry in (self._records.entries(task) or {}).values() if entry.key == facts.key)
-        if not (entry := next(recorded, None)):
-            with self._cache.store.lock(facts.key, raise_if_stopping):
-                entry, _ = self._cache.get(facts.key, action.shareable) or (None, False)
-        found.append(Found(task, action, facts, entry))
+    def result(self, action: Action, parts: KeyParts, timeout: float) -> Entry:
+        if not (entry := self._recorded.get(parts.key)):
+            with self._cache.store.lock(parts.key, raise_if_stopping):
+                entry, _ = self._cache.get(parts.key, action.shareable) or (None, False)
+        self._found.append(Found(self.task, action, parts, entry))
         if not entry:
-            raise Unrecorded
+            raise NoResult
         return entry
+
+
+class Lookup:
+    def __init__(self, keys: Keys, cache: Cache) -> None:
+        self._keys = keys
+        self._cache = cache
+        self._stages = Stages(keys.plan)
+        self._tried: set[Task] = set()
+
+    def follow(self, last: Task) -> list[Found]:
+        """Each action up to the first that has no result, on which all later keys depend. No task comes twice."""
+        found: list[Found] = []
+
+        def visit(task: Task, again: bool) -> bool:
+            if task not in self._tried:
+                self._tried.add(task)
+                with suppress(NoResult):
+                    actions = _KnownResults(task.name, self._keys, self._cache, found)
+                    self._stages.finished[task] = self._stages.run(task, actions)
+            return task not in self._stages.finished
+
+        self._stages.run_through(last, visit)
+        return found

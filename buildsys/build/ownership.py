@@ -14,7 +14,7 @@ from pathlib import Path
 from buildsys.build import recognition
 from buildsys.project.file_queries import listing
 from buildsys.project.layout import BUILD, MANIFEST, PACKAGES, is_variant_folder
-from buildsys.project.state import FOLDER, open_ledger
+from buildsys.project.state import FOLDER, lock_file, open_ledger
 from cache import atomic
 from cache.digest import Digest, digest_bytes
 from cache.locks import locked
@@ -123,7 +123,7 @@ class OwnFiles:
     def _locked(self, folder: str, names: Collection[str]) -> AbstractContextManager[None]:
         """So that a run never sees another's file without its record. Archives take long, so each has its own lock."""
         what = posixpath.join(folder, *names) if folder == PACKAGES else folder
-        return locked(self._root / FOLDER / "locks" / digest_bytes(f"files of {what}".encode(errors="surrogateescape")))
+        return locked(lock_file(self._root, f"files of {what}"))
 
     def _claim(self, folder: str, names: Collection[str]) -> Written:
         """Our files in the folder. Raises Mistake if another has one of those names."""

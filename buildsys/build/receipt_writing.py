@@ -1,18 +1,17 @@
-"""Leaves a receipt for each recipe that a run has read."""
+"""Leaves a receipt for each recipe that a run has read. `receipts.py` says what they are for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from buildsys.build.actions import StageResult
 from buildsys.build.builder import Builder
-from buildsys.build.contents import digest_of
-from buildsys.build.job import Outcome
-from buildsys.build.receipts import Receipt, Receipts
-from buildsys.build.stages import Task, action_names
-from buildsys.console.summary import row_of
+from buildsys.build.folders import digest_of
+from buildsys.build.receipts import Receipt, Receipts, plug_in_folders
+from buildsys.build.stages import action_names
 from buildsys.project.documents import Document, read_text
-from buildsys.project.file_queries import Files, Look
+from buildsys.project.file_queries import Query, WhichFiles
 from buildsys.project.plan import PlannedRecipe
 from buildsys.project.preflight import named_samples
 from buildsys.project.problems import Problems
@@ -21,35 +20,40 @@ from toolchains.action import Program, sdk_of
 from toolchains.driver import is_built_in, target_folders
 from toolchains.errors import Mistake
 from toolchains.targets import profile_files
+from toolchains.vendor import vendors
+
+RowOf = Callable[[PlannedVariant], Sequence[object]]
 
 
 class _Unsure(Exception):
-    """It rests on something that a receipt cannot hold."""
+    """The result rests on something that a receipt cannot hold."""
 
 
-def issue(receipts: Receipts, builder: Builder) -> None:
-    if builder.plan.newly_locked or builder.plan.settings.push:  # the next run has those to see to as well
-        return
-    if receipts.settings_changed():
-        return
-    receipts.keep(dict(_Issuer(receipts, builder).every()))
+def write_receipts(receipts: Receipts, builder: Builder, row_of: RowOf) -> None:
+    # The next run must read the recipes anyway if it has new locks to see to, or results to push.
+    if not (builder.plan.newly_locked or builder.plan.settings.push or receipts.settings_changed()):
+        receipts.keep(dict(_Writer(receipts, builder, row_of).every()))
 
 
-class _Issuer:
-    def __init__(self, receipts: Receipts, builder: Builder) -> None:
+class _Writer:
+    def __init__(self, receipts: Receipts, builder: Builder, row_of: RowOf) -> None:
         self._receipts = receipts
         self._builder = builder
+        self._row_of = row_of
         self._plan = builder.plan
-        self._last = {task.variants[0]: task for task in builder.finished if task.stage == "validate"}
-        self._foreign_targets = {f"built-in {path.name}" for path in profile_files(*target_folders()).values()}
-        self._answer = cache(lambda look: self._plan.looks.answer(look, builder.keys.keyed))
+        self._last = {task.variants[0]: task for task in builder.stages.finished if task.stage == "validate"}
+        watched = plug_in_folders()
+        self._watched_packages = {"toolchains", *(folder.name for folder in watched)}
+        unwatched = [each for each in target_folders() if not any(map(each.resolve().is_relative_to, watched))]
+        self._unwatched_targets = {f"built-in {path.name}" for path in profile_files(*unwatched).values()}
+        self._answer = cache(lambda query: self._plan.queries.answer(query, builder.keys.keyed))
         self._covered = cache(self._covered_by)
 
     def every(self) -> Iterator[tuple[str, Receipt]]:
         for file, layers in self._plan.read.items():
             recipe = self._plan.recipes.get(Path(file).stem)
             with suppress(_Unsure, Mistake):
-                if recipe and not all(map(self._is_built_in, recipe.variants)):
+                if recipe and not all(map(self._is_watched, recipe.variants)):
                     continue
                 documents = {layer.document.name: self._digest_of(layer.document) for layer in layers.layers}
                 receipt = Receipt(self._receipts.stamp, documents, bool(recipe and recipe.recipe.manual))
@@ -59,57 +63,58 @@ class _Issuer:
                     yield file, self._passed(receipt, recipe)
 
     def _has_passed(self, planned: PlannedVariant) -> bool:
-        """A board may have failed it since it was validated."""
-        return planned in self._last and self._builder.manifests[planned]["passed"]
+        """A board may have failed the variant since it was validated."""
+        return planned in self._last and self._builder.folders.manifests[planned].passed
 
-    def _is_built_in(self, planned: PlannedVariant) -> bool:
-        """Nothing tells what a plug-in looks at, or when it is edited."""
+    def _is_watched(self, planned: PlannedVariant) -> bool:
+        """A driver that belongs to no vendor's folder may read anything, and nothing tells when it is edited."""
         profiles = {layer.document.name for layer in planned.target.layers.layers}
-        return not profiles & self._foreign_targets and all(is_built_in(each.name) for each in planned.choices.values())
+        of_plug_ins = {each.name for each in planned.choices.values() if not is_built_in(each.name)}
+        of_vendors = {name for vendor in vendors() for name in vendor.drivers}
+        return not profiles & self._unwatched_targets and of_plug_ins <= of_vendors
 
     def _digest_of(self, document: Document) -> str:
         digest = self._receipts.hashed(document.name)
         same_text = read_text(self._plan.root / document.name, document.name, Problems()) == document.text
         if not (digest and same_text and digest == self._builder.keys.current(document.name)):
-            raise _Unsure  # it was edited during the run
+            raise _Unsure  # It was edited during the run.
         return digest
 
     def _passed(self, receipt: Receipt, recipe: PlannedRecipe) -> Receipt:
-        builder = self._builder
-        files: dict[str, str] = {}
+        finished, published = self._builder.stages.finished, self._builder.folders.published
         tasks = dict.fromkeys(task for planned in recipe.variants for task in self._last[planned].chain)
-        outcomes = [outcome for task in tasks for outcome in builder.finished[task].values()]
-        named = (look for _, look, _ in named_samples(recipe))  # they must be there, even if no action reads them
-        looks = tuple(dict.fromkeys([*(look for outcome in outcomes for look in outcome.looks), *named]))
-        for outcome in outcomes:
-            files |= self._inputs(outcome, self._covered(looks))
-        for task in tasks:
-            files |= self._outputs(task) if task.stage in ("export", "validate") else {}
+        results = [result for task in tasks for result in finished[task].values()]
+        named = (query for _, query, _ in named_samples(recipe))  # They must be there, even if no action reads them.
+        queries = tuple(dict.fromkeys([*(query for result in results for query in result.queries), *named]))
+        files: dict[str, str] = {}
+        for result in results:
+            files |= self._inputs(result, self._covered(queries))
+        for task in (each for each in tasks if each.stage in ("export", "validate")):
+            files |= {f"{task.folder}/{name}": digest_of(content) for name, content in published[task].items()}
         return receipt._replace(
-            rows=[row_of(planned, builder.manifests[planned], builder.outgoing) for planned in recipe.variants],
-            actions=[(task.name, name) for task in tasks for name in action_names(builder.finished[task])],
+            rows=list(map(self._row_of, recipe.variants)),
+            actions=[(task.name, name) for task in tasks for name in action_names(finished[task])],
             files=files,
-            looks=[(look, self._answer(look)) for look in looks],
-            programs=any(isinstance(done.action.tool, Program) for outcome in outcomes for done in outcome.actions),
+            queries=[(query, self._answer(query)) for query in queries],
+            programs=any(isinstance(done.action.tool, Program) for result in results for done in result.actions),
         )
 
-    def _covered_by(self, looks: tuple[Look, ...]) -> set[str]:
-        return {path for look in looks if isinstance(look, Files) for path in self._plan.looks.found(look).paths}
+    def _covered_by(self, queries: tuple[Query, ...]) -> set[str]:
+        found = (self._plan.queries.found(query) for query in queries if isinstance(query, WhichFiles))
+        return {path for each in found for path in each.paths}
 
-    def _inputs(self, outcome: Outcome, covered: set[str]) -> Mapping[str, str]:
+    def _inputs(self, result: StageResult, covered: set[str]) -> Mapping[str, str]:
         files: dict[str, str] = {}
         keys = self._builder.keys
-        for done in outcome.actions:
+        for done in result.actions:
             # An SDK with no path is known by the lock alone. One that is here must be held to the lock in every run.
-            sdk = sdk_of(done.action)
-            if (sdk and self._plan.settings.sdk_path(sdk)) or not done.action.worker.module.startswith("toolchains."):
+            sdk, worker = sdk_of(done.action), done.action.worker
+            packages = {module.partition(".")[0] for module in (worker.module, *worker.needs)}
+            if (sdk and self._plan.settings.sdk_path(sdk)) or not packages <= self._watched_packages:
                 raise _Unsure
-            for group in done.facts.files.values():
-                # A look's answer has the digests that the run ended with, and the action may have read others.
+            for group in done.parts.files.values():
+                # A query's answer has the digests that the run ended with, and the action may have read others.
                 if any(path in group and group[path] != keys.keyed(path) for path in keys.changed):
                     raise _Unsure
                 files |= {path: group[path] for path in sorted(group.keys() - covered)}
         return files
-
-    def _outputs(self, task: Task) -> Mapping[str, str]:
-        return {f"{task.folder}/{name}": digest_of(content) for name, content in self._builder.published[task].items()}

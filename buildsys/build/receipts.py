@@ -1,4 +1,9 @@
-"""Reads receipts, and checks them against the disk. This is all that a run with nothing to do does."""
+"""Lets a run skip each recipe for which nothing has changed, without parsing it or loading its drivers.
+
+After a recipe passes, modelmake leaves a receipt, which lists every file and folder that the result rested on. The
+next run checks those against the disk, and that is all that a run with nothing to do does. A receipt never says that
+anything is stale: after any difference, `freshness.py` decides.
+"""
 
 import os
 import sys
@@ -14,7 +19,6 @@ from buildsys.project import file_queries
 from buildsys.project.file_queries import Hash, listing
 from buildsys.project.layout import BUILD, OF_A_RUN
 from buildsys.project.state import BOARD_FAILURES, open_ledger
-from buildsys.report.run_table import Row
 from cache.digest import Digest, digest_json
 from cache.memo import DigestMemo
 from toolchains.errors import Mistake
@@ -28,23 +32,23 @@ class Receipt(NamedTuple):
     """The digests of the recipe and of those that it extends. While they hold, it has no mistake."""
     manual: bool
     rows: Sequence[Any] = ()
-    """Its variants, if all have passed. They still do while `files` and `looks` hold."""
+    """Its rows in the closing table, if all its variants have passed. They do while `files` and `queries` hold."""
     actions: Sequence[Sequence[str]] = ()
-    """Each a task and a name."""
+    """The task and the name of each action."""
     files: Mapping[str, str] = {}
-    """The digests of the inputs that no look covers, and of the files in `build/`."""
-    looks: Sequence[Sequence[Any]] = ()
-    """Each with its answer."""
+    """The digests of the inputs that no query covers, and of the files in `build/`."""
+    queries: Sequence[Sequence[Any]] = ()
+    """What the build asked about the disk, each question with its answer."""
     programs: bool = False
     """Whether it runs a tool that we do not install."""
 
 
 class Shortcut(NamedTuple):
     unsettled: Sequence[str]
-    """The files of the recipes that must go the long way."""
+    """The files of the recipes that must be read, since no receipt settles them."""
     words: Sequence[str]
-    """What is left of the selection for them."""
-    rows: Sequence[Row]
+    """What is left of the command line's selection for those."""
+    rows: Sequence[Any]
     events: Sequence[ActionEvent]
     programs: bool
     """Whether a file has changed under a recipe that runs a tool that we do not install."""
@@ -64,8 +68,8 @@ class Receipts:
         self.stamp = stamp(root, self._settings)
         self.files = file_queries.recipe_files(root)
         self.names = list(map(file_queries.recipe_name, self.files))
-        self.looks = file_queries.Looks(root)
-        self._answer = cache(lambda look: self.looks.answer(look, self.hashed))
+        self.queries = file_queries.FileQueries(root)
+        self._answer = cache(lambda query: self.queries.answer(query, self.hashed))
 
     @cached_property
     def _stored(self) -> dict[str, Receipt]:
@@ -78,17 +82,17 @@ class Receipts:
         return receipt if receipt and self._same(receipt.documents) else None
 
     def shortcut(self, words: Sequence[str]) -> Shortcut | None:
-        """For a run of everything, or of recipes by name."""
+        """Finds what receipts settle, if the words select everything or whole recipes."""
         names = self.names
         known = {name for name in names if not name.startswith("_")}
         if not known or not words or not set(words) <= {"validate", *known}:
             return None
         if len({name.casefold() for name in known}) < sum(name in known for name in names):
-            return None  # two have one name
+            return None  # Two recipes have one name.
         if not self._build_folder_is_in_order():
             return None
         unsettled, left, programs = [], {"validate"}, False
-        rows: list[Row] = []
+        rows: list[Any] = []
         events: list[ActionEvent] = []
         for file, name in zip(self.files, names, strict=True):
             receipt = self.checked(file)
@@ -98,7 +102,7 @@ class Receipts:
                 left.add(name)
                 programs = programs or bool(receipt and receipt.programs)
             elif wanted:
-                rows += (Row(*row) for row in receipt.rows)
+                rows += receipt.rows
                 events += (ActionEvent.up_to_date(*action) for action in receipt.actions)
         return Shortcut(unsettled, [word for word in words if word in left], rows, events, programs)
 
@@ -128,7 +132,7 @@ class Receipts:
             return False
 
     def _same_answers(self, receipt: Receipt) -> Iterator[bool]:
-        return (self._answer(file_queries.from_json(look)) == answer for look, answer in receipt.looks)
+        return (self._answer(file_queries.from_json(query)) == answer for query, answer in receipt.queries)
 
     def _same(self, files: Mapping[str, str]) -> bool:
         return all(self.hashed(path) == digest for path, digest in files.items())
@@ -137,7 +141,7 @@ class Receipts:
         return self.memo.current(self.root, path)
 
 
-_FORMAT = 1
+_FORMAT = 2
 _PACKAGES = ("buildsys", "cache", "toolchains")
 _FILES = ("modelmake.toml", "modelmake.lock")
 _FOLDERS = ("pins", "targets")
@@ -149,31 +153,41 @@ def settings_files(root: Path, dodo: str, hashed: Hash) -> Digest:
 
 
 def stamp(root: Path, files: Digest) -> Digest:
-    """`files` is from `settings_files`."""
+    """One digest of all that could change any recipe's result: settings, boards' failures, modelmake and plug-ins."""
     variables = {name: value for name, value in os.environ.items() if name.startswith("MODELMAKE_") or name == "HOME"}
     top = Path(__file__).parents[2]
-    code = [each for package in _PACKAGES for each in _code(str(top / package))]
-    failed = sorted(open_ledger(root).keys(BOARD_FAILURES))  # one recipe's may be of another's very bytes
-    return digest_json(
-        [_FORMAT, str(root), sys.version, files, variables, sorted(code), list(_distributions()), failed]
-    )
+    distributions = dict(_distributions())
+    has_vendors = any("[modelmake.vendors]" in points for points in distributions.values())
+    folders = [*(top / package for package in _PACKAGES), *(plug_in_folders() if has_vendors else ())]
+    code = [each for folder in folders for each in _code(str(folder))]
+    failed = sorted(open_ledger(root).keys(BOARD_FAILURES))  # Two recipes may have the same deliverable.
+    return digest_json([_FORMAT, str(root), sys.version, files, variables, sorted(code), distributions, failed])
 
 
 def _code(folder: str) -> Iterator[tuple[str, int, int, int]]:
     with os.scandir(folder) as entries:
         for entry in entries:
             if not entry.is_dir():
-                with suppress(OSError):  # an editor's lock is a link to nothing
+                with suppress(OSError):  # An editor's lock is a link to nothing.
                     found = entry.stat()
                     yield entry.path, found.st_size, found.st_mtime_ns, found.st_ctime_ns
             elif entry.name != "__pycache__":
                 yield from _code(entry.path)
 
 
-def _distributions() -> Iterator[tuple[str, int]]:
-    """Any of them may be a plug-in."""
+def plug_in_folders() -> list[Path]:
+    """The top-level package of each vendor that is a plug-in. Any change to a file there spoils the receipts."""
+    from toolchains.vendor import vendors  # Most projects have no plug-in, and need not wait for the search.
+
+    return [Path(each.folder, *[".."] * each.package.count(".")).resolve() for each in vendors() if not each.built_in]
+
+
+def _distributions() -> Iterator[tuple[str, str]]:
+    """Gives each installed package's name and version, and its entry points. Any of them may be a plug-in."""
     for folder in map(Path, sys.path):
         for name in listing(folder):
             if name.endswith((".dist-info", ".egg-info")):
+                points = ""
                 with suppress(OSError):
-                    yield name, (folder / name / "entry_points.txt").stat().st_ctime_ns
+                    points = (folder / name / "entry_points.txt").read_text("latin-1")
+                yield f"{folder}/{name}", points

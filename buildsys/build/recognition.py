@@ -4,17 +4,20 @@ A file must have both the name and the contents that we would have given it. So 
 whole folder, under another name is the user's.
 """
 
-import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from buildsys.project import layout
 from buildsys.project.layout import STAGES
 from cache.layout import BLOBS, path_of
 from cache.memo import DigestMemo
+from toolchains.errors import Mistake
+
+if TYPE_CHECKING:
+    from buildsys.manifest.document import Manifest
 
 _OPENINGS = {
     layout.LAST_RUN: rb'\{\n  "format": \d+,\n  "result": ',
@@ -27,10 +30,8 @@ lock measure move-samples opset rank-layers read read-samples run-model run-sour
 _LOG_NAME = rf"({'|'.join(STAGES)})(-({'|'.join(_ACTIONS.split())})(-\d)?)?\.log"
 _LOG_OPENING = rb'# \{"module": '
 _EXPORTED = rf"exported(-{layout.VARIANT})?"
-_SUFFIXES = ("", ".onnx", ".tflite", ".rknn", ".dla")
 _UNKNOWN = "unknown"
 """Stands for the digest of what we wrote, where that is lost. The file then counts as edited, so a copy is kept."""
-_LARGEST_MANIFEST = 64 << 20
 
 
 def recognised(
@@ -51,25 +52,26 @@ def recognised(
 
     of_recipe = place if depth == 1 else place.parent
     paths = place.glob(f"*/{layout.MANIFEST}") if depth == 1 else [place / layout.MANIFEST]
-    manifests = {path.parent: found for path in paths if (found := _manifest(path))}
-    if any(each["recipe"] != of_recipe.name for each in manifests.values()):
+    manifests = {path.parent: read for path in paths if (read := _manifest(path))}
+    if any(each.recipe != of_recipe.name for each in manifests.values()):
         return {}
     own = manifests.get(place)
-    if own and not re.fullmatch(rf"{re.escape(own['target'])}-(dynamic-)?\w+", place.name):
+    if own and not re.fullmatch(rf"{re.escape(own.target)}-(dynamic-)?\w+", place.name):
         return {}
 
     found = {name: digest(name) for name in names if re.fullmatch(_LOG_NAME, name) and is_log(place / name)}
-    results = {each for manifest in manifests.values() for each in _results(manifest)}
+    stages = (stage for each in manifests.values() if each.built_from for stage in each.built_from.stages.values())
+    results = {stage.result for stage in stages}
     stem = _EXPORTED if depth == 1 else rf"(quantized|{re.escape(of_recipe.name)})"
-    suffixes = {*_SUFFIXES, *_wrapped_suffixes(of_recipe)} if found or results else ()
+    suffixes = {*_model_suffixes(), *_wrapped_suffixes(of_recipe)} if found or results else ()
     for name in (name for name in names for suffix in suffixes if re.fullmatch(stem + re.escape(suffix), name)):
         if (its := digest(name)) in results:
             found[name] = its
         elif not manifests:  # there is none before validation, and then only the cache knows the models
             found[name] = its if cache_dir and (cache_dir / path_of(BLOBS, its)).is_file() else _UNKNOWN
     if own:
-        listed = {own.get("artifact"): own.get("digest"), **own.get("extras", {})}
-        of_board = (layout.BOARD_MANIFEST, layout.BOARD_LOG) if "device" in own else ()
+        listed = {own.artifact: own.digest} | own.extras
+        of_board = (layout.BOARD_MANIFEST, layout.BOARD_LOG) if own.device else ()
         found |= {
             name: listed.get(name) or digest(name) for name in names if name in (*listed, layout.MANIFEST, *of_board)
         }
@@ -78,6 +80,13 @@ def recognised(
 
 def is_log(path: Path) -> bool:
     return path.suffix == ".log" and _opens(path, _LOG_OPENING)
+
+
+def _model_suffixes() -> list[str]:
+    from toolchains.formats import formats  # A run with nothing to do has no use for either.
+    from toolchains.vendor import vendors
+
+    return ["", *formats(), *(suffix for vendor in vendors() for suffix in vendor.suffixes)]
 
 
 def _wrapped_suffixes(of_recipe: Path) -> Iterator[str]:
@@ -106,16 +115,10 @@ def _is_archive(path: Path) -> bool:
     return False
 
 
-def _manifest(path: Path) -> Mapping[str, Any] | None:
-    kinds = {"format": int, "recipe": str, "target": str, "passed": bool}
-    with suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
-        found = json.loads(file.read(_LARGEST_MANIFEST))
-        if isinstance(found, dict) and all(type(found.get(key)) is kind for key, kind in kinds.items()):
-            sound = isinstance(found.get("extras", {}), dict) and isinstance(found.get("artifact"), str | None)
-            return found if sound else None
+def _manifest(path: Path) -> "Manifest | None":
+    if path.is_file():
+        from buildsys.manifest import document  # It imports pydantic, which a run with nothing to do goes without.
+
+        with suppress(Mistake):
+            return document.read(path, str(path))
     return None
-
-
-def _results(manifest: Mapping[str, Any]) -> Iterator[str]:
-    with suppress(AttributeError, LookupError, TypeError):
-        yield from [str(stage["result"]) for stage in manifest["built_from"]["stages"].values()]

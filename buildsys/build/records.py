@@ -1,15 +1,13 @@
-"""What each task did last time, and what has been pushed."""
+"""Keeps what each task did last time, in the project's ledger."""
 
-import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
-from buildsys.build.job import Done
+from buildsys.build.actions import FinishedAction
 from cache.digest import digest_json
 from cache.entry import DamagedEntry, Entry, NewerEntry, from_json
 from cache.ledger import Ledger
 
-_DAY = 24 * 3600
 _LONG = 20
 _REPLACED = "replaced in the remote"
 _LISTING = ("files", "inputs")
@@ -25,31 +23,30 @@ class Records:
         self._added = False
 
     def entries(self, task: str) -> dict[str, Entry] | None:
-        """By action name. None if there is no record."""
+        """The results by the action's name, or None if there is no record."""
         stored = self._ledger.get("entries", task)
         try:
             return None if stored is None else {name: from_json(entry) for name, entry in stored.items()}
         except (DamagedEntry, NewerEntry):
             return None
 
-    def facts(self, task: str) -> dict[str, Any]:
-        """By action name. They list every sample, so they are apart, and read only to explain a change."""
+    def key_parts(self, task: str) -> dict[str, Any]:
+        """The parts of each action's key. They list every sample, so they are read only to explain a change."""
         stored = self._ledger.get("facts", task) or {}
         return {name: _with_lists(facts, self._fetch) for name, facts in stored.items()}
 
-    def save(self, task: str, actions: Iterable[Done]) -> None:
+    def save(self, task: str, actions: Iterable[FinishedAction]) -> None:
         by_name = {done.action.name: done for done in actions}
-        facts = {name: _with_lists(done.facts.to_json(), self._set_aside) for name, done in by_name.items()}
+        facts = {name: _with_lists(done.parts.to_json(), self._set_aside) for name, done in by_name.items()}
         self._ledger.put("facts", {task: facts})
         self._ledger.remove(_REPLACED, [task])
         self._ledger.put("entries", {task: {name: done.entry.to_json() for name, done in by_name.items()}})
 
     def every_entry(self) -> Iterator[tuple[str, Entry]]:
-        """Each with its task."""
         return ((task, entry) for task in self._ledger.keys("entries") for entry in (self.entries(task) or {}).values())
 
     def mark_replaced(self, tasks: Collection[str]) -> None:
-        """Their results are forgotten, and what went into those is kept."""
+        """Forgets the results of those tasks, and keeps the record of what went into them."""
         self._ledger.put(_REPLACED, dict.fromkeys(tasks, True))
         self._ledger.remove("entries", tasks)
 
@@ -91,20 +88,3 @@ class Records:
 
 def _with_lists(facts: dict[str, Any], swap: Callable[[Any], Any]) -> dict[str, Any]:
     return facts | {part: {name: swap(each) for name, each in facts[part].items()} for part in _LISTING}
-
-
-class Pushes:
-    """When each key was last offered to one remote, so that a run with nothing to do need not ask it."""
-
-    def __init__(self, ledger: Ledger, remote: str) -> None:
-        self._ledger = ledger
-        self._kind = f"pushed to {remote}"
-        self._times = ledger.items(self._kind)
-
-    def due(self, entries: Iterable[Entry]) -> list[Entry]:
-        return [each for each in entries if each.shareable and time.time() - self._times.get(each.key, 0) > _DAY]
-
-    def note(self, keys: Iterable[str]) -> None:
-        now = dict.fromkeys(keys, time.time())
-        self._times |= now
-        self._ledger.put(self._kind, now)

@@ -1,19 +1,19 @@
-"""The model that an export starts from."""
+"""Gets the model that an export starts from."""
 
 import posixpath
-import re
 from collections.abc import Mapping
-from typing import Any
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
 
-from buildsys.build.job import Done, StageJob
+from buildsys.build.actions import Actions, StageJob
 from buildsys.events import Listener
-from buildsys.execute.executor import Executor
-from buildsys.execute.keys import Keys
+from buildsys.execute.keys import KeyParts, Keys
 from buildsys.execute.workspace import ActionFailed, InputChanged
-from buildsys.project.lockfile import hub_key
+from buildsys.project.lockfile import hub_key, may_move
 from buildsys.project.plan import Plan
 from buildsys.project.preflight import source_fault
 from buildsys.project.sources import source_suffix
+from cache.entry import Entry
 from cache.ledger import Ledger
 from cache.memo import DigestMemo
 from toolchains.action import Action, File, Folder
@@ -22,6 +22,9 @@ from toolchains.errors import Mistake
 from toolchains.kinds import ARCHIVE
 from toolchains.samples.select import Selection
 from toolchains.steps import code, fetch
+
+if TYPE_CHECKING:
+    from buildsys.execute.executor import Executor
 
 
 def source_model(plan: Plan, job: Job, unpack: bool = True) -> Model:
@@ -35,16 +38,11 @@ def source_model(plan: Plan, job: Job, unpack: bool = True) -> Model:
     return model
 
 
-def floats(origin: Origin) -> bool:
-    """Whether its name may stand for other bytes tomorrow."""
-    return origin.kind == "url" or (origin.kind == "hub" and not re.fullmatch(r"[0-9a-f]{40}", origin.revision or ""))
-
-
 def _whole(plan: Plan, job: Job, origin: Origin) -> Model:
     if origin.kind == "url":
         return fetch.from_url(job, origin.name, str(plan.locked("url", origin.name, origin)["digest"]))
     if origin.kind == "hub":
-        revision = plan.locked("hub", hub_key(origin), origin)["revision"] if floats(origin) else origin.revision
+        revision = plan.locked("hub", hub_key(origin), origin)["revision"] if may_move(origin) else origin.revision
         return fetch.from_hub(job, origin.name, str(revision), origin.file)
     if origin.kind == "python":
         return Model(code.files(job, origin.name, origin.inputs, "source"), source_suffix(plan.root, origin))
@@ -58,29 +56,31 @@ def _whole(plan: Plan, job: Job, origin: Origin) -> Model:
     return Model(Folder(tuple((posixpath.relpath(path, source), path) for path in paths), "source"), suffix)
 
 
+class _Describing(Actions):
+    def __init__(self, source: str, executor: "Executor") -> None:
+        super().__init__(source, executor.keys)
+        self._executor = executor
+
+    def result(self, action: Action, parts: KeyParts, timeout: float) -> Entry:
+        def announce(delay: str | None) -> None:
+            self._executor.listener.working(self.task, delay or action.name)
+
+        return self._executor.result(self.task, action, parts, timeout, announce).entry
+
+
 def describe_source(plan: Plan, source: str, exporter: str, listener: Listener) -> Mapping[str, Any]:
-    """Writes nothing in the project."""
+    """Asks a driver about a model that is in no recipe yet. It writes nothing in the project."""
+    from buildsys.execute.executor import Executor  # A build whose tasks are all fresh never needs it.
+
     driver = load_driver(exporter)
     if not driver.describe:
         return {}
-    keys = Keys(plan, DigestMemo(Ledger(None)))
-    runner = Executor(plan, keys, listener)
-
-    def perform(action: Action) -> Done:
-        def announce(delay: str | None) -> None:
-            listener.working(source, delay or action.name)
-
-        facts = keys.facts(action)
-        return Done(action, facts, runner.result(source, action, facts, driver.options().timeout, announce).entry)
-
-    job = StageJob(
-        plan, Variant(plan.root, Origin("path", source), "", "", {}, None, None, plan.sdk_names), {}, perform
-    )
-    try:
-        return driver.describe(job, source_model(plan, job))
-    except ActionFailed as failure:
-        raise failure.plain() from None
-    except InputChanged as path:
-        raise Mistake(f"{path} changed while it was read.\nFix: try again") from None
-    finally:
-        runner.close()
+    variant = Variant(plan.root, Origin("path", source), "", "", {}, None, None, plan.sdk_names)
+    with closing(Executor(Keys(plan, DigestMemo(Ledger(None))), listener)) as executor:
+        job = StageJob(variant, {}, _Describing(source, executor), driver.options().timeout)
+        try:
+            return driver.describe(job, source_model(plan, job))
+        except ActionFailed as failure:
+            raise failure.plain() from None
+        except InputChanged as path:
+            raise Mistake(f"{path} changed while it was read.\nFix: try again") from None

@@ -1,27 +1,37 @@
-"""The tasks of a plan, and what each hands to the next."""
+"""The tasks of a plan, and the one loop that takes a variant through its stages.
 
-from collections.abc import Mapping, Sequence
+A build, the check for freshness, `modelmake tune` and `modelmake cache explain` all use this loop. They differ in the
+`Actions` that they hand to it, and in what they do with each stage's result.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
-from buildsys.build import boards, contents, manifests
-from buildsys.build.contents import Files
-from buildsys.build.job import Expect, Outcome, Perform, StageJob
+from buildsys.build.actions import Actions, StageJob, StageResult
 from buildsys.build.sources import source_model
-from buildsys.manifest.outgoing import Outgoing
-from buildsys.project.layout import MANIFEST, STAGES
+from buildsys.execute.workspace import InputChanged
+from buildsys.manifest.document import Layer
+from buildsys.project.layout import STAGES
+from buildsys.project.lockfile import Unlocked
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
+from cache.store import Lost
 from toolchains.action import Product
-from toolchains.errors import Mistake
+from toolchains.errors import Mistake, ToolFailure
 from toolchains.steps import samples
 
-Outcomes = Mapping[PlannedVariant, Outcome]
+T = TypeVar("T")
+TaskResults = Mapping[PlannedVariant, StageResult]
+
+_ATTEMPTS = 4
+"""How often one file may be lost or may change before the loop gives up."""
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """A stage of one variant, or the export of all a recipe's variants."""
+    """A stage of one variant, or the export of all of a recipe's variants."""
 
     name: str
     stage: str
@@ -31,12 +41,8 @@ class Task:
 
     @property
     def chain(self) -> list["Task"]:
-        """From the export to this one."""
+        """The tasks from the export to this one."""
         return [*(self.before.chain if self.before else ()), self]
-
-
-def action_names(outcomes: Outcomes) -> list[str]:
-    return list(dict.fromkeys(done.action.name for outcome in outcomes.values() for done in outcome.actions))
 
 
 def tasks_of(plan: Plan) -> dict[str, Task]:
@@ -52,65 +58,84 @@ def tasks_of(plan: Plan) -> dict[str, Task]:
     return {task.name: task for task in tasks}
 
 
-class Stages:
-    def __init__(self, plan: Plan, with_boards: bool = False) -> None:
-        self.finished: dict[Task, Outcomes] = {}
-        self.assumed: dict[Task, Outcomes] = {}
-        """What stale tasks gave last time. Going on with that finds the later tasks' own reasons."""
-        self.bound_for_board: set[PlannedVariant] = set()
-        """This run tries these on a board again, so an earlier failure there must not stop them on the way."""
-        self.outgoing = Outgoing(plan)
-        self._plan = plan
-        self._with_boards = with_boards
+def action_names(results: TaskResults) -> list[str]:
+    return list(dict.fromkeys(done.action.name for result in results.values() for done in result.actions))
 
-    def step(self, task: Task, planned: PlannedVariant, perform: Perform, expect: Expect | None = None) -> Outcome:
-        """Calls the driver. The tasks before this one must have finished, or be assumed."""
-        earlier, choice = self._earlier(task, planned), planned.choices[task.stage]
-        variant = planned.exported_as(earlier["export"].model) if task.before else planned.variant
-        job, reads = StageJob(self._plan, variant, earlier, perform, expect), bool(choice.driver.suffixes)
-        given = earlier[task.before.stage].model if task.before else source_model(self._plan, job, unpack=reads)
-        model = choice.driver.steps[task.stage](job, given, choice.options)
+
+class FilesKeepChanging(ToolFailure):
+    pass
+
+
+class Stages:
+    def __init__(self, plan: Plan) -> None:
+        self.finished: dict[Task, TaskResults] = {}
+        self.assumed: dict[Task, TaskResults] = {}
+        """What stale tasks gave last time. Going on with that shows whether later tasks have reasons of their own."""
+        self._plan = plan
+
+    def run_through(
+        self,
+        last: Task,
+        visit: Callable[[Task, bool], T | None],
+        then: Callable[[], T | None] = lambda: None,
+        salvage: Callable[[str], bool] = lambda digest: False,
+    ) -> T | None:
+        """Visits each unfinished task from the export to `last`, and then calls `then`. Any answer ends the loop.
+
+        If a cached file turns out to be lost, or an input changes, one of the finished tasks must make it anew. So the
+        loop starts again and visits those too, with True as the second argument, unless `salvage` restores the file.
+        """
+        losses, again = Counter[str](), False
+        while True:
+            try:
+                for task in last.chain:
+                    if (again or task not in self.finished) and (answer := visit(task, again)):
+                        return answer
+                return then()
+            except (Lost, InputChanged) as error:
+                losses[str(error)] += 1
+                again = again or not salvage(str(error))
+                if losses[str(error)] == _ATTEMPTS:
+                    cause = "the cache keeps losing files" if isinstance(error, Lost) else f"{error} keeps changing"
+                    raise FilesKeepChanging(f"{cause}.\nFix: build again when nothing else writes to it") from None
+
+    def run(self, task: Task, actions: Actions) -> TaskResults:
+        """Calls the driver's step for each of the task's variants."""
+        return {planned: self._step(task, planned, actions) for planned in task.variants}
+
+    def _step(self, task: Task, planned: PlannedVariant, actions: Actions) -> StageResult:
+        choice = planned.choices[task.stage]
+        while True:
+            job = self.job(task.before, planned, actions, task.stage)
+            try:
+                if task.before:
+                    given = job.after(task.before.stage)
+                else:
+                    given = source_model(self._plan, job, unpack=bool(choice.driver.suffixes))
+                model = choice.driver.steps[task.stage](job, given, choice.options)
+                break
+            except Unlocked as missing:
+                actions.lock(missing, choice.options.timeout)
         if task.stage == "compile" and type(model.file) is not Product:
             raise Mistake('no stage makes a file to deliver.\nFix: give one of them a driver other than "none"')
-        return job.outcome(model)
+        return job.result(model)
 
-    def ranked_layers(self, task: Task, planned: PlannedVariant, perform: Perform) -> Sequence[Mapping[str, Any]]:
-        """Worst first, if the converter can tell. The task is one after the quantize stage."""
-        job = self._job(planned, self._earlier(task, planned), perform)
+    def job(self, after: Task | None, planned: PlannedVariant, actions: Actions, stage: str) -> StageJob:
+        """A job that sees the variant's results up to the task `after`. Its tools get the timeout of `stage`."""
+        earlier = self.results(after, planned)
+        variant = planned.exported_as(earlier["export"].model) if earlier else planned.variant
+        return StageJob(variant, earlier, actions, planned.choices[stage].options.timeout)
+
+    def results(self, last: Task | None, planned: PlannedVariant) -> dict[str, StageResult]:
+        """The variant's results by stage, up to that task. Each must have finished, or be assumed."""
+        chain = last.chain if last else ()
+        return {task.stage: (self.finished.get(task) or self.assumed[task])[planned] for task in chain}
+
+    def ranked_layers(self, task: Task, actions: Actions) -> tuple[Layer, ...]:
+        """The layers that lose most, worst first, if the converter can tell. `task` comes after the quantize stage."""
+        job = self.job(task.before, task.variants[0], actions, "quantize")
         rank, measuring = job.after("quantize").rank_layers, job.variant.measuring
         if not rank or not measuring:
             return ()
-        return rank(job, samples.prepare(job, job.read(job.after("export")), measuring).outputs["samples.bin"])
-
-    def job_after(self, task: Task, perform: Perform) -> StageJob:
-        """For work that follows a variant's finished task."""
-        planned = task.variants[0]
-        return self._job(planned, {each.stage: self.finished[each][planned] for each in task.chain}, perform)
-
-    def _job(self, planned: PlannedVariant, earlier: Mapping[str, Outcome], perform: Perform) -> StageJob:
-        return StageJob(self._plan, planned.exported_as(earlier["export"].model), earlier, perform)
-
-    def files(self, task: Task, outcomes: Outcomes, *failures: str) -> tuple[Files, dict[str, Any]]:
-        """The task's folder and its variant's manifest. Without `outcomes`, as the task before left them."""
-        if not task.before:
-            return contents.export_files(list(outcomes.items())), {}
-        planned = task.variants[0]
-        stages = self._earlier(task, planned) | ({task.stage: outcomes[planned]} if outcomes else {})
-        files, artifact = contents.variant_files(planned, stages)
-        described = self.outgoing.manifest(
-            manifests.describe(self._plan, planned, stages, artifact, failures), public=False
-        )
-        if described["failures"] or "validate" in stages:
-            files[MANIFEST] = manifests.encode(described)
-        if self._with_boards and (found := boards.recall(self._plan, planned, described)):
-            on_board = boards.amended(described, found)
-            files |= boards.files(on_board, found)
-            described = described if planned in self.bound_for_board else boards.for_a_build(planned, on_board)
-        return files, described
-
-    def failed_export(self, planned: PlannedVariant, failure: str) -> dict[str, Any]:
-        """The manifest of a variant for which no stage finished."""
-        return self.outgoing.manifest(manifests.describe(self._plan, planned, {}, {}, [failure]), public=False)
-
-    def _earlier(self, task: Task, planned: PlannedVariant) -> dict[str, Outcome]:
-        return {each.stage: (self.finished.get(each) or self.assumed[each])[planned] for each in task.chain[:-1]}
+        prepared = samples.prepare(job, job.read(job.after("export")), measuring).outputs["samples.bin"]
+        return tuple(Layer(**each) for each in rank(job, prepared))

@@ -1,20 +1,84 @@
-"""`modelmake diff`: what changed between two builds, and what that did."""
+"""`modelmake diff` pairs the variants under two paths, and prints what changed between them and what that did."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
-from buildsys.console import summary
-from buildsys.manifest import wording
+from buildsys.manifest import document, wording
+from buildsys.manifest.document import Manifest
 from buildsys.manifest.outgoing import Outgoing
 from buildsys.project import plan
-from buildsys.project.layout import find_root
+from buildsys.project.layout import MANIFEST, REPORTS, find_root
 from buildsys.project.problems import Problems
 from buildsys.report import changes
 from buildsys.report.changes import Change
-from buildsys.report.pairs import Built, Found, Unreadable, pairs
 from buildsys.text import counted, inert, markdown_table, printable, show_size, table
+from toolchains.errors import Mistake
+
+_KINDS = ("one variant", "a recipe's folder", "a whole build folder")
+"""By how deep their manifests lie."""
+
+
+@dataclass(frozen=True)
+class Built:
+    name: str
+    manifest: Manifest
+    board: Manifest | None
+    asked: str | None
+    """The precision that the recipe asked for, if the folder's name tells."""
+
+
+class Unreadable(NamedTuple):
+    name: str
+    why: str
+
+
+Found = Built | Unreadable
+
+
+def _load(path: Path) -> Built:
+    manifest, board = document.read_with_board(path, str(path))
+    # A failed build has no tensors to read a precision from, and a folder's name has the one that was asked for.
+    folder, target = path.absolute().parent.name, f"{manifest.target}-"
+    asked = folder.removeprefix(target) if folder.startswith(target) else None
+    name = ":".join(filter(None, (manifest.recipe, manifest.target, asked or manifest.precision)))
+    return Built(name, manifest, board, asked)
+
+
+def _one_of_several(top: Path, path: Path) -> Found:
+    try:
+        return _load(path)
+    except Mistake as mistake:
+        return Unreadable(path.parent.relative_to(top).as_posix(), str(mistake))
+
+
+def _found(given: str) -> tuple[int, dict[str, Found]]:
+    """How deep the manifests lie, and each by its folder's path from there."""
+    top = Path(given)
+    if not top.exists():
+        raise Mistake(f"{given} does not exist.\nFix: name a manifest.json, or a folder in build/")
+    if not top.is_dir():
+        return 0, {".": _load(top)}
+    for depth in range(len(_KINDS)):
+        if paths := sorted(top.glob("*/" * depth + MANIFEST)):
+            load = partial(_one_of_several, top) if depth else _load
+            return depth, {path.parent.relative_to(top).as_posix(): load(path) for path in paths}
+    if any((top / name).is_file() for name in REPORTS):  # a run in which nothing was validated
+        return len(_KINDS) - 1, {}
+    fix = f"name {top / 'build'}" if (top / "build").is_dir() else "name build/ or a folder in it, after `doit`"
+    raise Mistake(f"{given} holds no {MANIFEST}.\nFix: {fix}")
+
+
+def pairs(before: str, after: str) -> list[tuple[Found | None, Found | None]]:
+    (old_depth, old), (new_depth, new) = _found(before), _found(after)
+    if old_depth != new_depth:
+        kinds = f"{before} is {_KINDS[old_depth]}, and {after} is {_KINDS[new_depth]}"
+        raise Mistake(f"{kinds}.\nFix: name two of one kind")
+    return [(old.get(name), new.get(name)) for name in sorted({*old, *new})]
+
 
 _WIDEST_COLUMN = 40
 _LONGEST_COMMENT = 60_000
@@ -73,14 +137,14 @@ def _section(before: Found | None, after: Found | None) -> Section:
         assert only
         manifest = only.manifest
         last = only.board or manifest
-        facts = [summary.result(last)]
-        if manifest["size"] is not None:
+        facts = [wording.result(last)]
+        if manifest.size is not None:
             facts += (
-                show_size(manifest["size"]),
-                wording.cell(manifest, brief=True),
-                f"on NPU {summary.share(manifest)}",
+                show_size(manifest.size),
+                wording.accuracy(manifest, brief=True),
+                f"on NPU {wording.npu_share(manifest)}",
             )
-        failures = [("failure", each) for each in last["failures"]] if after else []
+        failures = [("failure", each) for each in last.failures] if after else []
         kind = "added" if after else "removed"
         return Section(kind, only.name, f"{kind} ({', '.join(facts)})", remarks=failures, newly_failing=bool(failures))
     both = before.manifest, after.manifest
@@ -90,10 +154,10 @@ def _section(before: Found | None, after: Found | None) -> Section:
         causes.insert(0, Change("precision", before.asked, after.asked))
     effects = list(changes.effects(both, (before.board, after.board)))
     name, result = (
-        " -> ".join(dict.fromkeys(each)) for each in ((before.name, after.name), map(summary.result, latest))
+        " -> ".join(dict.fromkeys(each)) for each in ((before.name, after.name), map(wording.result, latest))
     )
     kind = "changed" if causes or effects or any(lead != "note" for lead, _ in remarks) else "unchanged"
-    return Section(kind, name, result, causes, effects, remarks, old["passed"] and not new["passed"])
+    return Section(kind, name, result, causes, effects, remarks, old.passed and not new.passed)
 
 
 def _text(section: Section) -> Iterator[str]:

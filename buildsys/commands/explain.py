@@ -28,24 +28,24 @@ def run(task: str) -> str:
     cache = open_cache(reading, Terminal(sys.stderr, sys.stderr).warn)
     keys = Keys(project)
     with closing(cache.store):
-        return "\n\n".join("\n  ".join(_lines(found, keys)) for found in Lookup(project, cache).follow(tasks[task]))
+        return "\n\n".join("\n  ".join(_lines(found, keys)) for found in Lookup(keys, cache).follow(tasks[task]))
 
 
 def _lines(found: Found, keys: Keys) -> Iterator[str]:
-    facts, worker = found.facts, found.action.worker
+    parts, worker = found.parts, found.action.worker
     yield f"{found.task} {found.action.name}"
-    yield f"key {facts.key}"
-    for name, value in facts.tool.items():
+    yield f"key {parts.key}"
+    for name, value in parts.tool.items():
         yield from (f"tool {name} {each}" for each in (value if isinstance(value, list) else [value]) if each)
     yield f"worker {worker.module}:{worker.function}"
     yield from (f"worker {module.path} {module.identity}" for module in keys.code.modules(worker))
-    for name, value in sorted(facts.options.items()):
+    for name, value in sorted(parts.options.items()):
         yield f"option {name} {json.dumps(value, sort_keys=True, ensure_ascii=False)}"
     for name, given in sorted(found.action.inputs.items()):
         if isinstance(given, Product):
             yield f"input {name} {given.digest} from {given.action}"
         else:
-            digests = facts.files[given.label]
+            digests = parts.files[given.label]
             yield from (f"input {staged} {digests[path]} from {path}" for staged, path in user_files(name, given))
     if not found.action.shareable:
         yield "not shared: the command has neither tool nor sdk"

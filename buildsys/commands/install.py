@@ -12,7 +12,7 @@ from buildsys.text import counted
 
 def run(every: bool) -> str:
     project = plan.open_here(recipes=not every)
-    variants = [planned for recipe in project.recipes.values() for planned in recipe.variants]
+    variants = project.variants
     needed = {each.list_name: each for planned in variants for each in needed_by(planned)}
     needed = pins.environments() if every else needed
     with closing(Terminal(sys.stdout, sys.stderr)) as terminal, closing(Environments(project)) as environments:

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Sequence
 from contextlib import closing
-from functools import partial
 
 from buildsys.console.terminal import Terminal
 from buildsys.execute import locking
@@ -14,7 +13,6 @@ from buildsys.execute.sdks import how_to_get, show
 from buildsys.execute.workspace import ActionFailed
 from buildsys.project import plan
 from buildsys.project.lockfile import Pin, Unlocked
-from buildsys.project.plan import Plan
 from buildsys.project.problems import Problems, suggest
 from toolchains.driver import declared_sdk, drivers
 from toolchains.errors import Mistake
@@ -38,7 +36,7 @@ def run(names: Sequence[str]) -> str:
     for name in names or known:
         kind = wanted[name].kind if name in wanted else "sdk"
         old = project.lock.get(kind, {}).get(name)
-        new = sdks.installed(name) if kind == "sdk" else _look_up(project, keys, wanted[name])
+        new = sdks.installed(name) if kind == "sdk" else _look_up(keys, wanted[name])
         if new:
             entries.setdefault(kind, {})[name] = new
             change = "unchanged" if old == new else f"{_show(old)} -> {_show(new)}" if old else _show(new)
@@ -57,12 +55,9 @@ def _show(pin: Pin) -> str:
     return named or (f"{pin['digest']} ({pin['size']} bytes)" if "size" in pin else show(pin))
 
 
-def _look_up(project: Plan, keys: Keys, wanted: Unlocked) -> Pin:
-    with (
-        closing(Terminal(sys.stderr, sys.stderr)) as terminal,
-        closing(Executor(project, keys, terminal)) as runner,
-    ):
+def _look_up(keys: Keys, wanted: Unlocked) -> Pin:
+    with closing(Terminal(sys.stderr, sys.stderr)) as terminal, closing(Executor(keys, terminal)) as executor:
         try:
-            return locking.look_up(project, keys, runner, partial(terminal.working, "lock"), wanted, Options().timeout)
+            return locking.look_up(executor, "lock", wanted, Options().timeout)
         except ActionFailed as failure:
             raise failure.plain() from None

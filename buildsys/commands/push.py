@@ -9,6 +9,7 @@ from functools import partial
 from buildsys.build.lookup import Lookup
 from buildsys.build.stages import tasks_of
 from buildsys.console.terminal import Terminal
+from buildsys.execute.keys import Keys
 from buildsys.execute.sealing import is_unsealed_report
 from buildsys.project import plan
 from buildsys.project.settings import Settings
@@ -85,7 +86,7 @@ def _stored(store: Store) -> Iterator[tuple[str, Entry]]:
 
 def _built(project: plan.Plan, cache: Cache, warn: Callable[[str], None]) -> Iterator[tuple[str, Entry]]:
     """What the recipes give as they stand. The local cache also holds other projects' models."""
-    lookup = Lookup(project, cache)
+    lookup = Lookup(Keys(project), cache)
     for task in tasks_of(project).values():
         try:
             yield from ((f"{each.task} {each.action.name}", each.entry) for each in lookup.follow(task) if each.entry)

@@ -5,9 +5,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from buildsys.manifest.document import Manifest
 from buildsys.project.layout import STAGE_TABLES, find_root
 from buildsys.project.problems import Problems
-from buildsys.project.recipe import Recipe, Validation
+from buildsys.project.recipe import Recipe, validation_with
 from buildsys.project.settings import SettingsFile
 from buildsys.project.targets import Targets
 from toolchains.driver import drivers
@@ -15,7 +16,10 @@ from toolchains.targets import Target
 
 
 def run(kind: str) -> str:
-    schema = _recipe() if kind == "recipe" else schema_of(Target if kind == "target" else SettingsFile)
+    if kind == "manifest":
+        schema = Manifest.model_json_schema()
+    else:
+        schema = _recipe() if kind == "recipe" else schema_of(Target if kind == "target" else SettingsFile)
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"modelmake {kind}"}
     return json.dumps(schema | dialect, indent=2)
 
@@ -54,7 +58,7 @@ def _recipe() -> dict[str, Any]:
 def _stage(stage: str, definitions: dict[str, Any]) -> dict[str, Any]:
     """Which driver a table is for may follow from the target, so any driver's options may stand in it."""
     able = {name: schema_of(driver.options) for name, driver in drivers() if stage in driver.steps}
-    properties = schema_of(Validation)["properties"] if stage == "validate" else {}
+    properties = schema_of(validation_with())["properties"] if stage == "validate" else {}
     for options in able.values():
         definitions |= options.get("$defs", {})
         for key, value in options["properties"].items():

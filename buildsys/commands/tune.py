@@ -1,23 +1,27 @@
-"""`modelmake tune`"""
+"""`modelmake tune` searches for the settings of each target in turn, and prints the trials and the choice."""
 
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import partial
 
 from buildsys.console.terminal import Terminal
 from buildsys.events import Status
 from buildsys.execute.locking import lock_what_is_new
+from buildsys.manifest import wording
 from buildsys.project import plan
 from buildsys.project.plan import Plan, PlannedRecipe
 from buildsys.project.preflight import check_files
 from buildsys.project.problems import Problems, suggest
 from buildsys.project.variants import PlannedVariant
-from buildsys.text import counted
-from buildsys.tuning import results_table, writing
+from buildsys.text import counted, indented, show_size, table
+from buildsys.tuning import writing
+from buildsys.tuning.ranking import accuracy, measured, missed
 from buildsys.tuning.search import Search
-from buildsys.tuning.trials import Bench, OutOfTime, Trial, Trials
+from buildsys.tuning.trials import CONFIRMING, Budget, OutOfTime, Trial, Trials, words
 from toolchains.errors import Mistake
+from toolchains.metrics.table import is_accuracy
 
 _FOR_CONFIRMING = 0.15
 """Of the time."""
@@ -31,17 +35,17 @@ def run(
         raise Mistake("--minutes must be more than 0")
     tuned, variants = _chosen(project, recipe, target, precision)
     edits, lacking = dict[tuple[str, ...], object](), 0
-    with closing(Terminal(sys.stderr, sys.stderr)) as terminal, closing(Bench(project, terminal, retry)) as bench:
+    with closing(Terminal(sys.stderr, sys.stderr)) as terminal, closing(Budget(project, terminal, retry)) as budget:
         for index, planned in enumerate(variants):
             share = (started + 60 * minutes - time.monotonic()) / (len(variants) - index)
-            trials = Trials(bench, tuned, planned, partial(terminal.working, planned.name))
-            chosen, lines = _tune(bench, trials, share)
+            trials = Trials(budget, tuned, planned, partial(terminal.working, planned.name))
+            chosen, lines = _tune(budget, trials, share)
             terminal.idle(planned.name)
             terminal.say("\n".join(["", planned.name, *lines, ""]), sys.stdout)
             edits |= writing.edits(tuned, planned, chosen.changes) if chosen else {}
             lacking += not chosen
         lock_what_is_new(project, terminal.say, terminal.warn)
-    last = [f"{counted(bench.tools_run, 'tool')} ran, in {time.monotonic() - started:.1f} s"]
+    last = [f"{counted(budget.tools_run, 'tool')} ran, in {time.monotonic() - started:.1f} s"]
     if edits:
         print(f"For {tuned.file}:\n\n{writing.lines(edits)}\n", flush=True)
         if write:
@@ -74,20 +78,67 @@ def _chosen(
     return recipe, list(firsts.values())
 
 
-def _tune(bench: Bench, trials: Trials, seconds: float) -> tuple[Trial | None, list[str]]:
+def _tune(budget: Budget, trials: Trials, seconds: float) -> tuple[Trial | None, list[str]]:
     end, search, chosen = time.monotonic() + seconds, None, None
-    bench.deadline = end - _FOR_CONFIRMING * seconds
+    budget.deadline = end - _FOR_CONFIRMING * seconds
     try:
         chosen = (search := Search(trials)).run()
     except OutOfTime:
-        bench.deadline, trials.cut_short = end, True
+        budget.deadline, trials.cut_short = end, True
         with suppress(OutOfTime):
             chosen = search.choose() if search else None
-    lines = list(results_table.trade_offs(trials, chosen)) if trials.done else []
+    lines = list(trade_offs(trials, chosen)) if trials.done else []
     if trials.cut_short:
         lines.append("Time ran out before every trial was made. Run it again to go on from here, or raise --minutes.")
     elif not chosen:
-        lines.append(results_table.why_none(trials))
+        lines.append(why_none(trials))
     elif not chosen.changes:
         lines.append("The recipe passes as it is, and nothing that is free on the board does clearly better.")
     return chosen, lines
+
+
+_HEADINGS = ("", "trial", "result", "accuracy", "size", "on NPU", "latency")
+
+
+def _limited(trial: Trial) -> Iterator[str]:
+    """The measures of accuracy that the recipe limits, and that a build's table leaves out."""
+    for metric in (name[4:] for name in trial.planned.limits.stated):
+        shown = metric in (trial.manifest and trial.manifest.headline, "sqnr_db")
+        if is_accuracy(metric) and not shown and (value := measured(trial, metric)) is not None:
+            yield f"{metric} {value:.4g}"
+
+
+def _row(mark: str, name: str, trial: Trial) -> tuple[str, ...]:
+    result = f"misses {', '.join(missed(trial))}" if trial.stage == "validate" and trial.manifest else missed(trial)[0]
+    if not trial.manifest:
+        return mark, name, result, "-", "-", "-", "-"
+    latency = measured(trial, "latency_ms")
+    return (
+        *(mark, name, result if missed(trial) else "passes"),
+        ", ".join([wording.accuracy(trial.manifest).removesuffix(" *"), *_limited(trial)]),
+        show_size(trial.manifest.size or 0),
+        wording.npu_share(trial.manifest),
+        "-" if latency is None else f"{latency:.3g} ms",
+    )
+
+
+def trade_offs(trials: Trials, chosen: Trial | None) -> Iterator[str]:
+    rows = []
+    for (key, half), trial in trials.done.items():
+        # An edit that the graph has no place for is not worth a row.
+        if half != CONFIRMING and trial.stage != "export":
+            rows.append(_row("->" * (trial is chosen), words(trial.changes), trial))
+            if again := trials.done.get((key, CONFIRMING)):
+                rows.append(_row("", "  on the other half", again))
+    yield table([_HEADINGS, *rows])
+    count = next(filter(None, (measured(trial, "samples") for trial in trials.done.values())), 0)
+    if count == 1:
+        yield "With one sample to pick on, this proves little. Give more as files in [validate]."
+    elif count:
+        yield f"Each trial is measured on half of the samples: {count}."
+
+
+def why_none(trials: Trials) -> str:
+    nearest = max(trials.done.values(), key=lambda trial: (bool(missed(trial)), accuracy(trial)))
+    cause = next(iter(nearest.manifest.failures), "it misses a default") if nearest.manifest else nearest.error
+    return indented(f"No trial passes. The nearest was {words(nearest.changes)}:\n{cause}")

@@ -6,14 +6,14 @@ from functools import partial
 from buildsys.build import boards
 from buildsys.build.builder import Builder
 from buildsys.build.stages import Task
-from buildsys.console.terminal import Terminal
 from buildsys.delivery import contents, readings
 from buildsys.delivery.contents import Contents
 from buildsys.events import Failure, Status
 from buildsys.project.layout import BOARD_LOG
 from buildsys.project.settings import DeviceTable
-from buildsys.project.state import FOLDER
+from buildsys.project.state import lock_file
 from buildsys.project.variants import PlannedVariant
+from buildsys.verdict.boards import BoardRun, amended
 from cache.digest import digest_json
 from cache.locks import locked
 from cache.tiers import Cache
@@ -24,10 +24,10 @@ from toolchains.envs import process
 from toolchains.errors import Mistake, ToolFailure
 
 
-class Trials:
-    def __init__(self, builder: Builder, terminal: Terminal) -> None:
+class BoardRuns:
+    def __init__(self, builder: Builder) -> None:
         self._builder = builder
-        self._terminal = terminal
+        self._listener = builder.listener
         self._unavailable: dict[str, str] = {}
         """Why, by board. Every variant would wait as long to learn the same."""
 
@@ -36,15 +36,15 @@ class Trials:
         try:
             return self._builder.follow(name, task, partial(self._on_every_board, name, task))
         finally:
-            self._terminal.idle(name)
+            self._listener.idle(name)
 
     def _on_every_board(self, name: str, task: Task, job: Job, cache: Cache) -> Failure | None:
         """The verdict that is kept is that of the first board to fail it, or else the last one's."""
         builder, plan, planned = self._builder, self._builder.plan, task.variants[0]
-        built = boards.as_built(builder.manifests[planned])
+        built = builder.folders.manifests[planned].as_built()
         devices = [key for key, each in plan.settings.devices.items() if each.target == planned.variant.target]
         failures: list[tuple[Status, str]] = []
-        measured: dict[str, boards.Measurement] = {}
+        measured: dict[str, BoardRun] = {}
         with contents.laid_out(plan, planned, built, (), job, cache, real=not plan.settings.private_samples) as package:
             for device in devices:
                 try:
@@ -53,39 +53,39 @@ class Trials:
                     failures.append((Status.TOOL_FAILED, f"{device} cannot be used: {failure}"))
 
         earlier = boards.recall(plan, planned, built)
-        if earlier and not boards.amended(built, earlier)["passed"] and _still_holds(earlier, devices, measured):
+        if earlier and not amended(built, earlier).passed and _still_holds(earlier, devices, measured):
             measured[earlier.device] = earlier
-        verdicts = [(found, boards.amended(built, found)) for found in measured.values()]
+        verdicts = [(found, amended(built, found)) for found in measured.values()]
         for found, described in verdicts:
             status = Status.TOOL_FAILED if found.fault else Status.MISSED_LIMIT
-            failures += [(status, text) for text in described["failures"]]
-            if described["passed"]:
-                self._terminal.say(f".  {name}  {found.device}: {readings.headline(found)}")
+            failures += [(status, text) for text in described.failures]
+            if described.passed:
+                self._listener.say(f".  {name}  {found.device}: {readings.headline(found)}")
 
         log = None
         if verdicts:
-            found, described = next((each for each in verdicts if not each[1]["passed"]), verdicts[-1])
-            boards.remember(plan, planned, found, failed=not described["passed"])
-            builder.manifests[planned] = described
-            if not described["passed"]:
-                builder.own_files.remove_file(planned.archive)
+            found, described = next((each for each in verdicts if not each[1].passed), verdicts[-1])
+            boards.remember(plan, planned, found, failed=not described.passed)
+            builder.folders.manifests[planned] = described
+            if not described.passed:
+                builder.folders.own.remove_file(planned.archive)
                 log = f"{planned.folder}/{BOARD_LOG}"
-            builder.own_files.write(planned.folder, boards.files(described, found))
+            builder.folders.own.write(planned.folder, boards.files(described, found))
         if not failures:
             return None
         return Failure(max(status for status, _ in failures), "\n".join(text for _, text in failures), log)
 
-    def _measure(self, name: str, planned: PlannedVariant, package: Contents, device: str) -> boards.Measurement:
+    def _measure(self, name: str, planned: PlannedVariant, package: Contents, device: str) -> BoardRun:
         """Raises ToolFailure if the board cannot be used."""
         plan = self._builder.plan
         table = plan.settings.devices[device]
         connection, work = Connection(_link(table), plan.root, package.scratch), _job(package, table)
 
         def tell(doing: str) -> None:
-            self._terminal.working(name, f"{device}: {doing}")
+            self._listener.working(name, f"{device}: {doing}")
 
         # The board has a lock of its own. This one spares it our copies while it is timing another.
-        with locked(plan.root / FOLDER / "locks" / digest_json(connection.link.login()), process.raise_if_stopping):
+        with locked(lock_file(plan.root, digest_json(connection.link.login())), process.raise_if_stopping):
             if device in self._unavailable:
                 raise ToolFailure(self._unavailable[device])
             tell("running")
@@ -97,16 +97,11 @@ class Trials:
         return readings.measurement(package.spec, planned, device, table, outcome)
 
 
-def _still_holds(
-    failure: boards.Measurement, devices: Collection[str], measured: Mapping[str, boards.Measurement]
-) -> bool:
+def _still_holds(failure: BoardRun, devices: Collection[str], measured: Mapping[str, BoardRun]) -> bool:
     """It does unless its board has judged the model again, or has been replaced by another that has."""
     again = [found for name, found in measured.items() if name == failure.device or failure.device not in devices]
     # A run that compares no outputs says nothing about outputs that were wrong.
-    wrong_outputs = any(
-        error is None or error > failure.tolerances[name] for name, error in (failure.errors or {}).items()
-    )
-    return not any(found.fault or found.errors is not None or not wrong_outputs for found in again)
+    return not any(found.fault or found.errors is not None or not failure.wrong_outputs for found in again)
 
 
 def _link(table: DeviceTable) -> Ssh | Adb:

@@ -1,6 +1,8 @@
 """Lays out the files of a variant's package in a folder. A board gets some of the same files."""
 
+import gzip
 import posixpath
+import tarfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from buildsys.build import manifests
 from buildsys.delivery import labels as naming
 from buildsys.execute.workspace import ActionFailed, blob_of
-from buildsys.project.layout import MANIFEST
+from buildsys.manifest.document import Manifest
+from buildsys.project.layout import ARCHIVE_SUFFIX, ARCHIVE_TIME, MANIFEST
 from buildsys.project.plan import Plan
 from buildsys.project.state import FOLDER
 from buildsys.project.variants import PlannedVariant
+from cache import atomic
 from cache.digest import read_chunks
 from cache.tiers import Cache
 from toolchains.action import Product
@@ -50,7 +53,7 @@ class Contents:
 def laid_out(
     plan: Plan,
     planned: PlannedVariant,
-    built: Mapping[str, Any],
+    built: Manifest,
     labels: Sequence[str],
     job: Job,
     cache: Cache,
@@ -60,14 +63,18 @@ def laid_out(
     (plan.root / FOLDER).mkdir(exist_ok=True)
     with TemporaryDirectory(prefix="tmp-", dir=plan.root / FOLDER) as name:
         scratch, deliverable = Path(name), job.after("compile")
-        assert isinstance(deliverable.file, Product)
+        assert isinstance(deliverable.file, Product) and built.artifact
         # run.py's own folder comes first on its path.
-        clashes = built["artifact"] in _OURS or built["artifact"].endswith(".py")
-        model = posixpath.join("model" * clashes, built["artifact"])
+        clashes = built.artifact in _OURS or built.artifact.endswith(".py")
+        model = posixpath.join("model" * clashes, built.artifact)
         products = {**job.after("export").extras, model: deliverable.file}
         options = planned.choices["compile"].options.model_dump()
         spec = PackageSpec(
-            built, model, *route(planned.target.profile, deliverable.suffix), options, deliverable.operators.kinds
+            built.to_json(),
+            model,
+            *route(planned.target.profile, deliverable.suffix),
+            options,
+            deliverable.operators.kinds,
         )
         spec = replace(spec, labels=bool(labels) or naming.FILE in products)
         contents = Contents(_with_sample(spec, planned, job, cache, scratch, real), scratch / "package", scratch)
@@ -76,7 +83,7 @@ def laid_out(
         cache.copy_out((blob_of(product), contents.folder / path) for path, product in products.items())
         _write_sample(contents.spec, contents.folder / "sample")
         texts = programs.programs(contents.spec, {name: _crc32(path) for name, path in contents.files.items()})
-        texts[MANIFEST] = manifests.encode(built).decode()
+        texts[MANIFEST] = built.encode().decode()
         texts |= {naming.FILE: "".join(f"{label}\n" for label in labels)} if labels else {}
         for path, text in texts.items():
             (contents.folder / path).write_bytes(text.encode(errors="surrogateescape"))
@@ -146,3 +153,18 @@ def _crc32(path: Path) -> int:
     for chunk in read_chunks(path):
         total = zlib.crc32(chunk, total)
     return total
+
+
+def write_archive(path: Path, files: Mapping[str, Path]) -> None:
+    """Puts the files into a folder of the archive's own name. The same contents give the same bytes."""
+    with (
+        atomic.replacing(path) as file,
+        gzip.GzipFile("", "wb", 6, file, mtime=0) as packed,
+        tarfile.open(fileobj=packed, mode="w|", format=tarfile.GNU_FORMAT, encoding="utf-8") as tar,
+    ):
+        for name, source in sorted(files.items()):
+            header = tarfile.TarInfo(f"{path.name.removesuffix(ARCHIVE_SUFFIX)}/{name}")
+            header.size, header.mtime = source.stat().st_size, ARCHIVE_TIME
+            header.mode = 0o755 if name.endswith((".py", ".sh")) else 0o644
+            with source.open("rb") as content:
+                tar.addfile(header, content)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from buildsys.manifest.document import Manifest
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
 from buildsys.text import counted
@@ -22,7 +23,7 @@ _MOST_MB = 20
 _MOST_CLASSES = 1_000_000
 
 
-def labels_of(plan: Plan, planned: PlannedVariant, manifest: Mapping[str, Any], exported: Model) -> list[str]:
+def labels_of(plan: Plan, planned: PlannedVariant, manifest: Manifest, exported: Model) -> list[str]:
     """From class 0; none if nothing names them. Raises Mistake."""
     recipe = plan.recipes[planned.recipe]
     if isinstance(stated := recipe.recipe.labels, str):
@@ -39,14 +40,14 @@ def labels_of(plan: Plan, planned: PlannedVariant, manifest: Mapping[str, Any], 
     return [" ".join(unicodedata.normalize("NFC", name).split()) or str(index) for index, name in enumerate(found)]
 
 
-def _from_file(root: Path, path: str, manifest: Mapping[str, Any]) -> list[str]:
+def _from_file(root: Path, path: str, manifest: Manifest) -> list[str]:
     names = (_from_yaml if suffix_of(path) in datasets.SUFFIXES else _from_lines)(root, path, manifest)
     if not any(names):
         raise Mistake(f"{path} names no class.\nFix: write a name on each line, or names in a YAML file")
     return names
 
 
-def _from_lines(root: Path, path: str, manifest: Mapping[str, Any]) -> list[str]:
+def _from_lines(root: Path, path: str, manifest: Manifest) -> list[str]:
     """A blank line may be spacing, or a class with no name. Only the model's number of classes tells which."""
     lines = [line.strip() for line in datasets.read_text(root, path, _MOST_MB).rstrip().split("\n")]
     named, counts = list(filter(None, lines)), _class_counts(manifest)
@@ -60,7 +61,7 @@ def _from_lines(root: Path, path: str, manifest: Mapping[str, Any]) -> list[str]
     )
 
 
-def _from_yaml(root: Path, path: str, manifest: Mapping[str, Any]) -> list[str]:
+def _from_yaml(root: Path, path: str, manifest: Manifest) -> list[str]:
     names = datasets.parsed(root, path).get("names", [])
     if isinstance(names, dict):
         return _by_number(path, names, manifest)
@@ -76,7 +77,7 @@ def _from_yaml(root: Path, path: str, manifest: Mapping[str, Any]) -> list[str]:
     return _from_lines(root, file, manifest)
 
 
-def _by_number(path: str, names: Mapping[str, Any], manifest: Mapping[str, Any]) -> list[str]:
+def _by_number(path: str, names: Mapping[str, Any], manifest: Manifest) -> list[str]:
     """A class that is left out has no name."""
     for key in names:
         if not re.fullmatch(r"[0-9]{1,9}", key) or int(key) >= _MOST_CLASSES:
@@ -93,39 +94,35 @@ def _by_number(path: str, names: Mapping[str, Any], manifest: Mapping[str, Any])
     return found
 
 
-def _from_samples(plan: Plan, selection: Selection, manifest: Mapping[str, Any]) -> Iterator[list[str]]:
+def _from_samples(plan: Plan, selection: Selection, manifest: Manifest) -> Iterator[list[str]]:
     yield list(selection.classes)
     files = (
         each for each in selection.patterns if suffix_of(each) in datasets.SUFFIXES and (plan.root / each).is_file()
     )
     yield from (_from_yaml(plan.root, each, manifest) for each in files)
-    if plan.settings.private_samples or not manifest["metrics"].get("labelled_samples"):
+    if plan.settings.private_samples or not manifest.metrics.get("labelled_samples"):
         return  # a folder's name is part of a sample's, and may be a person's
     tops = (plan.root / each for each in selection.patterns if (plan.root / each).is_dir())
     folders = {unicodedata.normalize("NFC", each.name) for top in tops for each in os.scandir(top) if each.is_dir()}
     names = sorted(name for name in folders if not is_litter(name, hidden=False))
-    if (
-        manifest["task"] == "classification"
-        and len(names) in _class_counts(manifest)
-        and not all(map(str.isdigit, names))
-    ):
+    if manifest.task == "classification" and len(names) in _class_counts(manifest) and not all(map(str.isdigit, names)):
         yield names
 
 
-def _class_counts(manifest: Mapping[str, Any]) -> list[int]:
+def _class_counts(manifest: Manifest) -> list[int]:
     """How many classes the model may have. Without a task, any output that is a vector may be their scores."""
-    if manifest["classes"]:
-        return [manifest["classes"]]
+    if manifest.classes:
+        return [manifest.classes]
     return (
-        class_counts(each["shape"] for each in manifest["outputs"])
-        if manifest["task"] in (None, "classification")
+        class_counts([size or 1 for size in each.shape] for each in manifest.outputs)
+        if manifest.task in (None, "classification")
         else []
     )
 
 
-def misfit(labels: Sequence[str], manifest: Mapping[str, Any]) -> str | None:
+def misfit(labels: Sequence[str], manifest: Manifest) -> str | None:
     """Why those cannot be a classifier's."""
-    counts = _class_counts(manifest) if manifest["task"] == "classification" else []
+    counts = _class_counts(manifest) if manifest.task == "classification" else []
     if not labels or not counts or len(labels) in counts:
         return None
     hint = '; such a model often has "background" first' * (counts[0] == len(labels) + 1)

@@ -4,11 +4,10 @@ from functools import cached_property
 from pathlib import Path
 
 import toolchains
-from buildsys.build.boards import as_built
 from buildsys.build.builder import Builder
+from buildsys.build.freshness import after
 from buildsys.build.leftovers import note_written
 from buildsys.build.stages import Task
-from buildsys.console.terminal import Terminal
 from buildsys.delivery.labels import labels_of, misfit
 from buildsys.events import Failure
 from buildsys.project.layout import PACKAGES
@@ -19,6 +18,7 @@ from cache.tiers import Cache
 from toolchains.driver import Job
 from toolchains.errors import Mistake
 from toolchains.launch.excerpts import MODULES
+from toolchains.vendor import vendors
 
 _KIND = "package"
 
@@ -26,31 +26,35 @@ _KIND = "package"
 class Packages:
     """A `task` is a variant's last."""
 
-    def __init__(self, builder: Builder, terminal: Terminal) -> None:
+    def __init__(self, builder: Builder) -> None:
         self._builder = builder
-        self._terminal = terminal
+        self._listener = builder.listener
         self._plan = builder.plan
         self._real_sample = self._plan.settings.package_real_sample and not self._plan.settings.private_samples
         self._ledger = open_ledger(builder.plan.root)
 
     @cached_property
     def _code(self) -> str:
-        """Whatever shapes a package."""
-        top = Path(toolchains.__file__).parent
-        ours = Path(__file__).parent
-        folders = (ours, ours.with_name("privacy"), top / "launch", top / "targets/runners", top / "steps/example")
-        files = (path for folder in folders for path in sorted(folder.rglob("*.*")) if path.suffix != ".pyc")
-        return digest_json([digest_file(path) for path in (*files, *(top / f"{name}.py" for name in MODULES))])
+        """The digest of all the code and data that shape a package."""
+        top, ours = Path(toolchains.__file__).parent, Path(__file__).parent
+        folders = [ours, ours.with_name("manifest"), top / "launch", top / "targets", top / "steps/example"]
+        folders += (vendor.folder / name for vendor in vendors() for name in ("runners", "templates"))
+        files = (path for folder in folders for path in sorted(folder.rglob("*")) if path.is_file())
+        quoted = (top / f"{name}.py" for name in MODULES)
+        return digest_json([digest_file(path) for path in (*files, *quoted) if path.suffix != ".pyc"])
 
     @cached_property
     def _owners(self) -> dict[str, str]:
-        variants = [planned for recipe in self._plan.recipes.values() for planned in recipe.variants]
+        variants = self._plan.variants
         return {planned.archive.casefold(): planned.name for planned in reversed(variants)}
 
     def _labels(self, task: Task) -> list[str]:
         builder, planned = self._builder, task.variants[0]
         return labels_of(
-            self._plan, planned, builder.manifests[planned], builder.finished[task.chain[0]][planned].model
+            self._plan,
+            planned,
+            builder.folders.manifests[planned],
+            builder.stages.finished[task.chain[0]][planned].model,
         )
 
     def _facts(self, task: Task) -> dict[str, str]:
@@ -58,10 +62,10 @@ class Packages:
         builder, planned = self._builder, task.variants[0]
         if (owner := self._owners[planned.archive.casefold()]) != planned.name:
             raise Mistake(f"{planned.archive} is also the archive of {owner}.\nFix: rename one of the recipes")
-        built = as_built(builder.manifests[planned])
-        actions = (done for each in task.chain for done in builder.finished[each][planned].actions)
+        built = builder.folders.manifests[planned].as_built()
+        actions = (done for each in task.chain for done in builder.stages.finished[each][planned].actions)
         facts = {
-            "the build changed": [built, [done.entry.key for done in actions]],
+            "the build changed": [built.to_json(), [done.entry.key for done in actions]],
             "the labels changed": self._labels(task),
             "private_samples changed": self._plan.settings.private_samples,
             "package_real_sample changed": self._real_sample,
@@ -73,7 +77,7 @@ class Packages:
     def stale(self, task: Task) -> list[str]:
         planned = task.variants[0]
         if upstream := self._builder.stale(task):
-            return [each if each.startswith("after ") else f"after validate: {each}" for each in upstream]
+            return [after(task, reason) for reason in upstream]
         if not (found := self._builder.keys.current(planned.archive)):
             return [f"{planned.archive} is missing"]
         made = self._ledger.get(_KIND, planned.name)
@@ -85,21 +89,21 @@ class Packages:
             return [str(mistake).partition("\n")[0]]
 
     def make(self, name: str, task: Task) -> Failure | None:
-        from buildsys.delivery import archives, contents  # with NumPy and the templates
+        from buildsys.delivery import contents  # with NumPy and the templates
 
         planned = task.variants[0]
-        own, path = self._builder.own_files, self._plan.root / planned.archive
+        own, path = self._builder.folders.own, self._plan.root / planned.archive
 
         def step(job: Job, cache: Cache) -> None:
             if self._owners[planned.archive.casefold()] == planned.name:
                 own.remove_file(planned.archive)  # a failure from here on must leave no old one
-            facts, built = self._facts(task), as_built(self._builder.manifests[planned])
+            facts, built = self._facts(task), self._builder.folders.manifests[planned].as_built()
             fault = misfit(labels := self._labels(task), built)
             with (
                 contents.laid_out(
                     self._plan,
                     planned,
-                    self._builder.outgoing.manifest(built, public=True),
+                    self._builder.folders.outgoing.manifest(built, public=True),
                     () if fault else labels,
                     job,
                     cache,
@@ -107,15 +111,15 @@ class Packages:
                 ) as package,
                 own.writing(PACKAGES, {path.name: None}),
             ):
-                archives.write(path, package.files)
+                contents.write_archive(path, package.files)
             note_written(self._plan, own, planned.archive)
             self._ledger.put(_KIND, {planned.name: {"facts": facts, "archive": digest_file(path)}})
-            self._terminal.say(f".  {name}  wrote {planned.archive} ({show_size(path.stat().st_size)})")
+            self._listener.say(f".  {name}  wrote {planned.archive} ({show_size(path.stat().st_size)})")
             if package.spec.no_sample:
-                self._terminal.warn(
+                self._listener.warn(
                     f"{planned.archive} has no sample to check the model with: {package.spec.no_sample}"
                 )
             if fault:
-                self._terminal.warn(f"{planned.archive}: {fault}")
+                self._listener.warn(f"{planned.archive}: {fault}")
 
         return self._builder.follow(name, task, step)

@@ -1,4 +1,4 @@
-"""From what a board printed and saved to a measurement."""
+"""Reads what a board printed and saved: whether the model ran, where its operators ran, and how its outputs differ."""
 
 import math
 import re
@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from buildsys.build.boards import Measurement
-from buildsys.delivery import placements
+from buildsys.manifest.document import Placement, Refusal
 from buildsys.project.settings import DeviceTable
 from buildsys.project.variants import PlannedVariant
+from buildsys.text import counted
+from buildsys.verdict.boards import BoardRun
 from toolchains.devices.jobs import ABSENT, Outcome, Step
 from toolchains.envs.process import last_lines
 from toolchains.errors import ToolFailure
@@ -25,7 +26,7 @@ _MOST_SHOWN = 6
 
 def measurement(
     spec: PackageSpec, planned: PlannedVariant, device: str, table: DeviceTable, outcome: Outcome
-) -> Measurement:
+) -> BoardRun:
     """Raises ToolFailure if the board had nothing to run the model with."""
     steps = [step for step in outcome.steps if step.status not in ABSENT]
     if not steps:
@@ -39,26 +40,32 @@ def measurement(
     latency = next((run.latency_ms for run in every if run.latency_ms is not None), None)
     summary = next((run.summary for run in every if run.accelerator or run.failed), "")
     older = _older(spec, version[1]) if version else ()
-    found = Measurement(
-        spec.manifest["digest"], device, log, latency_ms=latency, summary=summary, runtime=runtime, contradictions=older
+    found = BoardRun(
+        digest=spec.manifest["digest"],
+        device=device,
+        log=log,
+        latency_ms=latency,
+        summary=summary,
+        runtime=runtime,
+        contradictions=older,
     )
 
     last = steps[-1]
     failed = any(run.failed for run in every)
     if last.status != 0 or last.timed_out or failed or (latency is None and outcome.outputs is None):
         return _failed(found, spec, table, last, every if failed else runs[-1])
-    placement, contradictions, warnings = placements.read(planned, spec.manifest["placement"], every)
+    placement, contradictions, warnings = _placement(planned, Placement(**spec.manifest["placement"]), every)
     warnings = (*warnings, *_passed_over(spec, table, outcome.steps[0]))
-    found = replace(found, placement=placement, contradictions=(*older, *contradictions))
+    found = found.changed(placement=placement, contradictions=(*older, *contradictions))
     if outcome.outputs is None or not spec.sample:
         why = spec.no_sample or f"{spec.runner.program} saved none, and no Python there can stand in for it"
-        return replace(found, warnings=(*warnings, f"the outputs were not compared: {why}"))
+        return found.changed(warnings=(*warnings, f"the outputs were not compared: {why}"))
     pairs = zip(spec.outputs, spec.sample.tolerances, strict=True)
     allowed = {tensor["name"]: usual if table.tolerance is None else table.tolerance for tensor, usual in pairs}
-    return replace(found, errors=dict(_errors(spec, outcome.outputs)), tolerances=allowed, warnings=warnings)
+    return found.changed(errors=dict(_errors(spec, outcome.outputs)), tolerances=allowed, warnings=warnings)
 
 
-def headline(found: Measurement) -> str:
+def headline(found: BoardRun) -> str:
     parts = ["ran" if found.latency_ms is None else f"{found.latency_ms:.4g} ms for an inference"]
     if found.errors is not None:
         worst = max((error or 0 for error in found.errors.values()), default=0)
@@ -126,7 +133,7 @@ def _account(run: Run, hung: bool) -> tuple[list[str], list[str]]:
     return [run.summary, *[each.text for each in run.proved][-_MOST_SHOWN:], *likely], fixes
 
 
-def _failed(found: Measurement, spec: PackageSpec, table: DeviceTable, step: Step, runs: Sequence[Run]) -> Measurement:
+def _failed(found: BoardRun, spec: PackageSpec, table: DeviceTable, step: Step, runs: Sequence[Run]) -> BoardRun:
     built, run = spec.manifest, next((run for run in runs if run.failed), runs[-1] if runs else None)
     lines, fixes = _account(run, step.timed_out) if run else ([], [])
     if not run or not run.proved:
@@ -142,10 +149,9 @@ def _failed(found: Measurement, spec: PackageSpec, table: DeviceTable, step: Ste
         fixes.append(f"If the board's runtime is too old: {spec.runner.update.replace('NAME', built['target'])}.")
     fault = "\n".join(filter(None, (_ending(step, found.device, table), *lines, *(f"Fix: {fix}" for fix in fixes))))
     surprise = ("the model did not run, though the build found that it loads",)
-    return replace(
-        found,
+    return found.changed(
         fault=fault,
-        placement=placements.unknown(runs) | {"loads": False if refused else None},
+        placement=_unknown(runs, loads=False if refused else None),
         contradictions=found.contradictions + surprise * bool(refused and built["placement"]["loads"]),
     )
 
@@ -169,3 +175,78 @@ def _runs(step: Step, target: str) -> list[Run]:
         )
         for run in diagnose(step.log.splitlines(), target)
     ]
+
+
+_CLAIMS = {"predicted": "the build predicted", "compiler": "the compiler reported"}
+
+
+def _refusals(runs: Sequence[Run]) -> list[Refusal]:
+    """Takes them from one run, since each prints the same. A log has lines and not nodes, so there may be too few."""
+    found = next((run.refusals for run in runs if run.refusals), ())
+    return [
+        Refusal(op=each.op or "an operator", reason=each.reason or "the log gives no reason", fix=each.fix)
+        for each in found
+        for _ in range(min(each.times, 1000))
+    ]
+
+
+def _unknown(runs: Sequence[Run], loads: bool | None) -> Placement:
+    counts = dict.fromkeys(("accelerator_ops", "cpu_ops", "partitions", "mac_share"))
+    return Placement(evidence="device", loads=loads, refusals=_refusals(runs), **counts)
+
+
+def _on_cpu(run: Run | None, predicted: int | None) -> int | None:
+    if not run:
+        return None
+    if run.delegated_nodes is not None and run.total_nodes is not None:
+        return run.total_nodes - run.delegated_nodes
+    if run.cpu_ops is not None and not any("delegate" in name.lower() for name in run.cpu_ops):
+        return sum(run.cpu_ops.values())
+    if run.extent == "all":
+        return 0
+    # One row of XNNPACK's may be many nodes, and one node may be refused for several reasons.
+    fewest = max(sum((run.cpu_ops or {}).values()), len({each.op for each in run.refusals}), run.extent == "some")
+    return max(int(fewest), predicted or 0) if fewest else None
+
+
+def _placement(
+    planned: PlannedVariant, built: Placement, runs: Sequence[Run]
+) -> tuple[Placement, tuple[str, ...], tuple[str, ...]]:
+    """Reads where the operators of a model ran. It also gives what that contradicts, and warnings."""
+    confirmed = built.changed(evidence="device", loads=True)
+    total = None if built.cpu_ops is None else built.cpu_ops + (built.accelerator_ops or 0)
+    run = next((run for run in runs if run.on_accelerator and (run.extent or run.refusals or run.cpu_ops)), None)
+    profile = planned.target.profile
+    if not run and built.evidence == "compiler":  # the file itself decides, and what it compiled runs nowhere else
+        return confirmed, (), ()
+    if not (run or profile.delegate or profile.launch.flags or planned.target.accelerator.get("name")):
+        return confirmed, (), ()
+
+    idle = run.extent == "none" if run else any(each.npu_used == "no" and each.npu_proved for each in runs[:1])
+    on_cpu = (run.total_nodes if run and total is None else total) if idle else _on_cpu(run, built.cpu_ops)
+    if on_cpu is None and not idle:
+        return _unknown(runs, loads=True), (), ("the log does not say where the operators ran",)
+    elsewhere = (run.delegated_nodes if run else None) if total is None or on_cpu is None else max(0, total - on_cpu)
+    same = on_cpu == built.cpu_ops
+    found = confirmed.changed(
+        accelerator_ops=0 if idle else elsewhere,
+        cpu_ops=on_cpu,
+        partitions=0 if idle or not run else run.partitions,
+        refusals=built.refusals if same and built.refusals else _refusals(runs),
+        mac_share=built.mac_share if same else 0.0 if idle else None if on_cpu else 1.0,
+    )
+    return found, tuple(_contradictions(built, found, _refusals(runs))), ()
+
+
+def _contradictions(built: Placement, found: Placement, refusals: Sequence[Refusal]) -> Iterator[str]:
+    if not (claim := _CLAIMS.get(built.evidence)):
+        return
+    if found.accelerator_ops == 0 and built.accelerator_ops:
+        yield f"nothing ran on the accelerator, where {claim} {counted(built.accelerator_ops, 'operator')}"
+        return
+    if found.cpu_ops is not None and built.cpu_ops not in (None, found.cpu_ops):
+        yield f"{counted(found.cpu_ops, 'operator')} ran on the CPU, where {claim} {built.cpu_ops}"
+    if found.partitions is not None and built.partitions not in (None, found.partitions):
+        yield f"the accelerator had {counted(found.partitions, 'partition')}, where {claim} {built.partitions}"
+    if new := sorted({each.op for each in refusals} - {each.op for each in built.refusals} - {"an operator"}):
+        yield f"the delegate refused {', '.join(new)}, where {claim} no such refusal"

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from buildsys.events import Listener
 from buildsys.execute.caching import close_store, open_cache
 from buildsys.execute.environments import needed_from
-from buildsys.execute.keys import Facts, Keys
+from buildsys.execute.keys import KeyParts, Keys
 from buildsys.execute.machine import Announce, Machine
 from buildsys.execute.workspace import ActionFailed, InputChanged, Workspace
-from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
 from cache.entry import Entry
 from cache.tiers import Meter, no_meter
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
     from buildsys.execute.cluster.dispatch import Dispatcher
 
 
-class Got(NamedTuple):
+class Executed(NamedTuple):
     entry: Entry
     outcome: str
     """ran, cached or fetched."""
@@ -32,12 +31,13 @@ class Got(NamedTuple):
 
 
 class Executor:
-    def __init__(self, plan: Plan, keys: Keys, listener: Listener, force: bool = False) -> None:
+    def __init__(self, keys: Keys, listener: Listener, force: bool = False) -> None:
+        plan = keys.plan
         self.cache = open_cache(plan, listener.warn)
         self._machine = Machine(plan, keys.sdks, self.cache.store)
         self._plan = plan
-        self._keys = keys
-        self._listener = listener
+        self.keys = keys
+        self.listener = listener
         self.force = force
         self._settled: set[str] = set()
         """Keys that this run has already forced or pushed."""
@@ -47,7 +47,7 @@ class Executor:
         if plan.settings.cluster.scheduler:
             from buildsys.execute.cluster import dispatch
 
-            self._cluster = dispatch.Dispatcher(plan, keys, self.cache, listener.warn)
+            self._cluster = dispatch.Dispatcher(keys, self.cache, listener.warn)
 
     def close(self) -> None:
         if self._cluster:
@@ -69,17 +69,17 @@ class Executor:
         """How many tools the cluster runs at once. 0 if there is none, or if it cannot be used, as a miss will tell."""
         return self._cluster.slots() if self._cluster else 0
 
-    def where(self, facts: Facts) -> str:
+    def where(self, parts: KeyParts) -> str:
         """For a tool that has started: " on WORKER", or nothing if it runs here."""
-        worker = self._cluster.workers.get(facts.key) if self._cluster else None
+        worker = self._cluster.workers.get(parts.key) if self._cluster else None
         return f" on {worker}" if worker else ""
 
-    def has(self, action: Action, facts: Facts) -> bool:
-        with self.cache.store.lock(facts.key, process.raise_if_stopping):
-            return self.cache.get(facts.key, action.shareable) is not None
+    def has(self, action: Action, parts: KeyParts) -> bool:
+        with self.cache.store.lock(parts.key, process.raise_if_stopping):
+            return self.cache.get(parts.key, action.shareable) is not None
 
-    def result(self, task: str, action: Action, facts: Facts, timeout: float, announce: Announce) -> Got:
-        key, meter = facts.key, partial(self._listener.transfer, task)
+    def result(self, task: str, action: Action, parts: KeyParts, timeout: float, announce: Announce) -> Executed:
+        key, meter = parts.key, partial(self.listener.transfer, task)
         with self.cache.store.lock(key, process.raise_if_stopping):
             stored, fetched = self.cache.get(key, action.shareable) or (None, False)
             unfit = stored is not None and stored.outputs.keys() != set(action.outputs)
@@ -87,37 +87,37 @@ class Executor:
                 if not fetched and key not in self._settled:
                     stored = self.cache.share(stored, meter)
                 self._settled.add(key)
-                return Got(stored, "fetched" if fetched else "cached")
+                return Executed(stored, "fetched" if fetched else "cached")
             # Not stored, but variants that share a failed action need not all wait for it to fail.
             if failure := self._failed.get((key, timeout)):
                 raise failure
             try:
-                entry = self.execute(action, facts, timeout, announce, meter)
+                entry = self.execute(action, parts, timeout, announce, meter)
             except InputChanged as path:
-                self._keys.forget(str(path))
+                self.keys.forget(str(path))
                 raise
             except (ActionFailed, Mistake, ToolFailure) as error:
                 failure = self._failed[key, timeout] = ActionFailed.of(error)
                 raise failure from None
             self._settled.add(key)
             differed = entry.differences(stored) if stored and self.force else None
-            return Got(self.cache.put(entry, meter, replace=self.force or unfit), "ran", differed)
+            return Executed(self.cache.put(entry, meter, replace=self.force or unfit), "ran", differed)
 
     def execute(
-        self, action: Action, facts: Facts, timeout: float, announce: Announce, meter: Meter = no_meter
+        self, action: Action, parts: KeyParts, timeout: float, announce: Announce, meter: Meter = no_meter
     ) -> Entry:
         """Runs the tool. Its files go into the store, and its entry nowhere."""
         if self._cluster and self._cluster.takes(action):
-            return self._cluster.run(action, facts, timeout, announce, meter)
+            return self._cluster.run(action, parts, timeout, announce, meter)
 
         def stage(workspace: Workspace) -> None:
             workspace.stage(
-                partial(os.path.join, self._plan.root), facts.files, partial(self.cache.copy_out, meter=meter)
+                partial(os.path.join, self._plan.root), parts.files, partial(self.cache.copy_out, meter=meter)
             )
 
-        entry = self._machine.run(action, facts.key, self._keys.code.files(action.worker), stage, timeout, announce)
+        entry = self._machine.run(action, parts.key, self.keys.code.files(action.worker), stage, timeout, announce)
         # It runs where it is, so it may have been replaced meanwhile.
         file = action.tool.file if isinstance(action.tool, Program) else None
-        if file and self._keys.current(file.path) != facts.files[file.label][file.path]:
+        if file and self.keys.current(file.path) != parts.files[file.label][file.path]:
             raise InputChanged(file.path)
         return entry

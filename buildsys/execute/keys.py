@@ -21,7 +21,7 @@ _FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Facts:
+class KeyParts:
     """The first five are keyed. The rest say the same in users' terms, to explain a rerun."""
 
     tool: Mapping[str, Any]
@@ -56,7 +56,7 @@ class Keys:
     """A file is hashed once a run, so that all its stages agree on what the file holds."""
 
     def __init__(self, plan: Plan, memo: DigestMemo | None = None) -> None:
-        self._plan = plan
+        self.plan = plan
         self.memo = memo or DigestMemo(open_ledger(plan.root))
         self.code = WorkerCode(self.memo.ledger)
         self.sdks = Sdks(plan, self.memo)
@@ -66,7 +66,7 @@ class Keys:
         self._folders: dict[Folder, tuple[dict[str, Digest], dict[str, Digest]]] = {}
         """Their files' digests by path, and by name. Many recipes may share thousands of samples."""
 
-    def facts(self, action: Action) -> Facts:
+    def parts(self, action: Action) -> KeyParts:
         files: dict[str, dict[str, Digest]] = {}
 
         def digests(given: Input) -> Any:
@@ -85,16 +85,18 @@ class Keys:
             file, sdk = action.tool.file, action.tool.sdk
             tool = {"program": action.tool.name, "file": file and digests(file), "sdk": sdk and self.sdks.identity(sdk)}
             if action.tool.environment:
-                tool["environment"] = digest_json(pins_identity(self._plan.pins(action.tool.environment)))
+                tool["environment"] = digest_json(pins_identity(self.plan.pins(action.tool.environment)))
         else:
-            tool = pins_identity(self._plan.pins(action.tool))
+            tool = pins_identity(self.plan.pins(action.tool))
         inputs = {name: digests(given) for name, given in action.inputs.items()}
         products = {name: given.action for name, given in action.inputs.items() if isinstance(given, Product)}
-        return Facts(tool, self.code.identity(action.worker), action.options, inputs, action.outputs, files, products)
+        return KeyParts(
+            tool, self.code.identity(action.worker), action.options, inputs, action.outputs, files, products
+        )
 
     def current(self, path: str) -> Digest | None:
         """What the file holds now, or None if it cannot be read."""
-        return self.memo.current(self._plan.root, path)
+        return self.memo.current(self.plan.root, path)
 
     def keyed(self, path: str) -> Digest | None:
         """What this run has taken the file to hold."""
@@ -104,13 +106,13 @@ class Keys:
         self.changed.add(path)
         self._digests.pop(path, None)
         self._folders.clear()
-        self.memo.forget(os.path.join(self._plan.root, path))
+        self.memo.forget(os.path.join(self.plan.root, path))
 
     def _digest(self, path: str) -> Digest:
         digest = self._digests.get(path)
         if digest is None:
             try:
-                digest = self._digests[path] = self.memo.digest(os.path.join(self._plan.root, path))
+                digest = self._digests[path] = self.memo.digest(os.path.join(self.plan.root, path))
             except OSError as error:
                 raise Mistake(f"{path} cannot be read: {error.strerror}.\nFix: restore or remove it") from None
         return digest

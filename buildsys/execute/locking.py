@@ -6,14 +6,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from buildsys.build.sources import floats
-from buildsys.events import Listener
 from buildsys.execute.environments import needed_by
 from buildsys.execute.executor import Executor
-from buildsys.execute.keys import Keys
 from buildsys.project import lockfile
 from buildsys.project.layout import in_ci
-from buildsys.project.lockfile import Pin, Unlocked, hub_key, requirements_key
+from buildsys.project.lockfile import Pin, Unlocked, hub_key, may_move, requirements_key
 from buildsys.project.plan import Plan
 from buildsys.project.state import FOLDER
 from cache.digest import digest_json
@@ -29,48 +26,46 @@ from toolchains.steps import fetch
 
 def everything(plan: Plan) -> Iterator[Unlocked]:
     """All that the recipes need locked, whether it is or not."""
-    for planned in (each for recipe in plan.recipes.values() for each in recipe.variants):
-        if floats(origin := planned.variant.origin):
+    for planned in plan.variants:
+        if may_move(origin := planned.variant.origin):
             yield Unlocked(origin.kind, hub_key(origin) if origin.kind == "hub" else origin.name, origin)
         for environment in (each for each in needed_by(planned) if each.extra):
             yield Unlocked("requirements", requirements_key(environment), environment)
 
 
-def add(
-    plan: Plan, keys: Keys, runner: Executor, listener: Listener, task: str, lack: Unlocked, timeout: float
-) -> None:
-    """Pins it for the rest of this run, unless another task just has."""
-    with runner.cache.store.lock(digest_json([lack.kind, lack.name]), process.raise_if_stopping):
-        if lack.name not in plan.newly_locked.get(lack.kind, {}):
+def add(executor: Executor, task: str, missing: Unlocked, timeout: float) -> None:
+    """Pins what is missing for the rest of this run, unless another task just has."""
+    plan, listener = executor.keys.plan, executor.listener
+    with executor.cache.store.lock(digest_json([missing.kind, missing.name]), process.raise_if_stopping):
+        if missing.name not in plan.newly_locked.get(missing.kind, {}):
             try:
-                pin = look_up(plan, keys, runner, partial(listener.working, task), lack, timeout)
+                pin = look_up(executor, task, missing, timeout)
             finally:
                 listener.idle(task)
-            plan.newly_locked.setdefault(lack.kind, {})[lack.name] = pin
+            plan.newly_locked.setdefault(missing.kind, {})[missing.name] = pin
 
 
-def look_up(
-    plan: Plan, keys: Keys, runner: Executor, say: Callable[[str], None], lack: Unlocked, timeout: float
-) -> Pin:
+def look_up(executor: Executor, task: str, missing: Unlocked, timeout: float) -> Pin:
     """Asks the network, whatever is cached."""
+    keys, say = executor.keys, partial(executor.listener.working, task)
 
     def ask(action: Action, doing: str) -> Entry:
-        facts = keys.facts(action)
-        return runner.execute(action, facts, timeout, lambda delay: say(delay or f"{doing} {lack.name}"))
+        parts = keys.parts(action)
+        return executor.execute(action, parts, timeout, lambda delay: say(delay or f"{doing} {missing.name}"))
 
-    what: Origin | Environment = lack.what
+    what: Origin | Environment = missing.what
     if isinstance(what, Environment):
         say(f"resolving {', '.join(what.extra)}")
-        return {"packages": ", ".join(_resolved(plan, what))}
+        return {"packages": ", ".join(_resolved(keys.plan, what))}
     if what.kind == "hub":
         action = fetch.hub_action("resolve", {"repository": what.name, "revision": what.revision or "main"})
         return {"revision": ask(action, "looking up").data["revision"]}
     entry = ask(fetch.url_action(what.name, None), "downloading")
     file = entry.outputs["file"]
     # It is what the download of that digest would give, so it is stored as that.
-    key = keys.facts(fetch.url_action(what.name, file.digest)).key
-    with runner.cache.store.lock(key, process.raise_if_stopping):
-        runner.cache.put(replace(entry, key=key))
+    key = keys.parts(fetch.url_action(what.name, file.digest)).key
+    with executor.cache.store.lock(key, process.raise_if_stopping):
+        executor.cache.put(replace(entry, key=key))
     return {"digest": file.digest, "size": file.size}
 
 

@@ -1,6 +1,10 @@
-"""A manifest read from a file, which may be old, damaged or no manifest at all."""
+"""`manifest.json` says what a variant's folder holds, and how good that is. This is its type, writer and reader.
+
+The same build gives the same bytes. `modelmake schema manifest` prints the JSON Schema of the classes here.
+"""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -8,38 +12,45 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 from buildsys.project.layout import BOARD_MANIFEST
-from buildsys.verdict.judge import NOT_MEASURED
 from toolchains.errors import Mistake, brief
 
-Manifest = Any
+FORMAT = 1
+NOT_MEASURED = "not measured"
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
-
+Values = dict[str, Any]
+"""A table whose keys are chosen by a driver or by the user."""
 _LARGEST = 64 << 20
+_BEYOND_FLOATS = 1e308
 
 
 class Part(BaseModel):
-    """Fields that a later release adds are left out."""
+    """A field has a default if an earlier release did not write it. Fields that a later release adds are ignored."""
 
-    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    def changed(self, **fields: object) -> Self:
+        return self.model_copy(update=fields)
+
+    def to_json(self) -> Values:
+        return self.model_dump(exclude_unset=True)
 
 
-class _Interval(Part):
+class Interval(Part):
     low: float | None
     high: float | None
     samples: Count
 
     @model_validator(mode="after")
-    def _both_ends(self) -> Self:
+    def _has_both_ends(self) -> Self:
         if (self.low is None) != (self.high is None):
             raise ValueError("an interval has one end")
         return self
 
 
-_INTERVALS = TypeAdapter(dict[str, _Interval])
+class Tensor(Part, extra="allow"):
+    """An input or an output. A driver may add fields."""
 
-
-class _Tensor(Part):
     name: str
     shape: list[int | None]
     dtype: str
@@ -48,167 +59,239 @@ class _Tensor(Part):
     axes: list[int] | None = None
 
 
-class _Cause(Part):
+class Cause(Part, extra="allow"):
     reason: str
     fix: str | None = None
 
 
-class _Refusal(_Cause):
+class Refusal(Cause):
+    """A node that the accelerator does not take. Each tool identifies it by whichever of the last three it can."""
+
     op: str
     node: int | None = None
     output: str | None = None
     name: str | None = None
 
 
-class _Placement(Part):
+class Placement(Part):
     evidence: str = "unknown"
     loads: bool | None = None
     accelerator_ops: Count | None = None
     cpu_ops: Count | None = None
     partitions: Count | None = None
+    refusals: list[Refusal] = []
     mac_share: float | None = None
-    refusals: list[_Refusal] = []
-    errors: list[_Cause] = []
+    errors: list[Cause] = []
 
 
-class _Layer(Part):
+class Check(Part):
+    name: str
+    fails: bool
+    waived: bool
+    tensor: str | None = None
+    message: str = ""
+
+
+class Layer(Part, extra="allow"):
     name: str
     op: str
     sqnr_db: float
 
 
-class _LayerErrors(Part):
+class LayerErrors(Part):
     samples: Count
     sqnr_db: list[Annotated[float, Field(ge=-200, le=200)] | None]
     reason: str | None = None
 
 
-class _Tool(Part):
-    identity: str = ""
+class Tool(Part):
+    python: str | None = None
     versions: dict[str, str] = {}
+    identity: str = ""
 
 
-class _Source(Part):
+class Source(Part):
     kind: str
     name: str
     digest: Digest | None = None
     revision: str | None = None
 
 
-class _Files(Part):
+class FileSet(Part):
     count: Count
     samples: Count | None = None
     digest: Digest
 
 
-class _Stage(Part):
+class Stage(Part):
     driver: str
-    options: dict[str, Any]
+    options: Values
     finished: bool
     result: Digest | None = None
 
 
-class _BuiltFrom(Part):
-    source: _Source
-    files: dict[str, _Files]
-    stages: dict[str, _Stage]
+class BuiltFrom(Part):
+    """What went into a variant, so that two builds can be told apart."""
+
+    source: Source
+    files: dict[str, FileSet]
+    stages: dict[str, Stage]
     code: dict[str, str]
 
 
-class _Blob(Part):
+class StoredFile(Part):
     digest: Digest
     size: Count
 
 
-class _Board(Part):
-    name: str
-    contradictions: list[str] = []
-    host: dict[str, Any] = {}
-    """The fields that the board amended, as they were."""
+class HostVerdict(Part):
+    """The fields that a run on a board changes, as the build had left them."""
 
-
-class _Manifest(Part):
-    recipe: str
-    target: str
-    passed: bool
+    passed: bool = True
     failures: list[str] = []
     warnings: list[str] = []
+    placement: Placement = Placement.model_construct()
+    measured_on: str | None = None
+    measured_in: str | None = None
+    latency_ms: Any = None
+
+
+class Device(Part):
+    format: int = 1
+    name: str
+    summary: str = ""
+    runtime: str | None = None
+    latency_ms: float | None = None
+    output_errors: dict[str, float | None] | None = None
+    tolerances: dict[str, float] = {}
+    contradictions: list[str] = []
+    log: str | None = None
+    host: HostVerdict = HostVerdict.model_construct()
+
+
+class Manifest(Part):
+    format: int
+    recipe: str
+    target: str
     bsp: str | None = None
     runtime: str | None = None
     needs_runtime: str | None = None
     delegate: str | None = None
+    passed: bool
+    failures: list[str] = []
+    warnings: list[str] = []
     artifact: str | None = None
     digest: Digest | None = None
     size: Count | None = None
     precision: str | None = None
-    inputs: list[_Tensor] = []
-    outputs: list[_Tensor] = []
-    preprocess: dict[str, Any] = {}
+    inputs: list[Tensor] = []
+    outputs: list[Tensor] = []
+    assembly: list[Values] = []
+    extras: dict[str, str] = {}
+    preprocess: Values = {}
+    scaling_from: str | None = None
     task: str | None = None
     classes: Count | None = None
     headline: str | None = None
     accuracy: str = NOT_MEASURED
-    metrics: dict[str, Any] = {}
+    metrics: Values = {}
     measured_on: str | None = None
     measured_in: str | None = None
-    limits: dict[str, float] = {}
+    limits: dict[str, int | float] = {}
     default_limits: list[str] = []
-    worst_layers: list[_Layer] = []
-    placement: _Placement = _Placement()
+    checks: list[Check] = []
+    worst_layers: list[Layer] = []
+    placement: Placement = Placement.model_construct()
     rewrites: list[str] = []
-    tools: dict[str, _Tool] = {}
-    built_from: _BuiltFrom | None = None
-    examples: _Blob | None = None
-    layer_errors: _LayerErrors | None = None
-    device: _Board | None = None
+    tools: dict[str, Tool] = {}
+    built_from: BuiltFrom | None = None
+    examples: StoredFile | None = None
+    layer_errors: LayerErrors | None = None
+    device: Device | None = None
+
+    @property
+    def numbers(self) -> dict[str, float]:
+        """The metrics that are finite numbers. A wrapped validator may report anything."""
+        every = self.metrics.items()
+        return {name: each for name, each in every if isinstance(each, int | float) and abs(each) < _BEYOND_FLOATS}
+
+    @property
+    def failed_checks(self) -> list[str]:
+        return [each.name for each in self.checks if each.fails and not each.waived]
+
+    def value(self, metric: str) -> float | None:
+        return value_of(metric, self.metrics, self.placement, self.size)
+
+    def interval(self, metric: str) -> Interval | None:
+        return interval_of(metric, self.metrics, self.task)
+
+    def as_built(self) -> "Manifest":
+        """The manifest without what a board has measured."""
+        if not self.device:
+            return self
+        host, metrics = self.device.host.to_json(), dict(self.metrics)
+        metrics["latency_ms"] = host.pop("latency_ms", None)
+        if metrics["latency_ms"] is None:
+            del metrics["latency_ms"]
+        return Manifest(**self.model_dump(exclude={"device"}, exclude_unset=True) | host | {"metrics": metrics})
+
+    def encode(self) -> bytes:
+        return json.dumps(self.to_json(), indent=2).encode() + b"\n"
 
 
-def read(path: Path, shown: str) -> tuple[Manifest, Manifest | None]:
-    """As the build left it, and as a board amended it. Each has every field, whichever release wrote it.
-
-    Raises Mistake, in which the file is called `shown`.
-    """
-    built = _checked(_parsed(path, shown), shown)
-    if board := built["device"] and built:
-        host = dict(board["device"]["host"])
-        metrics = board["metrics"] | {"latency_ms": host.pop("latency_ms", None)}
-        built = _checked(board | host | {"metrics": metrics, "device": None}, shown)
-    else:
-        with suppress(Mistake):
-            board = _checked(_parsed(path.with_name(BOARD_MANIFEST), shown), shown)
-    if not (board and board["device"] and built["digest"] and board["digest"] == built["digest"]):
-        return built, None
-    if board["metrics"].get("latency_ms") == built["metrics"].get("latency_ms"):  # an estimate that it left in place
-        board["metrics"].pop("latency_ms", None)
-    return built, board
+def value_of(metric: str, metrics: Mapping[str, object], placement: Placement, size: int | None) -> float | None:
+    """The number that a limit on that metric is held to, if it was measured."""
+    found = metrics.get(metric, size if metric == "size" else vars(placement).get(metric))
+    if metric == "mac_share" and found is None:  # If all operators are on one side, none need be counted.
+        found = 0 if placement.accelerator_ops == 0 else 1 if placement.cpu_ops == 0 else None
+    return found if isinstance(found, int | float) and not isinstance(found, bool) else None
 
 
-def _parsed(path: Path, shown: str) -> Manifest:
+def interval_of(metric: str, metrics: Values, task: str | None) -> Interval | None:
+    """A wrapped validator has no task, and what it calls intervals may be anything."""
+    found = metrics.get("intervals", {}).get(metric) if task else None
+    return Interval(**found) if found else None
+
+
+def read(path: Path, shown: str) -> Manifest:
+    """The file may be old, damaged, or no manifest at all. Raises Mistake, in which the file is called `shown`."""
     try:
         with path.open("rb") as file:
             found = json.loads(file.read(_LARGEST))
     except OSError as error:
         raise Mistake(f"{shown} cannot be read: {error.strerror}.\nFix: check the path and its permissions") from None
     except (ValueError, RecursionError) as error:
-        raise _not_one(shown, f"it is not JSON ({brief(error)})") from None
+        raise _not_a_manifest(shown, f"it is not JSON ({brief(error)})") from None
     if not isinstance(found, dict) or type(found.get("format")) is not int:
-        raise _not_one(shown, 'it has no "format"')
-    if found["format"] > 1:
+        raise _not_a_manifest(shown, 'it has no "format"')
+    if found["format"] > FORMAT:
         raise Mistake(f"{shown} has format {found['format']}, from a later modelmake.\nFix: upgrade modelmake")
-    return found
-
-
-def _checked(found: Manifest, shown: str) -> Manifest:
     within: tuple[str, ...] = ()
     try:
-        checked, within = _Manifest.model_validate(found), ("metrics", "intervals")
-        _INTERVALS.validate_python(checked.metrics.get("intervals", {}) if checked.task else {})
+        manifest, within = Manifest.model_validate(found, strict=True), ("metrics", "intervals")
+        if manifest.task:
+            TypeAdapter(dict[str, Interval]).validate_python(manifest.metrics.get("intervals", {}), strict=True)
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, (*within, *first["loc"])))
-        raise _not_one(shown, f'it has no "{field}"' if first["type"] == "missing" else f'"{field}" is wrong') from None
-    return checked.model_dump()
+        why = f'it has no "{field}"' if first["type"] == "missing" else f'"{field}" is wrong'
+        raise _not_a_manifest(shown, why) from None
+    return manifest
 
 
-def _not_one(shown: str, why: str) -> Mistake:
+def read_with_board(path: Path, shown: str) -> tuple[Manifest, Manifest | None]:
+    """Gives the manifest as the build left it, and as a board amended it if one has run the same deliverable."""
+    board = read(path, shown)
+    built = board.as_built()
+    if not board.device:
+        with suppress(Mistake):
+            board = read(path.with_name(BOARD_MANIFEST), shown)
+    if not (board.device and built.digest and board.digest == built.digest):
+        return built, None
+    if board.metrics.get("latency_ms") == built.metrics.get("latency_ms"):  # The board left an estimate in place.
+        board = board.changed(metrics={name: each for name, each in board.metrics.items() if name != "latency_ms"})
+    return built, board
+
+
+def _not_a_manifest(shown: str, why: str) -> Mistake:
     return Mistake(f"{shown} is damaged, or is not a manifest: {why}.\nFix: use the manifest.json that `doit` writes")

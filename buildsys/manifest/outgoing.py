@@ -1,13 +1,14 @@
 """Filters the files that a build makes for others: manifests, packages, CI's files, the report and `diff`."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any
 
 from buildsys.manifest import redaction
+from buildsys.manifest.document import Manifest, Values
 from buildsys.manifest.redaction import HIDDEN, names_hidden, parts_of, words_replaced
 from buildsys.project.plan import Plan
 from toolchains.driver import is_built_in
@@ -53,51 +54,45 @@ class Outgoing:
             reason = reason[: found[0].start()] + ", ".join(each[1] for each in found)
         return self.text(recipe, reason, public)
 
-    def manifest(self, manifest: Mapping[str, Any], public: bool) -> dict[str, Any]:
-        recipe, filtered = manifest["recipe"], dict(manifest)
-        for key in ("failures", "warnings"):
-            filtered[key] = self.value(recipe, manifest[key], public)
-        if built_from := manifest["built_from"]:
-            stages = {
-                name: {**stage, "options": self.value(recipe, stage["options"], public)}
-                for name, stage in built_from["stages"].items()
-            }
-            source = {**built_from["source"], "name": self._paths(built_from["source"]["name"])}
-            filtered["built_from"] = {**built_from, "source": source, "stages": stages}
-        if self._hides_samples(public):
-            filtered |= self._metrics(manifest)
-        return filtered
+    def manifest(self, manifest: Manifest, public: bool) -> Manifest:
+        filtered = partial(self.value, manifest.recipe, public=public)
+        manifest = manifest.changed(failures=filtered(manifest.failures), warnings=filtered(manifest.warnings))
+        if built_from := manifest.built_from:
+            stages = {name: stage.changed(options=filtered(stage.options)) for name, stage in built_from.stages.items()}
+            source = built_from.source.changed(name=self._paths(built_from.source.name))
+            manifest = manifest.changed(built_from=built_from.changed(source=source, stages=stages))
+        return self._with_metrics_hidden(manifest) if self._hides_samples(public) else manifest
 
-    def earlier(self, before: dict[str, Any], after: Mapping[str, Any], public: bool) -> dict[str, Any]:
+    def earlier(self, before: Manifest, after: Manifest, public: bool) -> Manifest:
         """A metric that a user's validator has since dropped may be named after a sample that is no longer listed."""
-        if before["task"] or not self._hides_samples(public):
+        if before.task or not self._hides_samples(public):
             return before
-        kept = {*after["metrics"], *(limit[4:] for limit in before["limits"])}
-        return {**before, "metrics": {name: each for name, each in before["metrics"].items() if name in kept}}
+        kept = {*after.metrics, *(limit[4:] for limit in before.limits)}
+        return before.changed(metrics={name: each for name, each in before.metrics.items() if name in kept})
 
     def _hides_samples(self, public: bool) -> bool:
         return public or self._plan.settings.private_samples
 
-    def _metrics(self, manifest: Mapping[str, Any]) -> dict[str, Any]:
+    def _with_metrics_hidden(self, manifest: Manifest) -> Manifest:
         """A user's validator may name a metric after a file."""
-        recipe, metrics = manifest["recipe"], manifest["metrics"]
+        recipe, metrics = manifest.recipe, manifest.metrics
         names: dict[str, str] = {}
-        for name in dict.fromkeys([*metrics, *(limit[4:] for limit in manifest["limits"])]):
+        for name in dict.fromkeys([*metrics, *(limit[4:] for limit in manifest.limits)]):
             if name not in _OUR_METRICS and (hidden := self._of_recipe(recipe).metric(name)) != name:
                 names[name] = f"{hidden} {len(names) + 1}" if hidden in names.values() else hidden
 
-        def renamed(by_metric: Mapping[str, Any]) -> dict[str, Any]:
+        def renamed(by_metric: Values) -> Values:
             return {names.get(name, name): each for name, each in by_metric.items()}
 
         if self._plan.settings.private_samples:
             metrics = {name: each for name, each in metrics.items() if name != "worst_samples"}
-        if not manifest["task"]:
+        if not manifest.task:
             metrics = {name: self.value(recipe, each, True) for name, each in metrics.items()}
         elif "intervals" in metrics:
             metrics = {**metrics, "intervals": renamed(metrics["intervals"])}
-        limits = {name[:4] + names.get(name[4:], name[4:]): bound for name, bound in manifest["limits"].items()}
-        headline = names.get(manifest["headline"], manifest["headline"])
-        return {"metrics": renamed(metrics), "limits": limits, "headline": headline}
+        limits = {name[:4] + names.get(name[4:], name[4:]): bound for name, bound in manifest.limits.items()}
+        headline = manifest.headline and names.get(manifest.headline, manifest.headline)
+        return manifest.changed(metrics=renamed(metrics), limits=limits, headline=headline)
 
     def _samples_of(self, recipe: str) -> "_Samples":
         recipes = [self._plan.recipes[recipe]] if recipe in self._plan.recipes else list(self._plan.recipes.values())

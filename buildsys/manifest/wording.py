@@ -1,34 +1,81 @@
-"""A manifest's values as people read them."""
+"""Puts a manifest's values into the words and figures that people read."""
 
 import json
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
-from buildsys.manifest.document import Manifest
+from buildsys.manifest.document import NOT_MEASURED, BuiltFrom, FileSet, Manifest, Tensor
 from buildsys.text import counted, show_size
-from buildsys.verdict.findings import of_accuracy
-from buildsys.verdict.judge import NOT_MEASURED
+from toolchains.metrics.table import TASKS, Headline, is_accuracy, unit_of
 
-_RATES = ("top1_", "top5_", "neighbour_", "detection_agreement", "pixel_agreement", "foreground_agreement", "mac_share")
-
-
-def _is_rate(name: str) -> bool:
-    return name.removeprefix("source_").startswith(_RATES)
+_EQUAL_DB = 150
 
 
-def _is_size(name: str) -> bool:
-    return name == "size" or name.endswith("_bytes")
+def result(manifest: Manifest) -> str:
+    if manifest.passed:
+        return "built" if manifest.accuracy == NOT_MEASURED else "passed"
+    return "FAILED" if manifest.failures else "not validated"
+
+
+def npu_share(manifest: Manifest) -> str:
+    placement = manifest.placement
+    on_npu, on_cpu = placement.accelerator_ops, placement.cpu_ops
+    if on_npu is None or on_cpu is None:
+        return NOT_MEASURED
+    if placement.loads is False:
+        return "does not load"
+    # The share is rounded down, so that 100% means all of them.
+    text = f"{100 * on_npu // max(1, on_npu + on_cpu)}% ({on_npu}/{on_npu + on_cpu} ops)"
+    return f"{text}, predicted" if on_npu and placement.evidence == "predicted" else text
+
+
+def accuracy(manifest: Manifest, brief: bool = False) -> str:
+    """A variant's accuracy as one cell of a table. `brief` leaves only the figure that says most."""
+    metrics, task, headline = manifest.numbers, manifest.task, manifest.headline
+    known = TASKS.get(task or "classification")  # A wrapped validator has no task, and may report top-1.
+    shown = [each for each in (known.against_labels, known.against_source) if each.metric in metrics] if known else []
+    parts = [_with_interval(manifest, each, brief) for each in shown[:1]]
+    if task == "custom" and headline in metrics:
+        parts.append(_with_interval(manifest, Headline(headline, headline, ".4g"), brief))
+    if metrics.get("sqnr_db", 0) >= _EQUAL_DB:
+        parts.append("same outputs as the source")
+    elif "sqnr_db" in metrics:
+        parts.append(f"SQNR {metrics['sqnr_db']:.1f} dB")
+    if not parts and headline in metrics:
+        parts = [f"{name} {metrics[name]:g}" for name in filter(is_accuracy, metrics)][:2]
+    if not parts:
+        return NOT_MEASURED
+    if task and headline not in metrics and not shown:
+        parts.insert(0, f"{task} {NOT_MEASURED}")
+    if brief:
+        del parts[1:]
+    elif manifest.measured_in:
+        parts[-1] += f" in {manifest.measured_in}"
+    return ", ".join(parts) + (" *" if manifest.measured_on == "quantized" else "")
+
+
+def _with_interval(manifest: Manifest, headline: Headline, brief: bool) -> str:
+    metrics, (name, label, form) = manifest.numbers, headline
+    text = f"{metrics[name]:{form}} {label}"
+    if brief:
+        return text
+    if (source := metrics.get(f"source_{name}")) is not None:
+        text += f" (source {source:{form}})"
+    if not (found := manifest.interval(name)):
+        return text
+    ends = "" if found.low is None else f"{found.low:{form}} to {found.high:{form}}, "
+    return f"{text} [{ends.replace('% to', ' to')}n={found.samples}]"
 
 
 def metric(name: str, value: float) -> str:
-    if _is_rate(name) and abs(value) <= 1:
+    unit = unit_of(name)
+    if unit == "share" and abs(value) <= 1:
         return f"{value:z.1%}"
-    if _is_size(name):
+    if unit == "bytes":
         return show_size(int(value)) if abs(value) < 2**63 else str(value)
-    if name.endswith("_db"):
+    if unit == "db":
         return f"{value:z.1f} dB"
-    if name.endswith("_ms"):
+    if unit == "ms":
         return f"{value:.3g} ms" if value < 100 else f"{value:,.0f} ms"
     if value % 1 == 0 or abs(value) >= 1e3:
         return f"{value:,.0f}"
@@ -36,68 +83,62 @@ def metric(name: str, value: float) -> str:
 
 
 def _in_full(name: str, value: float) -> str:
-    if _is_rate(name) and abs(value) <= 1:
+    unit = unit_of(name)
+    if unit == "share" and abs(value) <= 1:
         return f"{100 * value:.7g}%"
-    if _is_size(name):
-        return f"{value:,.0f} B"
-    return f"{value:.7g}" + {"_db": " dB", "_ms": " ms"}.get(name[-3:], "")
+    return f"{value:,.0f} B" if unit == "bytes" else f"{value:.7g}" + {"db": " dB", "ms": " ms"}.get(unit, "")
 
 
 def limit(name: str, bound: float) -> str:
-    """Not rounded, since 0.99999 is not 1."""
+    """A limit is never rounded, since 0.99999 is not 1."""
     both = metric(name, bound), _in_full(name, bound)
     rounded, whole = (float(re.split("[ %]", each)[0].replace(",", "")) for each in both)
-    return both[0] if rounded == whole or _is_size(name) else both[1]
+    return both[0] if rounded == whole or unit_of(name) == "bytes" else both[1]
 
 
 def against(name: str, value: float, bounds: Iterable[float]) -> str:
-    """With more digits where it would look equal to a limit, and is not."""
+    """The value gets more digits if it would otherwise look equal to a limit from which it differs."""
     shown = metric(name, value)
     return _in_full(name, value) if any(each != value and metric(name, each) == shown for each in bounds) else shown
 
 
-def step(name: str, change: float) -> str:
-    if _is_rate(name) and abs(change) <= 1:
+def difference(name: str, change: float) -> str:
+    if unit_of(name) == "share" and abs(change) <= 1:
         return f"{100 * change:+.1f} points"
-    return f"{change:+.1f} dB" if name.endswith("_db") else f"{change:+.2g}"
+    return f"{change:+.1f} dB" if unit_of(name) == "db" else f"{change:+.2g}"
 
 
 def interval(manifest: Manifest, name: str) -> tuple[float, float] | None:
-    found = intervals(manifest).get(name)
-    return (found["low"], found["high"]) if found and found["low"] is not None else None
+    found = manifest.interval(name)
+    return (found.low, found.high) if found and found.low is not None and found.high is not None else None
 
 
 def span(manifest: Manifest, name: str) -> str:
-    ends = interval(manifest, name)
-    return (
-        " to ".join(metric(name, end) for end in ends).replace("% to", " to").replace(" dB to", " to") if ends else ""
-    )
+    text = " to ".join(metric(name, end) for end in interval(manifest, name) or ())
+    return text.replace("% to", " to").replace(" dB to", " to")
 
 
 def accuracies(manifest: Manifest) -> dict[str, float]:
-    """The metrics that tell of accuracy, the chief one first."""
-    counts = ("samples", "labelled_samples")
-    found = {name: each for name, each in numbers(manifest).items() if of_accuracy(name) and name not in counts}
+    """The metrics that tell of accuracy, with the headline first."""
+    found = {name: each for name, each in manifest.numbers.items() if is_accuracy(name) and unit_of(name) != "count"}
     if not found.get("nonfinite_values"):
         found.pop("nonfinite_values", None)
-    return dict(sorted(found.items(), key=lambda each: each[0] != manifest["headline"]))
+    return dict(sorted(found.items(), key=lambda each: each[0] != manifest.headline))
 
 
 def is_estimated(manifest: Manifest) -> bool:
     """Whether its latency is a compiler's figure."""
-    return not manifest["device"] and "npu_time_ms" in manifest["metrics"]
+    return not manifest.device and "npu_time_ms" in manifest.metrics
 
 
 def latency(manifest: Manifest) -> str | None:
-    if (value := numbers(manifest).get("latency_ms")) is None:
+    if (value := manifest.numbers.get("latency_ms")) is None:
         return None
-    return metric("latency_ms", value) + (
-        " on the board" if manifest["device"] else " estimated" * is_estimated(manifest)
-    )
+    return metric("latency_ms", value) + (" on the board" if manifest.device else " estimated" * is_estimated(manifest))
 
 
-def setting(value: Any) -> str:
-    """Much as a recipe has it."""
+def setting(value: object) -> str:
+    """Writes the value much as a recipe would."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return "unset" if value is None else json.dumps(value, ensure_ascii=False)
@@ -107,88 +148,27 @@ def short(digest: str | None) -> str:
     return (digest or "none")[:8]
 
 
-def files(found: Mapping[str, Any]) -> str:
-    samples = f", {counted(found['samples'], 'sample')}" if found["samples"] else ""
-    return f"{counted(found['count'], 'file')}{samples} ({short(found['digest'])})"
+def files(found: FileSet) -> str:
+    samples = f", {counted(found.samples, 'sample')}" if found.samples else ""
+    return f"{counted(found.count, 'file')}{samples} ({short(found.digest)})"
 
 
-def source(built_from: Mapping[str, Any]) -> str:
-    found, own = built_from["source"], built_from["files"].get("source")
-    digest = found["digest"] or (own and own["digest"])
-    revision = f" at {short(found['revision'])}" if found["revision"] else ""
-    return f"{found['name']}{revision}" + f" ({short(digest)})" * bool(digest)
+def source(built_from: BuiltFrom) -> str:
+    found, own = built_from.source, built_from.files.get("source")
+    digest = found.digest or (own.digest if own else None)
+    revision = f" at {short(found.revision)}" if found.revision else ""
+    return f"{found.name}{revision}" + f" ({short(digest)})" * bool(digest)
 
 
-def tensor(found: Mapping[str, Any]) -> str:
-    scale = f", scale {found['scale']:.6g}, zero point {found['zero_point']}" if found["scale"] else ""
-    return f"{found['dtype']} {found['shape']}{scale}" + (f", axes {found['axes']}" if found["axes"] else "")
+def tensor(found: Tensor) -> str:
+    scale = f", scale {found.scale:.6g}, zero point {found.zero_point}" if found.scale else ""
+    return f"{found.dtype} {found.shape}{scale}" + (f", axes {found.axes}" if found.axes else "")
 
 
 def tools(manifest: Manifest) -> list[str]:
     found = {
         f"{package} {version}"
-        for name, tool in manifest["tools"].items()
-        for package, version in (tool["versions"] or {name: f"({short(tool['identity'])})"}).items()
+        for name, tool in manifest.tools.items()
+        for package, version in (tool.versions or {name: f"({short(tool.identity)})"}).items()
     }
     return sorted(found)
-
-
-_EQUAL_DB = 150
-_BEYOND_FLOATS = 1e308
-# By task: against the labels, then against the source. Each is a metric, what to call it, and its format.
-_SHOWN = {
-    "classification": (("top1_accuracy", "top-1", ".1%"), ("top1_agreement", "agreement", ".1%")),
-    "detection": (("map", "mAP", ".3f"), ("detection_agreement", "of objects agree", ".1%")),
-    "pose": (("oks", "OKS", ".3f"), ("oks_agreement", "OKS to the source", ".3f")),
-    "segmentation": (("miou", "mIoU", ".3f"), ("pixel_agreement", "of pixels agree", ".1%")),
-    "embedding": (("neighbour_accuracy", "nearest neighbour", ".1%"), ("embedding_cosine", "cosine", ".4f")),
-}
-
-
-def numbers(manifest: Mapping[str, Any]) -> dict[str, float]:
-    every = manifest["metrics"].items()
-    return {name: value for name, value in every if isinstance(value, int | float) and abs(value) < _BEYOND_FLOATS}
-
-
-def intervals(manifest: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A wrapped validator has no task, and what it calls intervals may be anything."""
-    return dict(manifest["metrics"].get("intervals", {})) if manifest["task"] else {}
-
-
-def _with_interval(manifest: Mapping[str, Any], name: str, called: str, form: str, brief: bool) -> str:
-    metrics = numbers(manifest)
-    text = f"{metrics[name]:{form}} {called}"
-    if brief:
-        return text
-    if (source := metrics.get(f"source_{name}")) is not None:
-        text += f" (source {source:{form}})"
-    if not (interval := intervals(manifest).get(name)):
-        return text
-    span = "" if interval["low"] is None else f"{interval['low']:{form}} to {interval['high']:{form}}, "
-    return f"{text} [{span.replace('% to', ' to')}n={interval['samples']}]"
-
-
-def cell(manifest: Mapping[str, Any], brief: bool = False) -> str:
-    """`brief` leaves the one figure that says most."""
-    metrics = numbers(manifest)
-    task, headline = manifest["task"], manifest["headline"]
-    # A wrapped validator has no task, and may report top-1.
-    shown = [each for each in _SHOWN.get(task or "classification", ()) if each[0] in metrics]
-    parts = [_with_interval(manifest, *each, brief) for each in shown[:1]]
-    if task == "custom" and headline in metrics:
-        parts.append(_with_interval(manifest, headline, headline, ".4g", brief))
-    if metrics.get("sqnr_db", 0) >= _EQUAL_DB:
-        parts.append("same outputs as the source")
-    elif "sqnr_db" in metrics:
-        parts.append(f"SQNR {metrics['sqnr_db']:.1f} dB")
-    if not parts and headline in metrics:
-        parts = [f"{name} {metrics[name]:g}" for name in filter(of_accuracy, metrics)][:2]
-    if not parts:
-        return NOT_MEASURED
-    if task and headline not in metrics and not shown:
-        parts.insert(0, f"{task} {NOT_MEASURED}")
-    if brief:
-        del parts[1:]
-    elif manifest["measured_in"]:
-        parts[-1] += f" in {manifest['measured_in']}"
-    return ", ".join(parts) + (" *" if manifest["measured_on"] == "quantized" else "")

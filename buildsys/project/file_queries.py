@@ -19,7 +19,7 @@ Hash = Callable[[str], Digest | None]
 """From a path in the project to its digest, or None if it cannot be read."""
 
 
-class Files(NamedTuple):
+class WhichFiles(NamedTuple):
     """Which files does a selection pick?"""
 
     label: str
@@ -31,7 +31,7 @@ class Files(NamedTuple):
     suffixes: tuple[str, ...]
 
     @classmethod
-    def of(cls, selection: Selection, suffixes: Collection[str] | None) -> "Files":
+    def of(cls, selection: Selection, suffixes: Collection[str] | None) -> "WhichFiles":
         picking = (selection.label, selection.patterns, selection.limit, selection.hidden, selection.split)
         return cls(*picking, selection.holdout, tuple(suffixes or ()))
 
@@ -42,7 +42,7 @@ class Found(NamedTuple):
     """What is in each folder that could hold their labels."""
 
 
-Look = Files | str
+Query = WhichFiles | str
 """A text asks which program that name or path runs."""
 
 
@@ -73,27 +73,31 @@ def recipe_name(file: str) -> str:
     return posixpath.splitext(posixpath.basename(file))[0]
 
 
-def from_json(look: Any) -> Look:
-    return look if isinstance(look, str) else Files._make(tuple(each) if type(each) is list else each for each in look)
+def from_json(query: Any) -> Query:
+    return (
+        query
+        if isinstance(query, str)
+        else WhichFiles._make(tuple(each) if type(each) is list else each for each in query)
+    )
 
 
-class Looks:
+class FileQueries:
     def __init__(self, root: Path) -> None:
         self._root = root
         self.found = cache(self._found)
         self.which = cache(shutil.which)
 
-    def answer(self, look: Look, hashed: Hash) -> str | None:
+    def answer(self, query: Query, hashed: Hash) -> str | None:
         """It covers the bytes of the files that are picked. Raises Mistake."""
-        if isinstance(look, str):
-            return self.which(look)
-        found = self.found(look)
+        if isinstance(query, str):
+            return self.which(query)
+        found = self.found(query)
         return digest_json([*found, list(map(hashed, found.paths))])
 
-    def _found(self, look: Files) -> Found:
-        selection = Selection(*look[:-2], holdout=Holdout(*look.holdout) if look.holdout else None)
-        if not look.suffixes:
+    def _found(self, query: WhichFiles) -> Found:
+        selection = Selection(*query[:-2], holdout=Holdout(*query.holdout) if query.holdout else None)
+        if not query.suffixes:
             return Found(select(self._root, selection), {})
-        paths = sample_files(self._root, selection, look.suffixes)
-        folders: Iterable[str] = {*look.patterns, *label_folders(set(map(posixpath.dirname, paths)))}
+        paths = sample_files(self._root, selection, query.suffixes)
+        folders: Iterable[str] = {*query.patterns, *label_folders(set(map(posixpath.dirname, paths)))}
         return Found(paths, {folder: _with_kinds(self._root / folder) for folder in folders})

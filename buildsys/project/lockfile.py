@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -32,6 +33,11 @@ class Unlocked(Mistake):
     def __init__(self, kind: str, name: str, what: Origin | Environment) -> None:
         super().__init__(f"{FILE} lacks {name}.\nFix: run `modelmake lock`")
         self.kind, self.name, self.what = kind, name, what
+
+
+def may_move(origin: Origin) -> bool:
+    """Whether the source's name may stand for other bytes tomorrow, so that it must be locked."""
+    return origin.kind == "url" or (origin.kind == "hub" and not re.fullmatch(r"[0-9a-f]{40}", origin.revision or ""))
 
 
 def hub_key(origin: Origin) -> str:

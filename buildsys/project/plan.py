@@ -8,7 +8,7 @@ from pathlib import Path
 
 from buildsys.project import documents, lockfile, pins, settings
 from buildsys.project.documents import Document, Layers
-from buildsys.project.file_queries import Files, Looks, recipe_files, recipe_name
+from buildsys.project.file_queries import FileQueries, WhichFiles, recipe_files, recipe_name
 from buildsys.project.layout import PACKAGES, REPORTS, STAGES, find_root
 from buildsys.project.problems import Place, Problems, closest
 from buildsys.project.recipe import Recipe
@@ -41,11 +41,15 @@ class Plan:
     own_pins: Mapping[str, Pins]
     lock: lockfile.Lock
     recipes: Mapping[str, PlannedRecipe]
-    looks: Looks
+    queries: FileQueries
     newly_locked: dict[str, dict[str, lockfile.Pin]] = field(default_factory=dict)
     """By kind and name, what this run has pinned."""
     read: Mapping[str, Layers] = field(default_factory=dict)
     """By file: the recipes, and those that are only for `extends`."""
+
+    @property
+    def variants(self) -> list[PlannedVariant]:
+        return [planned for recipe in self.recipes.values() for planned in recipe.variants]
 
     @property
     def sdk_names(self) -> list[str]:
@@ -66,14 +70,14 @@ class Plan:
         raise lockfile.Unlocked(kind, name, what)
 
     def files(self, selection: Selection, suffixes: Collection[str] | None = None) -> tuple[str, ...]:
-        return self.looks.found(Files.of(selection, suffixes)).paths
+        return self.queries.found(WhichFiles.of(selection, suffixes)).paths
 
 
 def load_without_recipes(root: Path, problems: Problems) -> Plan:
     for clash in name_clashes():
         problems.add(Place("plug-ins"), clash)
     stated, own_pins = settings.load(root, problems), pins.load_overrides(root, problems)
-    return Plan(root, stated, own_pins, lockfile.load(root, problems), {}, Looks(root))
+    return Plan(root, stated, own_pins, lockfile.load(root, problems), {}, FileQueries(root))
 
 
 def load(root: Path, problems: Problems, only: Iterable[str] | None = None) -> Plan:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from buildsys.project.documents import Layers
-from buildsys.project.file_queries import Files
+from buildsys.project.file_queries import WhichFiles
 from buildsys.project.plan import Plan, PlannedRecipe
 from buildsys.project.problems import Problems
 from buildsys.project.sources import missing_source
@@ -21,12 +21,12 @@ def check_files(plan: Plan, recipe: PlannedRecipe, problems: Problems) -> None:
     if function := recipe.recipe.source.python:
         for fault in code.faults(plan.root, function, recipe.recipe.source.inputs or (), "source"):
             problems.add(layers.place("source", "python"), fault)
-    for selection, look, table in named_samples(recipe):
+    for selection, query, table in named_samples(recipe):
         if reader := selection.reader:
             for fault in code.faults(plan.root, reader.function, reader.inputs, selection.label):
                 problems.add(table.place("python"), fault)
         try:
-            plan.looks.found(look)
+            plan.queries.found(query)
         except Mistake as mistake:
             problems.add(table.place("files"), str(mistake))
 
@@ -37,8 +37,8 @@ def _is_opaque(recipe: PlannedRecipe) -> bool:
     return not recipe.variants or any(choice.driver.opaque for choice in choices)
 
 
-def named_samples(recipe: PlannedRecipe) -> Iterator[tuple[Selection, Files, Layers]]:
-    """Each selection, the look that must find its files, and the table that names them."""
+def named_samples(recipe: PlannedRecipe) -> Iterator[tuple[Selection, WhichFiles, Layers]]:
+    """Each selection, the query that must find its files, and the table that names them."""
     listens = any(each.choices["export"].name in ("hub", "detect") for each in recipe.variants)
     suffixes = None if _is_opaque(recipe) else (*SAMPLE_SUFFIXES, *SOUND_SUFFIXES * listens)
     layers, named = recipe.layers, []
@@ -48,7 +48,7 @@ def named_samples(recipe: PlannedRecipe) -> Iterator[tuple[Selection, Files, Lay
         if (validation := planned.variant.validation) and validation.label == "validation":
             written = layers + layers.table("target", planned.variant.target)
             named.append((validation, written.table("validate")))
-    return ((each, Files.of(each, None if each.reader else suffixes), table) for each, table in named)
+    return ((each, WhichFiles.of(each, None if each.reader else suffixes), table) for each, table in named)
 
 
 def source_fault(plan: Plan, source: str, opaque: bool = False) -> str | None:

@@ -1,11 +1,14 @@
-"""The recipe format. Nothing here is required, because a file may get any key from one that it extends."""
+"""The recipe format. No key is required here, because a file may get any key from one that it extends."""
 
+from collections.abc import Collection, Mapping
+from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, create_model
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, create_model
 
-from buildsys.project.limits import Limits
 from buildsys.project.sources import Source
+from buildsys.text import parse_size
+from toolchains.metrics import table
 from toolchains.options import (
     AnyCase,
     Function,
@@ -19,6 +22,57 @@ from toolchains.options import (
     one_or_more,
 )
 from toolchains.samples.select import Reader, Selection
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Count = Annotated[int, Field(ge=0)]
+_Bytes = Annotated[
+    _Count,
+    BeforeValidator(lambda value: parse_size(value) if isinstance(value, str) else value),
+    WithJsonSchema({"type": ["integer", "string"]}),
+]
+_TYPES: dict[str, Any] = {
+    "share": _Share,
+    "score": _Share,
+    "count": _Count,
+    "bytes": _Bytes,
+    "ms": Annotated[float, Field(gt=0)],
+}
+CheckName = Literal[
+    "constant-output", "non-finite", "absurd-scale", "wrong-precision", "range-mismatch",
+    "near-chance", "wrong-scaling", "sample-range", "unsupported-operator", "lost-signatures",
+    "clipping", "few-samples", "identical-samples",
+    "default-accuracy", "npu-share",
+]  # fmt: skip
+BOUNDS = ("min_", "max_")
+
+_LIMIT_KEYS: dict[str, Any] = {
+    f"{metric.limit}_{name}": (_TYPES.get(metric.unit, float) | None, Field(None, description=metric.description))
+    for name, metric in (table.ACCURACIES | table.PLACEMENT | table.COSTS).items()
+    if metric.limit != "either"
+}
+
+
+class Limits(Table):
+    """The keys of [validate] that judge a build. Changing one runs no tool. `validation_with` adds their fields."""
+
+    waive: list[Annotated[CheckName, AnyCase]] = Field([], description="Checks and default limits to leave out.")
+
+    @property
+    def stated(self) -> dict[str, float]:
+        return {name: limit for name, limit in self if name.startswith(BOUNDS) and limit is not None}
+
+
+def further_limits(written: Mapping[str, object], options: Collection[str]) -> list[str]:
+    """The keys of a [validate] table that are limits with no field of their own. `options` are its driver's keys."""
+    others = [key for key in written if key.startswith(BOUNDS) and key not in _LIMIT_KEYS and key not in options]
+    if "function" in written or written.get("driver", "compare") != "compare":
+        return others  # What a user's own code reports is known only once it has run.
+    return [key for key in others if _takes_either(key[4:])]
+
+
+def _takes_either(name: str) -> bool:
+    metric = table.metrics().get(name.removeprefix("source_"))
+    return metric is not None and metric.limit == ("min" if name.startswith("source_") else "either")
 
 
 def _no_zero(values: list[float]) -> list[float]:
@@ -84,10 +138,11 @@ class Validation(Limits, Samples):
     """The keys of [validate] that are not its driver's."""
 
 
-def validation_with(limits: list[str]) -> type[Validation]:
-    """With a field for each further limit."""
-    fields: dict[str, Any] = dict.fromkeys(limits, (float | None, None))
-    return create_model("Validation", __base__=Validation, **fields) if limits else Validation
+@cache
+def validation_with(*further: str) -> type[Validation]:
+    """The table with a field for each metric's limit, and for each of the further limits."""
+    fields: dict[str, Any] = dict.fromkeys(further, (float | None, None))
+    return create_model("Validation", __base__=Validation, **_LIMIT_KEYS, **fields)
 
 
 class Stages(Table):

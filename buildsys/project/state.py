@@ -4,11 +4,17 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from cache.digest import digest_bytes
 from cache.ledger import Ledger
 
 FOLDER = ".modelmake"
 BOARD_FAILURES = "failed on a board, format 1"
-"""A kind of row in the ledger, by target and digest."""
+"""The kind of the ledger's rows that record a failure on a board. Their keys are a target and a digest."""
+
+
+def lock_file(root: Path, what: str) -> Path:
+    """The file through which runs in this project take turns at something."""
+    return root / FOLDER / "locks" / digest_bytes(what.encode(errors="surrogateescape"))
 
 
 @cache

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from buildsys.project.documents import KeyPath, Layers
 from buildsys.project.layout import ARCHIVE_SUFFIX, PACKAGES, STAGE_TABLES, task_name
-from buildsys.project.limits import Limits, further_limits
 from buildsys.project.problems import Problems, closest, suggest
-from buildsys.project.recipe import Preprocess, Recipe, Samples, Validation, validation_with
+from buildsys.project.recipe import Limits, Preprocess, Recipe, Samples, Validation, further_limits, validation_with
 from buildsys.project.sources import KINDS, Source, exporter_of, origin_of, unknown_kind
 from buildsys.project.targets import LoadedTarget, Targets
 from buildsys.project.validation import keys_of, validate
@@ -75,8 +74,8 @@ def misplaced(path: KeyPath) -> str | None:
         "at the top, before any [table]": Recipe,
         "in [source]": Source,
         "in [preprocess]": Preprocess,
-        "in [validate]": Limits,
         "in [calibration] or [validate]": Samples,
+        "in [validate]": validation_with(),
     }
     home = next((home for home, model in homes.items() if path[-1] in keys_of(model)), None)
     if path[-1] in ("bsp", "runtime"):
@@ -145,7 +144,7 @@ class Expansion:
         choices = {stage: self._choice(stage, target.name, defaults, written) for stage in STAGE_TABLES}
         table = written.table("validate")
         options = keys_of(validator.driver.options) if (validator := choices["validate"]) else ()
-        form = validation_with(further_limits(table.merged(), options))
+        form = validation_with(*further_limits(table.merged(), options))
         others = table.merged().keys() - set(keys_of(form))
         validation = validate(form, table, self.problems, others) or Validation()
 
@@ -221,7 +220,10 @@ class Expansion:
         others = ["driver"]
         if stage == "validate":
             own = keys_of(driver.options)
-            others += (*(key for key in keys_of(Validation) if key not in own), *further_limits(layers.merged(), own))
+            others += (
+                *(key for key in keys_of(validation_with()) if key not in own),
+                *further_limits(layers.merged(), own),
+            )
         options = validate(driver.options, layers, self.problems, others, advice)
         return Choice(name, driver, options, layers) if options else None
 

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from buildsys.project import pins
 from buildsys.project.layout import STAGE_TABLES
-from buildsys.project.limits import OTHER_METRICS, Limits
 from buildsys.project.problems import Problems
-from buildsys.project.recipe import Recipe
+from buildsys.project.recipe import Recipe, Samples, validation_with
 from buildsys.project.settings import SettingsFile
 from buildsys.project.targets import LoadedTarget, Targets
 from buildsys.reference import keys
@@ -16,6 +15,7 @@ from buildsys.reference.keys import Key, tables_of
 from buildsys.reference.markdown import code, sentence, table
 from buildsys.reference.variables import variables
 from toolchains.driver import Driver, drivers
+from toolchains.metrics.table import metrics
 from toolchains.options import Options
 from toolchains.targets import Target
 
@@ -55,11 +55,13 @@ def _recipe() -> Iterator[str]:
 
 def _limits() -> Iterator[str]:
     yield "These go in `[validate]`. [Validating](validating.md) defines the metrics, and gives the default limits."
-    yield from _tables(tables_of(Limits))
+    yield keys.table([key for key in tables_of(validation_with())[""] if key not in tables_of(Samples)[""]])
     yield (
-        "`min_` or `max_` also makes a limit of a metric of the source, as in `min_source_top1_accuracy`, of any that "
-        f"your own function or validator reports, and of these: {code(OTHER_METRICS.split())}."
+        "Either `min_` or `max_` makes a limit of a metric of the source, as in `min_source_top1_accuracy`, of any "
+        "metric that your own function or validator reports, and of these:"
     )
+    either = ((f"`{name}`", each.description) for name, each in metrics().items() if each.limit == "either")
+    yield table(("Metric", "Meaning"), either)
 
 
 def _drivers() -> Iterator[str]:

@@ -76,7 +76,7 @@ def file_names(plan: Plan, variant: Variant) -> Sequence[str]:
         return ()
     with suppress(Mistake):
         paths = plan.files(selection, SAMPLE_SUFFIXES)
-        if len(paths) == variant.manifest["metrics"].get("samples") and all(
+        if len(paths) == variant.manifest.metrics.get("samples") and all(
             suffix_of(each) in IMAGE_SUFFIXES for each in paths
         ):
             return paths

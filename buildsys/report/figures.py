@@ -48,31 +48,31 @@ class Figures:
         """Also the name of the file that it shows."""
         if not (found := self._graphs.placed(variant.folder, manifest)):
             return None, "No picture: the folder has no TFLite or ONNX model of this build."
-        (name, graph), where = found, manifest["placement"]
+        (name, graph), where = found, manifest.placement
         if len(graph.nodes) > placement.MOST_NODES:
             return None, f"No picture: {name} has over {placement.MOST_NODES:,} nodes."
-        key = (graph, digest_json(where))
+        key = (graph, digest_json(where.to_json()))
         drawable = any(not node.constant for node in graph.nodes)
         figure = self._figure("graph", key, lambda: placement.picture(graph, where) if drawable else None)
         return name, figure or f"No picture: nothing in {name} depends on an input."
 
     def layers(self, variant: Variant, manifest: Manifest) -> Figure | str:
-        measured = manifest["layer_errors"]
-        if not measured or measured["reason"]:
-            return f"Not measured: {measured['reason'] if measured else _why_no_layers(manifest)}."
+        measured = manifest.layer_errors
+        if not measured or measured.reason:
+            return f"Not measured: {measured.reason if measured else _why_no_layers(manifest)}."
         if not (graph := self._graphs.quantized(variant.folder, manifest)):
             return "Not shown: quantized.tflite is missing, or has changed."
-        figure = self._figure("layers", (graph, *measured["sqnr_db"]), lambda: layers.chart(graph, measured["sqnr_db"]))
+        figure = self._figure("layers", (graph, *measured.sqnr_db), lambda: layers.chart(graph, measured.sqnr_db))
         return figure or "Not measured: no layer has a twin in the float model."
 
     def samples(self, variant: Variant, manifest: Manifest) -> Figure | str:
         if self._plan.settings.private_samples:
             return "Left out, since private_samples is set."
-        if not manifest["examples"]:
-            return "None were kept." if manifest["measured_on"] else "Not measured."
-        digest, classes = manifest["examples"]["digest"], variant.classes
+        if not manifest.examples:
+            return "None were kept." if manifest.measured_on else "Not measured."
+        digest, classes = manifest.examples.digest, variant.classes
         names = examples.file_names(self._plan, variant)
-        precision, differ = variant.planned.variant.precision, bool(manifest["metrics"].get("worst_samples"))
+        precision, differ = variant.planned.variant.precision, bool(manifest.metrics.get("worst_samples"))
 
         def context() -> dict[str, object] | None:
             found = examples.load(self._plan, digest)
@@ -93,13 +93,11 @@ class Figures:
 
 
 def _why_no_layers(manifest: Manifest) -> str:
-    validator = manifest["built_from"] and manifest["built_from"]["stages"].get("validate")
+    validator = manifest.built_from.stages.get("validate") if manifest.built_from else None
     if not validator:
         return "the manifest is from an earlier modelmake"
-    if not (validator["finished"] and manifest["measured_on"]):
+    if not (validator.finished and manifest.measured_on):
         return "it comes with the comparison of accuracy, which was not made"
-    if not validator["options"].get("layer_errors"):
-        return (
-            "layer_errors is not set in [validate]" if validator["driver"] == "compare" else "the validator is not ours"
-        )
+    if not validator.options.get("layer_errors"):
+        return "layer_errors is not set in [validate]" if validator.driver == "compare" else "the validator is not ours"
     return "that needs a model which ai-edge-quantizer has made from a float one, with integer weights"

@@ -42,9 +42,9 @@ class Graphs:
 
     def placed(self, folder: Path, manifest: Manifest) -> tuple[str, Graph] | None:
         """The last form of the model whose operators can still be seen, and its file's name."""
-        candidates = [(path, manifest["digest"]) for path in folder.glob("*") if path.name == manifest["artifact"]]
+        candidates = [(path, manifest.digest) for path in folder.glob("*") if path.name == manifest.artifact]
         candidates += _made_by("quantize", folder.glob("quantized.*"), manifest)
-        if manifest["built_from"]:  # only a digest tells that an export is still this variant's
+        if manifest.built_from:  # only a digest tells that an export is still this variant's
             candidates += (each for each in _made_by("export", folder.parent.glob("exported*"), manifest) if each[1])
         return next(((path.name, graph) for path, digest in candidates if (graph := self._of(path, digest))), None)
 
@@ -64,8 +64,8 @@ class Graphs:
 
 
 def _made_by(stage: str, paths: Iterator[Path], manifest: Manifest) -> list[tuple[Path, str | None]]:
-    digest = manifest["built_from"]["stages"].get(stage, {}).get("result") if manifest["built_from"] else None
-    return [(path, digest) for path in sorted(paths)]
+    found = manifest.built_from.stages.get(stage) if manifest.built_from else None
+    return [(path, found.result if found else None) for path in sorted(paths)]
 
 
 def _read(path: Path) -> Graph | None:

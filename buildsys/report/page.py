@@ -4,17 +4,15 @@ Whatever goes into the templates is escaped as text, unless it is one of our own
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from buildsys.build.builder import Builder
 from buildsys.build.leftovers import note_written
-from buildsys.console import summary
-from buildsys.console.terminal import Terminal
 from buildsys.manifest import wording
-from buildsys.manifest.document import Manifest
+from buildsys.manifest.document import NOT_MEASURED, Manifest
 from buildsys.manifest.outgoing import without_log
 from buildsys.project.layout import BUILD, PAGE, STAGE_TABLES
 from buildsys.project.plan import Plan
@@ -22,18 +20,17 @@ from buildsys.report import placement
 from buildsys.report.figures import Figures
 from buildsys.report.variants import Variant, gather, tally
 from buildsys.text import counted, printable
-from buildsys.verdict.findings import value_in
-from buildsys.verdict.limits import limits_in
+from buildsys.verdict.limits import judged_in
 from cache.digest import digest_bytes
 
 
-def write(builder: Builder, terminal: Terminal) -> None:
+def write(builder: Builder) -> None:
     """Raises Mistake or OSError."""
     found = gather(builder)
-    builder.own_files.write(BUILD, {PAGE: render(builder.plan, found).encode()})
-    note_written(builder.plan, builder.own_files, f"{BUILD}/{PAGE}")
+    builder.folders.own.write(BUILD, {PAGE: render(builder.plan, found).encode()})
+    note_written(builder.plan, builder.folders.own, f"{BUILD}/{PAGE}")
     counts = ", ".join(f"{count} {verdict}" for verdict, count in tally(found).items())
-    terminal.say(f"wrote {BUILD}/{PAGE}: {counts or 'nothing is built'}")
+    builder.listener.say(f"wrote {BUILD}/{PAGE}: {counts or 'nothing is built'}")
 
 
 _MOST_OPEN = 4
@@ -54,7 +51,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals |= {"show": wording, "accuracy": wording.cell, "share": summary.share, "counted": counted}
+    templates.globals |= {"show": wording, "accuracy": wording.accuracy, "share": wording.npu_share, "counted": counted}
     templates.globals |= {"without_log": without_log}
     templates.globals |= {"causes": placement.causes, "measurements": _measurements, "tables": STAGE_TABLES}
     return templates
@@ -88,20 +85,25 @@ def render(plan: Plan, variants: Sequence[Variant]) -> str:
     )
 
 
-def _measurements(manifest: Manifest) -> Iterator[dict[str, Any]]:
-    """A row for each metric of accuracy, and for whatever else has a limit."""
-    finite, limits = {**manifest, "metrics": wording.numbers(manifest)}, limits_in(manifest)
-    for name in dict.fromkeys([*wording.accuracies(manifest), *(limit.metric for limit in limits)]):
-        value, own = value_in(finite, name), [limit for limit in limits if limit.metric == name]
+class _Row(NamedTuple):
+    name: str
+    value: str
+    interval: str
+    limit: str
+    missed: bool
+
+
+def _measurements(manifest: Manifest) -> Iterator[_Row]:
+    """Gives a row for each metric of accuracy, and for whatever else has a limit."""
+    finite = manifest.changed(metrics=manifest.numbers)
+    judged = judged_in(finite)
+    for name in dict.fromkeys([*wording.accuracies(manifest), *(each.limit.metric for each in judged)]):
+        value, own = finite.value(name), [each.limit for each in judged if each.limit.metric == name]
         bounds = (
             f"{'≥' if each.name.startswith('min_') else '≤'} {wording.limit(name, each.bound)}"
-            + " (default)" * (each.name in manifest["default_limits"])
+            + " (default)" * (each.name in manifest.default_limits)
             for each in own
         )
-        yield {
-            "name": name,
-            "value": "not measured" if value is None else wording.against(name, value, (each.bound for each in own)),
-            "interval": wording.span(manifest, name),
-            "limit": ", ".join(bounds),
-            "missed": value is not None and any(each.missed_by(value) for each in own),
-        }
+        shown = NOT_MEASURED if value is None else wording.against(name, value, (each.bound for each in own))
+        missed = any(each.missed for each in judged if each.limit in own)
+        yield _Row(name, shown, wording.span(manifest, name), ", ".join(bounds), missed)

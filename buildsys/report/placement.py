@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from buildsys.manifest.document import Placement, Refusal
 from buildsys.report import layout
 from buildsys.report.graphs import Graph, Node
 
@@ -17,11 +18,11 @@ class Cause(NamedTuple):
     op: str
     reason: str
     fix: str | None
-    refusals: list[Mapping[str, Any]]
+    refusals: list[Refusal]
 
     @property
     def names(self) -> list[str]:
-        return [name for each in self.refusals if (name := each["output"] or each["name"])]
+        return [name for each in self.refusals if (name := each.output or each.name)]
 
 
 class Box(NamedTuple):
@@ -33,22 +34,20 @@ class Box(NamedTuple):
     corner: tuple[int, int]
 
 
-def causes(placement: Mapping[str, Any]) -> list[Cause]:
-    grouped: dict[tuple[str, str, str | None], list[Mapping[str, Any]]] = {}
-    for each in placement["refusals"]:
-        grouped.setdefault((each["op"], each["reason"], each["fix"]), []).append(each)
+def causes(placement: Placement) -> list[Cause]:
+    grouped: dict[tuple[str, str, str | None], list[Refusal]] = {}
+    for each in placement.refusals:
+        grouped.setdefault((each.op, each.reason, each.fix), []).append(each)
     return [Cause(number, *key, refusals) for number, (key, refusals) in enumerate(grouped.items(), 1)]
 
 
-def picture(graph: Graph, placement: Mapping[str, Any]) -> dict[str, Any]:
+def picture(graph: Graph, placement: Placement) -> dict[str, Any]:
     """What the template draws."""
     refused = _refused(graph, causes(placement))
-    if placement["accelerator_ops"] == 0:
+    if placement.accelerator_ops == 0:
         rest = "cpu"
     else:
-        rest = (
-            "npu" if placement["accelerator_ops"] and placement["cpu_ops"] == len(placement["refusals"]) else "unknown"
-        )
+        rest = "npu" if placement.accelerator_ops and placement.cpu_ops == len(placement.refusals) else "unknown"
     groups = _alike(graph, refused)
     box_of = {place: index for index, group in enumerate(groups) for place in group}
     firsts = [(graph.nodes[group[0]], refused.get(group[0])) for group in groups]
@@ -65,8 +64,8 @@ def picture(graph: Graph, placement: Mapping[str, Any]) -> dict[str, Any]:
         "boxes": boxes,
         "runs": [(side, len(list(run))) for side, run in groupby(sides)],
         "sides": set(sides),
-        "recounted": rest == "npu" and placement["accelerator_ops"] + placement["cpu_ops"] != operators,
-        "unseen": len(placement["refusals"]) - len(refused),
+        "recounted": rest == "npu" and (placement.accelerator_ops or 0) + len(placement.refusals) != operators,
+        "unseen": len(placement.refusals) - len(refused),
     }
 
 
@@ -89,12 +88,12 @@ def _alike(graph: Graph, refused: Mapping[int, Cause]) -> list[list[int]]:
 def _refused(graph: Graph, found: Sequence[Cause]) -> dict[int, Cause]:
     """By place. Tensors' names need not be unique, so a node's number comes first where a tool gives it."""
     operators = [(place, node) for place, node in enumerate(graph.nodes) if node.number is not None]
-    by_number = {(node.number, node.op): place for place, node in operators}
+    by_number: dict[tuple[int | None, str], int] = {(node.number, node.op): place for place, node in operators}
     by_name = {name: place for place, node in operators for name in (*node.results, node.name) if name}
     places = {}
     for cause in found:
         for each in cause.refusals:
-            place = by_number.get((each["node"], each["op"]), by_name.get(each["output"] or each["name"]))
+            place = by_number.get((each.node, each.op), by_name.get(each.output or each.name or ""))
             if place is not None:
                 places[place] = cause
     return places

@@ -5,15 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from buildsys.build import manifests
 from buildsys.build.builder import Builder
 from buildsys.build.freshness import FIRST_BUILD
 from buildsys.build.stages import Task, tasks_of
-from buildsys.console import summary
 from buildsys.delivery.labels import labels_of, misfit
-from buildsys.manifest import document
+from buildsys.manifest import document, wording
 from buildsys.manifest.document import Manifest
 from buildsys.manifest.outgoing import Outgoing
 from buildsys.project.layout import MANIFEST
@@ -73,21 +73,21 @@ def _variant(builder: Builder, task: Task) -> Variant:
             planned, folder, verdict, trouble=f"There is no {task.folder}/{MANIFEST}.\nFix: doit {task.name}"
         )
     try:
-        manifest, board = document.read(folder / MANIFEST, f"{task.folder}/{MANIFEST}")
+        manifest, board = document.read_with_board(folder / MANIFEST, f"{task.folder}/{MANIFEST}")
     except Mistake as mistake:
         why = str(mistake).partition("\n")[0]
         return Variant(planned, folder, "unreadable", trouble=f"{why}\nFix: doit {task.name}")
-    verdict = summary.result(board if board and manifest["passed"] else manifest).lower()
+    verdict = wording.result(board if board and manifest.passed else manifest).lower()
     stopped = _stopped_at(task, manifest)
     log = _log(builder.plan.root, stopped) if stopped else None
     stale = _stale(builder, task, board or manifest, stopped)
-    classes, failed = _classes(builder, task, manifest), stopped if manifest["failures"] else None
+    classes, failed = _classes(builder, task, manifest), stopped if manifest.failures else None
     return Variant(planned, folder, verdict, manifest, board, None, stale, log, classes, failed)
 
 
 def _filtered(builder: Builder, variant: Variant) -> Variant:
     """The folder may have been written before `private_samples` was set."""
-    outgoing, recipe, log = builder.outgoing, variant.planned.recipe, variant.log
+    outgoing, recipe, log = builder.folders.outgoing, variant.planned.recipe, variant.log
     # A tool may print a sample's contents, or its name in any form.
     ending = None if builder.plan.settings.private_samples or not log else outgoing.value(recipe, log[1], public=False)
     return replace(
@@ -101,7 +101,7 @@ def _filtered(builder: Builder, variant: Variant) -> Variant:
 
 def _classes(builder: Builder, task: Task, manifest: Manifest) -> tuple[str, ...]:
     """Their names, if the export is up to date and anything names them."""
-    planned, exports = task.variants[0], builder.finished.get(task.chain[0])
+    planned, exports = task.variants[0], builder.stages.finished.get(task.chain[0])
     try:
         names = labels_of(builder.plan, planned, manifest, exports[planned].model) if exports else []
     except (Mistake, OSError):
@@ -111,21 +111,21 @@ def _classes(builder: Builder, task: Task, manifest: Manifest) -> tuple[str, ...
 
 def _stopped_at(task: Task, manifest: Manifest) -> Task | None:
     """The task whose tool failed, if one did."""
-    if manifest["passed"] or manifest["placement"]["errors"] or manifest["placement"]["loads"] is False:
+    if manifest.passed or manifest.placement.errors or manifest.placement.loads is False:
         return None
-    if built_from := manifest["built_from"]:
-        finished = [name for name, stage in built_from["stages"].items() if stage["finished"]]
+    if built_from := manifest.built_from:
+        finished = [name for name, stage in built_from.stages.items() if stage.finished]
         return next((each for each in task.chain if each.stage not in finished), None)
     return None
 
 
 def _stale(builder: Builder, task: Task, manifest: Manifest, stopped: Task | None) -> list[str]:
     """A failed task is always due to run again. Only what has changed since it failed is news."""
-    manifest = builder.outgoing.manifest(manifest, public=False)
-    known = [failure.partition("\n")[0] for failure in manifest["failures"]]
+    manifest = builder.folders.outgoing.manifest(manifest, public=False)
+    known = [failure.partition("\n")[0] for failure in manifest.failures]
     for each in task.chain:
         if each is stopped:
-            return _changed_settings(builder.outgoing, task.variants[0], manifest)
+            return _changed_settings(builder.folders.outgoing, task.variants[0], manifest)
         if reasons := builder.stale(each):
             news = [_plainly(reason) for reason in reasons if reason not in known]
             return news or ["the limits changed"] * (reasons != known)
@@ -138,11 +138,12 @@ def _plainly(reason: str) -> str:
 
 def _changed_settings(outgoing: Outgoing, planned: PlannedVariant, manifest: Manifest) -> list[str]:
     """A failure leaves no record to replay, so this goes by the manifest."""
-    then = manifest["built_from"]["stages"]
+    then = manifest.built_from.stages if manifest.built_from else {}
+    shown = partial(outgoing.value, planned.recipe, public=False)
     return [
         f"the settings of the {stage} stage changed"
         for stage, now in manifests.settings(planned).items()
-        if any(then.get(stage, {}).get(key) != outgoing.value(planned.recipe, now[key], public=False) for key in now)
+        if stage not in then or (then[stage].driver, then[stage].options) != (shown(now.driver), shown(now.options))
     ]
 
 

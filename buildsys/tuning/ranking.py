@@ -1,29 +1,24 @@
 """How good a trial is, and what it costs on the board."""
 
 import math
-from typing import Any
 
 from buildsys.tuning.trials import Trial
-from buildsys.verdict.findings import value_in
-from buildsys.verdict.limits import limits_in
+from buildsys.verdict.limits import judged_in
 
 _WORTH_A_CHANGE_DB = 1.0
 _SAME_COST = 1.25
 
 
 def measured(trial: Trial, metric: str | None) -> float | None:
-    return value_in(trial.manifest, metric) if trial.manifest and metric else None
+    return trial.manifest.value(metric) if trial.manifest and metric else None
 
 
 def missed(trial: Trial) -> list[str]:
     """Its limits and checks. A build forgives a missed default that may be chance; a search can do better."""
     if not trial.manifest or trial.stage != "validate":
         return ["does not load" if trial.manifest else f"{trial.stage} fails"]
-    names = [each["name"] for each in trial.manifest["checks"] if each["fails"] and not each["waived"]]
-    for limit in limits_in(trial.manifest):
-        if (value := measured(trial, limit.metric)) is not None and limit.missed_by(value):
-            names.append(limit.name)
-    return list(dict.fromkeys(names)) or ["a limit"] * (not trial.manifest["passed"])
+    names = [*trial.manifest.failed_checks, *(each.limit.name for each in judged_in(trial.manifest) if each.missed)]
+    return list(dict.fromkeys(names)) or ["a limit"] * (not trial.manifest.passed)
 
 
 def good(trial: Trial) -> bool:
@@ -36,11 +31,11 @@ def _sqnr(trial: Trial) -> float:
     )
 
 
-def accuracy(trial: Trial) -> tuple[Any, ...]:
+def accuracy(trial: Trial) -> tuple[float, ...]:
     """More is better. On few samples a rate moves by chance, and SQNR hardly does, so that ranks what passes."""
     if trial.stage != "validate" or not trial.manifest:
         return (-math.inf,)
-    broken = sum(each["fails"] and not each["waived"] for each in trial.manifest["checks"])
+    broken = len(trial.manifest.failed_checks)
     return -broken, good(trial), _sqnr(trial)
 
 

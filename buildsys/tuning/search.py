@@ -1,10 +1,10 @@
 """The order of the trials: first what costs nothing on the board, then more bits, and float last."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from buildsys.tuning.ranking import accuracy, as_cheap, cost, good, improves, measured, missed
 from buildsys.tuning.trials import CONFIRMING, Changes, Trial, Trials
+from toolchains.metrics.table import COSTS, PLACEMENT
 from toolchains.steps.calibration import CALIBRATED
 
 _QUANTIZED = {
@@ -107,7 +107,7 @@ class Search:
             trial = self._try({"precision": precision})
             for changes in _finer_weights(trial) if trial and not good(trial) else ():
                 self._try(changes, trial)
-        if any(name in ("max_size", "max_latency_ms", "max_arena_bytes") for name in missed(self._best)):
+        if any(name[4:] in COSTS for name in missed(self._best)):
             self._try({"precision": "int8"})
 
     def _mixed(self) -> None:
@@ -143,13 +143,12 @@ def _finer_weights(trial: Trial) -> Iterator[Changes]:
         yield {"converter.rounding": "balanced"}
 
 
-def _ever_more(ranked: Sequence[Mapping[str, Any]]) -> Iterator[list[str]]:
+def _ever_more(ranked: Sequence[str]) -> Iterator[list[str]]:
     count = 1
     while ranked and count <= max(1, _MOST_KEPT * len(ranked)):
-        yield [layer["name"] for layer in ranked[:count]]
+        yield list(ranked[:count])
         count *= 2
 
 
 def _too_costly(trial: Trial) -> bool:
-    costs = {"max_cpu_ops", "max_partitions", "min_mac_share", "max_size", "max_latency_ms", "max_arena_bytes"}
-    return bool(costs.intersection(missed(trial))) and measured(trial, "size") is not None
+    return any(name[4:] in COSTS | PLACEMENT for name in missed(trial)) and measured(trial, "size") is not None

@@ -2,19 +2,21 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any
 
-from buildsys.build.job import Done
+from buildsys.build import manifests
+from buildsys.build.actions import Actions
 from buildsys.build.stages import Stages, Task, tasks_of
 from buildsys.events import Listener
 from buildsys.execute import locking
 from buildsys.execute.executor import Executor
-from buildsys.execute.keys import Keys
-from buildsys.execute.workspace import ActionFailed, InputChanged
+from buildsys.execute.keys import KeyParts, Keys
+from buildsys.execute.workspace import ActionFailed
+from buildsys.manifest.document import Manifest
+from buildsys.manifest.outgoing import Outgoing
 from buildsys.project.documents import Document, Layer, Layers
 from buildsys.project.lockfile import Unlocked
 from buildsys.project.plan import Plan, PlannedRecipe
@@ -23,15 +25,13 @@ from buildsys.project.recipe import Recipe
 from buildsys.project.state import open_ledger
 from buildsys.project.targets import Targets
 from buildsys.project.variants import Expansion, PlannedVariant
-from cache.store import Lost
+from cache.entry import Entry
 from toolchains.action import Action
 from toolchains.errors import Mistake, ToolFailure
 
-T = TypeVar("T")
 Changes = Mapping[str, Any]
 """By key, as in "precision" or "converter.per_channel"."""
 PICKING, CONFIRMING = 0, 1
-_ATTEMPTS = 8
 _FAILED = "failed in a trial"
 
 
@@ -43,7 +43,7 @@ class OutOfTime(Exception):
 class Trial:
     changes: Changes
     planned: PlannedVariant
-    manifest: Mapping[str, Any] = field(default_factory=dict)
+    manifest: Manifest | None = None
     error: Mistake | ToolFailure | None = None
     """What kept it from being built."""
     stage: str = "validate"
@@ -58,92 +58,89 @@ def nested(changes: Changes) -> dict[str, Any]:
     return tables
 
 
-class Bench:
-    """Runs the actions of every trial, until its deadline."""
+class Budget:
+    """The time and the tools that all trials share."""
 
     def __init__(self, plan: Plan, listener: Listener, retry: bool) -> None:
-        self.plan = plan
+        self.executor = Executor(Keys(plan), listener)
         self.deadline = float("inf")
         self.tools_run = 0
-        self._listener = listener
-        self._retry = retry
-        self._ledger = open_ledger(plan.root)
-        self._keys = Keys(plan)
-        self._runner = Executor(plan, self._keys, listener)
+        self.retry = retry
+        """If this is set, a tool runs again even if it failed in an earlier search."""
 
     def close(self) -> None:
-        self._keys.memo.save()
-        self._runner.close()
+        self.executor.keys.memo.save()
+        self.executor.close()
 
-    def perform(self, task: str, timeout: float, action: Action) -> Done:
-        facts, left = self._keys.facts(action), self.deadline - time.monotonic()
-        if not self._runner.has(action, facts):
-            # The cache keeps no failures, and a search that resumes should not wait for each again.
-            if not self._retry and (told := self._ledger.get(_FAILED, facts.key)):
+
+class _TrialActions(Actions):
+    def __init__(self, task: str, budget: Budget) -> None:
+        super().__init__(task, budget.executor.keys)
+        self._budget = budget
+
+    def result(self, action: Action, parts: KeyParts, timeout: float) -> Entry:
+        budget, executor, ledger = self._budget, self._budget.executor, open_ledger(self.keys.plan.root)
+        left = budget.deadline - time.monotonic()
+        if not executor.has(action, parts):
+            # The cache keeps no failures, and a search that resumes should not wait for each of them again.
+            if not budget.retry and (told := ledger.get(_FAILED, parts.key)):
                 raise (Mistake if told["mistake"] else ToolFailure)(told["message"])
             if left <= 0:
                 raise OutOfTime
 
         def announce(delay: str | None) -> None:
-            self.tools_run += not delay
+            budget.tools_run += not delay
             if delay:
-                self._listener.working(task, delay)
+                executor.listener.working(self.task, delay)
 
         try:
-            return Done(action, facts, self._runner.result(task, action, facts, min(timeout, left), announce).entry)
+            return executor.result(self.task, action, parts, min(timeout, left), announce).entry
         except ActionFailed as failure:
-            if time.monotonic() >= self.deadline:
+            if time.monotonic() >= budget.deadline:
                 raise OutOfTime from None
-            if failure.log and action.table != "source":  # else it is the machine's or the network's fault
+            if failure.log and action.table != "source":  # Otherwise the machine or the network is at fault.
                 told = {"mistake": isinstance(failure.cause, Mistake), "message": failure.message}
-                self._ledger.put(_FAILED, {facts.key: told})
+                ledger.put(_FAILED, {parts.key: told})
             raise failure.plain() from None
         finally:
-            self._listener.idle(task)
+            executor.listener.idle(self.task)
 
-    def persist(self, task: str, attempt: Callable[[], T]) -> T:
-        """Each new attempt makes again what the cache has lost, or goes on with what has been locked."""
-        for _ in range(_ATTEMPTS):
-            try:
-                with suppress(Lost, InputChanged):
-                    return attempt()
-            except Unlocked as lack:
-                try:
-                    locking.add(self.plan, self._keys, self._runner, self._listener, task, lack, 3600)
-                except ActionFailed as failure:
-                    raise failure.plain() from None
-        raise ToolFailure(
-            "its files keep changing, or the cache keeps losing them.\nFix: tune when nothing else writes"
-        )
+    def lock(self, missing: Unlocked, timeout: float) -> None:
+        try:
+            locking.add(self._budget.executor, self.task, missing, timeout)
+        except ActionFailed as failure:
+            raise failure.plain() from None
 
 
 class Trials:
     """Those of one variant."""
 
     def __init__(
-        self, bench: Bench, recipe: PlannedRecipe, planned: PlannedVariant, tell: Callable[[str], None]
+        self, budget: Budget, recipe: PlannedRecipe, planned: PlannedVariant, tell: Callable[[str], None]
     ) -> None:
         self.planned = planned
         self.done: dict[tuple[str, int], Trial] = {}
         self.cut_short = False
-        self._bench = bench
+        self._budget = budget
+        self._plan = budget.executor.keys.plan
+        self._outgoing = Outgoing(self._plan)
         self._recipe = recipe
         self._tell = tell
 
     @contextmanager
     def taking_at_most(self, share: float) -> Iterator[None]:
-        deadline, now = self._bench.deadline, time.monotonic()
-        self._bench.deadline = now + share * (deadline - now)
+        deadline, now = self._budget.deadline, time.monotonic()
+        self._budget.deadline = now + share * (deadline - now)
         try:
             yield
         except OutOfTime:
             self.cut_short = True
         finally:
-            self._bench.deadline = deadline
+            self._budget.deadline = deadline
 
     def plan(self, changes: Changes) -> PlannedVariant | None:
         """None if the target or one of its drivers does not take these settings."""
-        plan, target, problems = self._bench.plan, self.planned.variant.target, Problems()
+        plan, target, problems = self._plan, self.planned.variant.target, Problems()
         data = {"target": {target: nested({"precision": self.planned.variant.precision, **changes})}}
         layers = self._recipe.layers + Layers((Layer(Document(self._recipe.file, "", {**data, "targets": [target]})),))
         written = self._recipe.recipe.target.get(target)
@@ -159,53 +156,59 @@ class Trials:
         if key not in self.done and (planned := self.plan(changes)):
             self._tell(f"{'confirming' if half == CONFIRMING else 'trying'} {words(changes)}")
             planned = self._on_half(planned, half)
-            trial = self._bench.persist(planned.name, lambda: self._build(changes, planned)[0])
-            self.done[key] = self._still_measured(trial)
+            self.done[key] = self._still_measured(self._build(changes, planned))
         return self.done.get(key)
 
     def _still_measured(self, trial: Trial) -> Trial:
         """Outputs whose task is no longer recognised escape its checks, and that must not count as a cure."""
-        known = {each.manifest.get("task") or "generic" for each in self.done.values()} - {"generic"}
-        if not known or trial.manifest.get("task") != "generic":
+        known = {each.manifest.task or "generic" for each in self.done.values() if each.manifest} - {"generic"}
+        if not known or not trial.manifest or trial.manifest.task != "generic":
             return trial
         error = Mistake(f"the outputs are no longer read as {min(known)}.\nFix: set task in [validate]")
-        return replace(trial, manifest={}, error=error)
+        return replace(trial, manifest=None, error=error)
 
-    def layers(self, trial: Trial) -> Sequence[Mapping[str, Any]]:
-        """Worst first. None are ranked if its converter cannot."""
+    def layers(self, trial: Trial) -> list[str]:
+        """The names of the trial's layers, worst first, if its converter can rank them."""
+        ranked: list[str] = []
 
-        def rank() -> Sequence[Mapping[str, Any]]:
-            _, stages, task = self._build(trial.changes, trial.planned)
-            return stages.ranked_layers(task, trial.planned, partial(self._bench.perform, task.name, 3600))
+        def rank(stages: Stages, task: Task) -> None:
+            ranked.extend(layer.name for layer in stages.ranked_layers(task, _TrialActions(task.name, self._budget)))
 
-        if trial.stage in ("export", "quantize"):
-            return ()
-        self._tell(f"ranking the layers with {words(trial.changes)}")
-        try:
-            return self._bench.persist(trial.planned.name, rank)
-        except (Mistake, ToolFailure):
-            return ()
+        if trial.stage not in ("export", "quantize"):
+            self._tell(f"ranking the layers with {words(trial.changes)}")
+            with suppress(Mistake, ToolFailure):
+                self._build(trial.changes, trial.planned, rank)
+        return ranked
 
     def _on_half(self, planned: PlannedVariant, half: int) -> PlannedVariant:
         selection = planned.variant.measuring
         validation = selection and replace(selection, half=half)
         return replace(planned, variant=replace(planned.variant, validation=validation))
 
-    def _build(self, changes: Changes, planned: PlannedVariant) -> tuple[Trial, Stages, Task]:
-        plan = self._bench.plan
-        stages, manifest = Stages(plan), dict[str, Any]()
-        for task in tasks_of(replace(plan, recipes={"": replace(self._recipe, variants=(planned,))})).values():
-            perform = partial(self._bench.perform, task.name, planned.choices[task.stage].options.timeout)
+    def _build(
+        self, changes: Changes, planned: PlannedVariant, then: Callable[[Stages, Task], None] | None = None
+    ) -> Trial:
+        """`then` is called with the task at which the trial ended."""
+        stages = Stages(self._plan)
+        *_, last = tasks_of(replace(self._plan, recipes={"": replace(self._recipe, variants=(planned,))})).values()
+
+        def visit(task: Task, again: bool) -> Trial | None:
             try:
-                stages.finished[task] = {planned: stages.step(task, planned, perform)}
-            except Unlocked:
-                raise
+                stages.finished[task] = stages.run(task, _TrialActions(task.name, self._budget))
             except (Mistake, ToolFailure) as error:
-                return Trial(changes, planned, {}, error, task.stage), stages, task
-            manifest = stages.files(task, stages.finished[task])[1]
-            if manifest.get("failures"):
-                break
-        return Trial(changes, planned, manifest, None, task.stage), stages, task
+                trial = Trial(changes, planned, None, error, task.stage)
+            else:
+                manifest = manifests.describe(self._plan, planned, stages.results(task, planned))
+                if not manifest.failures and task is not last:
+                    return None
+                trial = Trial(changes, planned, self._outgoing.manifest(manifest, public=False), None, task.stage)
+            if then:
+                then(stages, task)
+            return trial
+
+        trial = stages.run_through(last, visit)
+        assert trial
+        return trial
 
 
 def words(changes: Changes) -> str:

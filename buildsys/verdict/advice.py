@@ -1,15 +1,16 @@
 """What to change when a build misses a limit, in the options and precisions that its drivers and target have."""
 
+import json
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
+from buildsys.manifest.document import Refusal
 from buildsys.project.problems import closest
 from buildsys.project.variants import PlannedVariant
-from buildsys.verdict.findings import PLACEMENT, Build, of_accuracy
-from toolchains.driver import Model
+from buildsys.verdict.findings import BuiltVariant
+from toolchains.metrics.table import PLACEMENT, TASKS, is_accuracy, task_of
 
 _MOST_SHOWN = 4
 _WORST_LAYERS = 5
@@ -27,7 +28,7 @@ def _takes(planned: PlannedVariant, stage: str, key: str) -> bool:
 
 
 def _precision(planned: PlannedVariant, candidates: Sequence[str]) -> Iterator[str]:
-    """The line for the first that the target has and that no driver objects to."""
+    """Gives the recipe's line for the first candidate that the target has, and that no driver objects to."""
     for precision in (each for each in candidates if each in planned.target.profile.precisions):
         variant = replace(planned.variant, precision=precision)
         checks = ((stage, each.driver.check, each.options) for stage, each in planned.choices.items())
@@ -48,7 +49,7 @@ def _converter_lines(planned: PlannedVariant, calibrated: bool) -> Iterator[str]
             yield f'calibration_method = "{other}" in [converter]'
 
 
-def for_accuracy(build: Build) -> str:
+def for_accuracy(build: BuiltVariant) -> str:
     planned, calibrated, passed_through = build.planned, bool(build.calibration), build.passed_through
     tries = ["an empty inexact in [compiler]"] if getattr(planned.choices["compile"].options, "inexact", None) else []
     if not passed_through:
@@ -62,15 +63,15 @@ def for_accuracy(build: Build) -> str:
     return f"Fix: {first}{then}{'; or start from the float model' * passed_through}"
 
 
-def for_search(build: Build) -> str:
-    worst = build.model.measurement.observed.get("layers", ())[:_WORST_LAYERS]
-    lines = [f'  {layer["sqnr_db"]:5.1f} dB  {layer["op"]} "{layer["name"]}"' for layer in worst]
+def for_search(build: BuiltVariant) -> str:
+    worst = build.worst_layers[:_WORST_LAYERS]
+    lines = [f'  {layer.sqnr_db:5.1f} dB  {layer.op} "{layer.name}"' for layer in worst]
     lines = ["The layers that lose most, by the SQNR with each alone quantized:", *lines] if lines else []
     command = shlex.join(["modelmake", "tune", build.planned.recipe, "--target", build.planned.variant.target])
     return "\n".join([*lines, f"To search for a cure: {command}"])
 
 
-def for_shared_scale(build: Build) -> str:
+def for_shared_scale(build: BuiltVariant) -> str:
     planned, options = build.planned, build.planned.choices["export"].options
     if build.passed_through:
         return "start from the float model, as ONNX, and set split_outputs = true in [export]"
@@ -85,32 +86,35 @@ def for_shared_scale(build: Build) -> str:
 
 def for_cost(planned: PlannedVariant, metric: str) -> str:
     tries = list(_precision(planned, _SMALLER.get(planned.variant.precision, ())))
-    wanted = {"arena_bytes": "Size", "sram_bytes": "Size", "latency_ms": "Performance"}.get(metric)
-    if wanted and getattr(planned.choices["compile"].options, "optimise", wanted) != wanted:
-        tries.insert(0, f'optimise = "{wanted}" in [compiler]')
+    # A compiler's option may say which of its values lowers which metric.
+    options = planned.choices["compile"].options
+    for key, schema in options.model_json_schema()["properties"].items():
+        if (wanted := schema.get("lowers", {}).get(metric)) not in (None, dict(options)[key]):
+            tries.insert(0, f"{key} = {json.dumps(wanted)} in [compiler]")
     if metric != "size" and _takes(planned, "export", "shapes"):
         tries.append("smaller shapes in [export]")
     return f"Fix: try {', or '.join((*tries, 'a smaller model'))}"
 
 
-def uncompiled(planned: PlannedVariant, model: Model) -> bool:
-    own = planned.target.profile.compiler["driver"]
-    return model.placement.accelerator_ops == 0 and planned.choices["compile"].name != own
+def uncompiled(build: BuiltVariant) -> bool:
+    """Whether nothing is on the NPU because the recipe has replaced the target's compiler."""
+    own = build.planned.target.profile.compiler["driver"]
+    return build.placement.accelerator_ops == 0 and build.planned.choices["compile"].name != own
 
 
-def for_placement(planned: PlannedVariant, model: Model) -> str:
-    if uncompiled(planned, model):
+def for_placement(build: BuiltVariant) -> str:
+    if uncompiled(build):
         return "Fix: remove driver from [compiler]"
-    if not model.placement.refusals:
-        return f"Fix: if the limit is for another target than {planned.variant.target}, move it to [target.NAME]"
-    return causes(model.placement.refusals)
+    if not build.placement.refusals:
+        return f"Fix: if the limit is for another target than {build.planned.variant.target}, move it to [target.NAME]"
+    return causes(build.placement.refusals)
 
 
-def causes(refusals: Sequence[Mapping[str, Any]]) -> str:
-    """A line for each kind of refusal, and each fix after the last that it is for."""
-    by_fix: dict[str, Counter[str]] = {}
+def causes(refusals: Sequence[Refusal]) -> str:
+    """Gives a line for each kind of refusal. Each fix follows the refusals that it is for."""
+    by_fix: dict[str | None, Counter[str]] = {}
     for each in refusals:
-        by_fix.setdefault(each["fix"], Counter())[f"{each['op']}: {each['reason']}"] += 1
+        by_fix.setdefault(each.fix, Counter())[f"{each.op}: {each.reason}"] += 1
     lines = []
     for fix, found in list(by_fix.items())[:_MOST_SHOWN]:
         lines += [f"{count} {cause}" if count > 1 else cause for cause, count in found.most_common(_MOST_SHOWN)]
@@ -118,45 +122,28 @@ def causes(refusals: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join(lines)
 
 
-# By the first word of a metric's name.
-_TASKS = {
-    **dict.fromkeys(("top1", "top5", "score"), "classification"),
-    **dict.fromkeys(("detection", "map", "map50"), "detection"),
-    "oks": "pose",
-    **dict.fromkeys(("pixel", "foreground", "miou"), "segmentation"),
-    **dict.fromkeys(("embedding", "neighbour"), "embedding"),
-}
-_LABELS = {
-    "classification": 'class folders, or an .npz file with a "labels" array',
-    "embedding": 'three or more samples in class folders, or in an .npz file with a "labels" array',
-    "detection": "pictures with YOLO label files",
-    "pose": "pictures with YOLO label files that have keypoints",
-    "segmentation": 'pictures with masks, or an .npz file with masks as "labels"',
-}
-
-
-def cure(build: Build, metric: str) -> str:
-    """To follow "remove the limit, or"."""
+def for_unmeasured(build: BuiltVariant, metric: str) -> str:
+    """What it would take to measure a metric that has a limit. The words follow "remove the limit, or"."""
     model = build.model
     if metric in PLACEMENT:
         return "use a compiler that tells where operators run"
-    if not of_accuracy(metric):
+    if not is_accuracy(metric):
         return f"move it to [target.NAME]: nothing estimates that for {build.planned.variant.target}"
     if not model.measurement.measured_on:
         return "give it samples, and a model that this host can run"
-    if model.measurement.task and metric in ("sqnr_db", "cosine"):
+    if build.task and metric in ("sqnr_db", "cosine"):
         return "give it samples to which the source responds"
-    task = _TASKS.get(metric.removeprefix("source_").partition("_")[0])
-    if not task or not model.measurement.task:
+    task = task_of(metric)
+    if not task or not build.task:
         close = closest(metric, [name for name in model.metrics if build.value(name) is not None])
         return f'correct its name: "{close}" was measured' if close else "have the validator report it"
-    measured = {model.measurement.task, *(_TASKS.get(name.partition("_")[0]) for name in model.metrics)}
-    if task not in measured and (task, model.measurement.task) != ("detection", "pose"):
-        return f'set task = "{task}" in [validate]: the task is now {model.measurement.task}'
+    measured = {build.task, *map(task_of, model.metrics)}
+    if task not in measured and (task, build.task) != ("detection", "pose"):
+        return f'set task = "{task}" in [validate]: the task is now {build.task}'
     if metric.startswith("top5") and "top5_agreement" not in model.metrics:
         return "use top-1, since the model has five classes or fewer"
     if metric.endswith(("_agreement", "_db")):
         return (
             f"give [validate] files {'more samples' if task == 'embedding' else 'in which the source finds something'}"
         )
-    return f"give [validate] files {_LABELS[task]}"
+    return f"give [validate] files {TASKS[task].labels}"

@@ -1,71 +1,140 @@
-"""What checks and limits look at, and what they say."""
+"""What the checks and limits look at, and the form in which they say what they have found."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import TypedDict, cast
 
-from buildsys.build.job import Outcome
-from buildsys.project.limits import CheckName
+from buildsys.manifest.document import Interval, Layer, Placement, interval_of, value_of
+from buildsys.project.recipe import CheckName
 from buildsys.project.variants import PlannedVariant
 from toolchains.driver import Model
 from toolchains.steps.calibration import CALIBRATED
 
-PLACEMENT = ("cpu_ops", "partitions", "mac_share", "accelerator_ops")
-
-
-def of_accuracy(metric: str) -> bool:
-    costs = metric in ("size", "latency_ms") or metric.startswith(("npu_", "neutron_")) or metric.endswith("_bytes")
-    return not costs and metric not in PLACEMENT
-
-
-def value_of(metric: str, metrics: Mapping[str, Any], placement: Mapping[str, Any], size: int | None) -> float | None:
-    """What a limit on that metric is held to: in a build, on a board, in a search and in the report."""
-    found = metrics.get(metric, size if metric == "size" else placement.get(metric))
-    if metric == "mac_share" and found is None:  # with all operators on one side, none need be counted
-        found = 0 if placement.get("accelerator_ops") == 0 else 1 if placement.get("cpu_ops") == 0 else None
-    return found if isinstance(found, int | float) and not isinstance(found, bool) else None
-
-
-def value_in(manifest: Mapping[str, Any], metric: str) -> float | None:
-    return value_of(metric, manifest["metrics"], manifest["placement"], manifest["size"])
+Span = tuple[float, float]
+"""The least and the greatest of some values."""
 
 
 @dataclass(frozen=True)
 class Finding:
     check: CheckName | None
-    """The name by which it can be waived, if it can."""
+    """The name by which a recipe can waive it, if a recipe can."""
     fails: bool
     message: str
     tensor: str | None = None
     of_accuracy: bool = True
 
 
+class Survey(TypedDict, total=False):
+    """What a set of prepared samples is like. `toolchains/samples/survey.py` writes it."""
+
+    count: int
+    distinct: int
+    ranges: dict[str, dict[str, float]]
+    """By input: `low`, `high` and `rms`."""
+    pixels: list[str]
+    """The inputs that were fed pictures."""
+    brightest_deep: float | None
+    """The greatest value in the pictures that have over 8 bits a channel."""
+
+
+class Clipping(TypedDict):
+    share: float
+    holds: Span
+    given: Span
+
+
+class FlatRun(TypedDict):
+    """Neighbouring rows of an output that each hold one value in the built model, but not in the source."""
+
+    axis: int
+    rows: tuple[int, int]
+    of: int
+    values_in_each: int
+    source: Span
+    built: Span
+    spread: float
+
+
+class TensorFacts(TypedDict, total=False):
+    """What became of an input's or an output's values. `toolchains/metrics/extremes.py` measures most of it."""
+
+    clipping: Clipping | None
+    silent: bool
+    source_nans: int
+    step: float
+    source: Span
+    built: Span
+    source_change: float
+    built_change: float
+    flat_runs: list[FlatRun]
+
+
+class Scores(TypedDict):
+    """Where a detector keeps its scores, and the step between two of them."""
+
+    output: str
+    rows: tuple[int, int] | None
+    step: float
+
+
+class Chance(TypedDict):
+    metric: str
+    value: float
+
+
+class Observed(TypedDict, total=False):
+    """What validation saw besides the metrics."""
+
+    samples: Survey
+    inputs: dict[str, TensorFacts]
+    outputs: dict[str, TensorFacts]
+    largest_scales: dict[str, float]
+    unread: list[str]
+    """The outputs for which the task's metrics do not speak."""
+    ranked: list[str]
+    """The outputs in which a detector lists its objects by score."""
+    scores: Scores
+    objects: int
+    best_score: float
+    chance: Chance
+    only_answer: int
+    own_metrics: list[str]
+    """The names of the metrics that the recipe's own function gave."""
+
+
 @dataclass(frozen=True)
-class Build:
-    """A variant that has been through every stage."""
+class BuiltVariant:
+    """A variant, with what its finished stages have left."""
 
     planned: PlannedVariant
-    outcomes: Mapping[str, Outcome]
+    models: Mapping[str, Model]
+    """By stage."""
+    placement: Placement
     size: int | None
+    calibration: Survey | None = None
+    reported: Sequence[Finding] = ()
+    """What workers have found wrong, and left for the recipe to accept or not."""
+    worst_layers: Sequence[Layer] = ()
 
     @property
     def model(self) -> Model:
-        return self.outcomes["validate"].model
+        return self.models["validate"]
 
-    @cached_property
-    def calibration(self) -> Mapping[str, Any] | None:
-        """The survey of the samples that it was calibrated on, if we prepared any."""
-        surveys = (done.entry.data for done in self.outcomes["quantize"].actions)
-        return next((each for each in surveys if "distinct" in each), None)
+    @property
+    def task(self) -> str | None:
+        return self.model.measurement.task
+
+    @property
+    def observed(self) -> Observed:
+        return cast(Observed, self.model.measurement.observed)
 
     @property
     def passed_through(self) -> bool:
-        return self.outcomes["export"].model.precision in (*CALIBRATED, "dynamic-int8")
+        """Whether the source was quantized already."""
+        return self.models["export"].precision in (*CALIBRATED, "dynamic-int8")
 
     def value(self, metric: str) -> float | None:
-        return value_of(metric, self.model.metrics, vars(self.model.placement), self.size)
+        return value_of(metric, self.model.metrics, self.placement, self.size)
 
-    def interval(self, metric: str) -> Mapping[str, Any]:
-        """A wrapped validator has no task, and what it calls intervals may be anything."""
-        return dict(self.model.metrics.get("intervals", {}).get(metric, {})) if self.model.measurement.task else {}
+    def interval(self, metric: str) -> Interval | None:
+        return interval_of(metric, dict(self.model.metrics), self.task)

@@ -4,31 +4,30 @@ Both models are fed the same values, so their agreement says nothing about that.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any
 
-from buildsys.project.limits import CheckName
-from buildsys.verdict.findings import Build, Finding
+from buildsys.project.recipe import CheckName
+from buildsys.verdict.findings import BuiltVariant, Finding, Survey
 
-Facts = Mapping[str, Any]
-
+Scaling = Mapping[str, Sequence[float]]
+"""The `mean` and `std` of the pictures."""
 NAMES: tuple[CheckName, ...] = ("near-chance", "wrong-scaling", "range-mismatch", "sample-range")
-"""No setting of the quantizer can cure these."""
+"""No setting of the quantizer can cure what these checks find."""
 PREPROCESS = (
     "set mean and std in [preprocess] to what the model was trained with. They apply to images and uint8 arrays only, "
     "so save other arrays with that already done"
 )
 _HEAVY_CLIPPING, _RUINOUS_CLIPPING = 0.05, 0.25
 _OTHER_UNITS = 4
-"""One set's typical value is this many times the other's greatest."""
+"""Two sets are in different units if one's typical value is this many times the other's greatest."""
 _NO_SKILL, _SOME_SKILL = 0.1, 0.65
-"""As shares of the way from chance to a perfect score."""
+"""These are shares of the way from chance to a perfect score."""
 _SAME_SCALING = 0.05
-"""Of the range of the values. 127 and 128 are both in use for the middle of a byte."""
+"""Two scalings may differ by this share of their range, since 127 and 128 are both used for the middle of a byte."""
 
 
-def findings(build: Build) -> Iterator[Finding]:
+def findings(build: BuiltVariant) -> Iterator[Finding]:
     causes = [*_wrong_scalings(build), *_range_mismatches(build)]
     yield from causes
     yield from _near_chance(build)
@@ -42,22 +41,22 @@ def span(low: float, high: float) -> str:
     return f"{low + 0:.3g} to {high + 0:.3g}"
 
 
-def _magnitude(values: Facts) -> float:
+def _magnitude(values: Mapping[str, float]) -> float:
     return float(max(-values["low"], values["high"]))
 
 
-def _near_chance(build: Build) -> Iterator[Finding]:
-    if not (level := build.model.measurement.observed.get("chance")) or (score := build.value(level["metric"])) is None:
+def _near_chance(build: BuiltVariant) -> Iterator[Finding]:
+    if not (level := build.observed.get("chance")) or (score := build.value(level["metric"])) is None:
         return
     chance, interval = level["value"], build.interval(level["metric"])
-    if interval.get("high") is None or chance >= 1:
+    if not interval or interval.low is None or interval.high is None or chance >= 1:
         return
-    skill, most = ((each - chance) / (1 - chance) for each in (score, interval["high"]))
-    if (skill < _NO_SKILL or interval["low"] <= chance) and most < _SOME_SKILL:
+    skill, most = ((each - chance) / (1 - chance) for each in (score, interval.high))
+    if (skill < _NO_SKILL or interval.low <= chance) and most < _SOME_SKILL:
         yield Finding(
             "near-chance",
             True,
-            f"the source itself scores near chance: {level['metric']} is {score:.3g} on {interval['samples']} labelled "
+            f"the source itself scores near chance: {level['metric']} is {score:.3g} on {interval.samples} labelled "
             f"samples, and guessing gives {chance:.3g}\n"
             "Either its preprocessing is wrong, or the labels are not in its class order.\n"
             "Fix: set mean, std, color and resize in [preprocess] to what the model was trained with, and number the "
@@ -65,22 +64,22 @@ def _near_chance(build: Build) -> Iterator[Finding]:
         )
 
 
-def _shown(scaling: Facts) -> str:
+def _shown(scaling: Scaling) -> str:
     values = {key: ", ".join(f"{each:g}" for each in scaling[key]) for key in ("mean", "std")}
     return " and ".join(f"{key} = [{text}]" if "," in text else f"{key} = {text}" for key, text in values.items())
 
 
-def _extremes(scaling: Facts) -> list[float]:
+def _extremes(scaling: Scaling) -> list[float]:
     """What black and white become, in each of three channels."""
     mean, std = (3 * list(scaling[key]) for key in ("mean", "std"))
     return [(pixel - mean[channel]) / std[channel] for pixel, channel in product((0, 255), range(3))]
 
 
-def _wrong_scalings(build: Build) -> Iterator[Finding]:
-    exported = build.outcomes["export"].model
+def _wrong_scalings(build: BuiltVariant) -> Iterator[Finding]:
+    exported = build.models["export"]
     used = build.planned.exported_as(exported).preprocess
-    surveys = list(filter(None, (build.calibration, build.model.measurement.observed.get("samples"))))
-    deep = [each["brightest_deep"] for each in surveys if each.get("brightest_deep") is not None]
+    surveys = list(filter(None, (build.calibration, build.observed.get("samples"))))
+    deep = [value for each in surveys if (value := each.get("brightest_deep")) is not None]
     if deep:
         message = _for_8_bits(used, max(deep))
     else:
@@ -89,7 +88,7 @@ def _wrong_scalings(build: Build) -> Iterator[Finding]:
         yield Finding("wrong-scaling", True, message)
 
 
-def _against_metadata(used: Facts, own: Facts | None) -> str | None:
+def _against_metadata(used: Scaling, own: Scaling | None) -> str | None:
     if not own:
         return None
     wanted = _extremes(own)
@@ -102,7 +101,7 @@ def _against_metadata(used: Facts, own: Facts | None) -> str | None:
     )
 
 
-def _for_8_bits(used: Facts, brightest: float) -> str | None:
+def _for_8_bits(used: Scaling, brightest: float) -> str | None:
     """Why the scaling seems to have been written for 8-bit pixels, which these pictures do not have."""
     divides = all(1 < each <= 256 for each in used["std"]) and all(0 <= each <= 255 for each in used["mean"])
     unscaled = set(used["std"]) == {1} and not any(used["mean"])
@@ -115,7 +114,7 @@ def _for_8_bits(used: Facts, brightest: float) -> str | None:
     )
 
 
-def _not_applied(used: Facts, surveys: list[Facts]) -> str | None:
+def _not_applied(used: Scaling, surveys: list[Survey]) -> str | None:
     """Ready arrays are not scaled, while the manifest still tells the board to scale its pictures."""
     reach = max(map(abs, _extremes(used)))
     for survey in (each for each in surveys if not each.get("pixels") and len(each["ranges"]) == 1):
@@ -128,8 +127,8 @@ def _not_applied(used: Facts, surveys: list[Facts]) -> str | None:
     return None
 
 
-def _range_mismatches(build: Build) -> Iterator[Finding]:
-    given = build.model.measurement.observed.get("samples", {}).get("ranges", {})
+def _range_mismatches(build: BuiltVariant) -> Iterator[Finding]:
+    given = build.observed.get("samples", {}).get("ranges", {})
     for name, before in build.calibration["ranges"].items() if build.calibration else ():
         after = given.get(name)
         if not after or not _magnitude(after):
@@ -150,8 +149,9 @@ def _range_mismatches(build: Build) -> Iterator[Finding]:
         )
 
 
-def _clipping(build: Build, side: str) -> Iterator[Finding]:
-    for name, facts in build.model.measurement.observed.get(f"{side}s", {}).items():
+def _clipping(build: BuiltVariant, side: str) -> Iterator[Finding]:
+    tensors = build.observed.get("inputs") if side == "input" else build.observed.get("outputs")
+    for name, facts in (tensors or {}).items():
         if not (clipping := facts["clipping"]):
             continue
         (low, high), (least, most) = clipping["holds"], clipping["given"]
@@ -167,11 +167,11 @@ def _clipping(build: Build, side: str) -> Iterator[Finding]:
             )
 
 
-def _one_answer(build: Build) -> Iterator[Finding]:
+def _one_answer(build: BuiltVariant) -> Iterator[Finding]:
     """A float model records no range. But fed far smaller values than it knows, it hardly responds to them."""
     observed, outputs = (
-        build.model.measurement.observed,
-        list(build.model.measurement.observed.get("outputs", {}).values()),
+        build.observed,
+        list(build.observed.get("outputs", {}).values()),
     )
     if "only_answer" not in observed or observed["samples"]["distinct"] < 5 or not observed["samples"]["ranges"]:
         return

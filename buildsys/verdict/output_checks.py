@@ -1,17 +1,14 @@
 """The checks that need no setting. What they look at is cached; their thresholds are here, and never are."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from buildsys.verdict import advice, input_checks
-from buildsys.verdict.findings import Build, Finding
+from buildsys.verdict.findings import BuiltVariant, Finding, Span, TensorFacts
 from buildsys.verdict.input_checks import PREPROCESS, span
 from toolchains.precisions import satisfies
 
-Facts = Mapping[str, Any]
-
 _LEAST_VALUES = 8
-"""Fewer may be equal by chance."""
+"""Fewer values than this may all be equal by chance."""
 _A_REAL_SCORE = 0.25
 _COARSEST_FOR_SCORES = 0.1
 _LARGEST_SCALE = 1e6
@@ -19,21 +16,17 @@ _MANY_STEPS = 16
 _FEWEST_SAMPLES = 10
 
 
-def findings(build: Build) -> Iterator[Finding]:
+def findings(build: BuiltVariant) -> Iterator[Finding]:
     yield from _wrong_precision(build)
     yield from _non_finite(build)
     yield from input_checks.findings(build)
     yield from _constant_outputs(build)
     yield from _absurd_scales(build)
     yield from _calibration_samples(build)
-    yield from _reported(build)
+    yield from build.reported
 
 
-def _outputs(build: Build) -> Mapping[str, Facts]:
-    return dict(build.model.measurement.observed.get("outputs", {}))
-
-
-def _wrong_precision(build: Build) -> Iterator[Finding]:
+def _wrong_precision(build: BuiltVariant) -> Iterator[Finding]:
     found, asked = build.model.precision, build.planned.variant.precision
     if found is None or satisfies(found, asked):
         return
@@ -45,8 +38,8 @@ def _wrong_precision(build: Build) -> Iterator[Finding]:
     yield Finding("wrong-precision", True, f"{message}\nFix: {fix}", of_accuracy=False)
 
 
-def _non_finite(build: Build) -> Iterator[Finding]:
-    outputs = _outputs(build)
+def _non_finite(build: BuiltVariant) -> Iterator[Finding]:
+    outputs = build.observed.get("outputs", {})
     if not outputs and (count := build.value("nonfinite_values")):  # from a wrapped validator
         yield Finding("non-finite", True, f"{count} output values are NaN or infinite.\nFix: {PREPROCESS}")
     for name, facts in outputs.items():
@@ -62,19 +55,19 @@ def _non_finite(build: Build) -> Iterator[Finding]:
         yield Finding("non-finite", True, f'output "{name}": {count} values are NaN or infinite\n{why}', name)
 
 
-def _constant_outputs(build: Build) -> Iterator[Finding]:
-    for name, facts in _outputs(build).items():
-        if "step" not in facts or facts["silent"] or name in build.model.measurement.observed.get("ranked", ()):
+def _constant_outputs(build: BuiltVariant) -> Iterator[Finding]:
+    for name, facts in build.observed.get("outputs", {}).items():
+        if "step" not in facts or facts["silent"] or name in build.observed.get("ranked", ()):
             continue
         if message := _lost_output(build, facts) or _lost_rows(build, name, facts):
             yield Finding("constant-output", True, f'output "{name}"{message}', name)
 
 
-def _value(built: list[float]) -> str:
+def _value(built: Span) -> str:
     return "constant" if built[0] != built[1] else f"all {built[0]:.3g}" if built[0] else "all zero"
 
 
-def _lost_output(build: Build, facts: Facts) -> str | None:
+def _lost_output(build: BuiltVariant, facts: TensorFacts) -> str | None:
     low, high = facts["source"]
     # Where the step is as large as the values, it is itself the fault, and no measure of what is small.
     noticeable = _MANY_STEPS * min(facts["step"] or float("inf"), max(-low, high) / 128)
@@ -87,14 +80,14 @@ def _lost_output(build: Build, facts: Facts) -> str | None:
     return f"{cause}.\n{advice.for_accuracy(build)}"
 
 
-def _lost_rows(build: Build, name: str, facts: Facts) -> str | None:
+def _lost_rows(build: BuiltVariant, name: str, facts: TensorFacts) -> str | None:
     low, high = facts["source"]
     step = facts["step"] or (max(-low, high) / 255 if build.model.precision in ("int8", "uint8") else 0)
-    scores = build.model.measurement.observed.get("scores", {})
+    scores = build.observed.get("scores")
     for run in facts["flat_runs"]:
         (first, last), (least, most) = run["rows"], run["source"]
         # A lone channel of many that is nearly dead in the source may well be dead afterwards.
-        of_scores = scores.get("output") == name and scores["rows"] == run["rows"]
+        of_scores = scores and scores["output"] == name and scores["rows"] == run["rows"]
         if run["values_in_each"] < _LEAST_VALUES or not (of_scores or 8 * (last - first + 1) >= run["of"]):
             continue
         rows = f", rows {first}-{last} are" if last > first else f", row {first} is"
@@ -107,20 +100,16 @@ def _lost_rows(build: Build, name: str, facts: Facts) -> str | None:
                 f"up to {max(-low, high):.3g} in other rows.\n"
                 f"Fix: {advice.for_shared_scale(build)}"
             )
-        if (
-            run["spread"] > (high - low) / 4
-            and build.model.measurement.task != "classification"
-            and run["spread"] > _MANY_STEPS * step
-        ):
+        if run["spread"] > (high - low) / 4 and build.task != "classification" and run["spread"] > _MANY_STEPS * step:
             fix = advice.for_accuracy(build)
             return f"{head}\nIn the source they run from {span(least, most)}.\n{fix}"
     return None
 
 
-def _absurd_scales(build: Build) -> Iterator[Finding]:
+def _absurd_scales(build: BuiltVariant) -> Iterator[Finding]:
     model = build.model
     edges = {each["name"]: each.get("scale") or 0 for each in (*model.inputs, *model.outputs)}
-    scales = edges | dict(model.measurement.observed.get("largest_scales", {}))
+    scales = edges | dict(build.observed.get("largest_scales", {}))
     if scales and scales[name := max(scales, key=scales.__getitem__)] > _LARGEST_SCALE:
         cure = "start from the float model" if build.passed_through else "remove such values from [calibration] files"
         yield Finding(
@@ -130,11 +119,11 @@ def _absurd_scales(build: Build) -> Iterator[Finding]:
             f"for infinity does this, in a padding, a mask or a sample.\nFix: {cure}, or replace them in the source",
             name,
         )
-    scores = model.measurement.observed.get("scores")
+    scores = build.observed.get("scores")
     if not scores or scores["step"] < _COARSEST_FOR_SCORES:
         return
     name, told = scores["output"], {each.tensor for each in _constant_outputs(build)}
-    if name not in told and (model.measurement.observed["best_score"] or build.passed_through):
+    if name not in told and (build.observed["best_score"] or build.passed_through):
         rows = ", rows {}-{}".format(*scores["rows"]) if scores["rows"] else ""
         yield Finding(
             "absurd-scale",
@@ -146,28 +135,19 @@ def _absurd_scales(build: Build) -> Iterator[Finding]:
         )
 
 
-def _calibration_samples(build: Build) -> Iterator[Finding]:
+def _calibration_samples(build: BuiltVariant) -> Iterator[Finding]:
     if not (survey := build.calibration):
         return
     count, distinct = survey["count"], survey["distinct"]
-    names, selection = list(survey["ranges"]) or [None], build.planned.variant.calibration
+    name, selection = next(iter(survey["ranges"]), None), build.planned.variant.calibration
     fix = "raise limit" if selection and selection.limit == count else "give 100 or more typical samples as files"
     if 2 * distinct <= count:
         cause = "are all the same" if distinct == 1 else f"hold only {distinct} different ones"
-        message = f'the {count} calibration samples of "{names[0]}" {cause}, so other inputs may be clipped.'
+        message = f'the {count} calibration samples of "{name}" {cause}, so other inputs may be clipped.'
         fails = distinct == 1 and count >= 5  # as when pictures are drawn only in their alpha channel
         yield Finding(
-            "identical-samples", fails, f"{message}\nFix: give varied samples as files in [calibration]", names[0]
+            "identical-samples", fails, f"{message}\nFix: give varied samples as files in [calibration]", name
         )
     elif count < _FEWEST_SAMPLES:
-        message = (
-            f'"{names[0]}" is calibrated on only {count} sample{"s" * (count > 1)}, so other inputs may be clipped.'
-        )
-        yield Finding("few-samples", False, f"{message}\nFix: {fix} in [calibration]", names[0])
-
-
-def _reported(build: Build) -> Iterator[Finding]:
-    """What a worker has found that the user may still accept."""
-    for outcome in build.outcomes.values():
-        for each in (each for done in outcome.actions for each in done.entry.data.get("checks", ())):
-            yield Finding(each["name"], True, each["message"], of_accuracy=False)
+        message = f'"{name}" is calibrated on only {count} sample{"s" * (count > 1)}, so other inputs may be clipped.'
+        yield Finding("few-samples", False, f"{message}\nFix: {fix} in [calibration]", name)

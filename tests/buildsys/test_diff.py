@@ -157,8 +157,9 @@ def test_what_is_no_manifest_is_refused_with_the_cause(built, diff):
 
 def test_a_url_is_recorded_without_its_query(built):
     built.edit('path = "models/digits.onnx"', 'url = "https://example.com/digits.onnx?token=secret"')
-    planned = plan.load(built.root, Problems()).recipes["digits"].variants[0]
-    assert manifests._built_from(planned, {})["source"] == {"kind": "url", "name": "https://example.com/digits.onnx"}
+    project = plan.load(built.root, Problems())
+    source = manifests.describe(project, project.variants[0], {}, ["no network"]).built_from.source
+    assert source.to_json() == {"kind": "url", "name": "https://example.com/digits.onnx"}
 
 
 def _places(value, above=()):

@@ -5,6 +5,7 @@ from itertools import combinations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from buildsys.manifest.document import Manifest, Placement
 from buildsys.report import graphs, layers, layout, placement
 from tests import models
 
@@ -26,9 +27,10 @@ def test_boxes_lie_in_the_picture_below_what_they_read_and_never_overlap(sources
 
 
 def drawn(path, on_npu, *refusals):
-    graph = graphs.Graphs().placed(path.parent, {"artifact": path.name, "digest": None, "built_from": None})[1]
-    blank = {"node": None, "output": None, "name": None, "reason": "why", "fix": "how"}
-    where = {"accelerator_ops": on_npu, "cpu_ops": len(refusals), "refusals": [blank | each for each in refusals]}
+    manifest = Manifest(format=1, recipe="a", target="cpu", passed=True, artifact=path.name)
+    graph = graphs.Graphs().placed(path.parent, manifest)[1]
+    causes = [{"reason": "why", "fix": "how"} | each for each in refusals]
+    where = Placement(accelerator_ops=on_npu, cpu_ops=len(refusals), refusals=causes)
     return graph, placement.picture(graph, where)
 
 

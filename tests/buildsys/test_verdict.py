@@ -1,12 +1,12 @@
 """Checks and limits, on real recipes and real measurements of outputs that are made to order."""
 
-from dataclasses import replace
-from types import SimpleNamespace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
 
-from buildsys.build.job import Outcome
+from buildsys.manifest import document
+from buildsys.verdict.findings import BuiltVariant
 from buildsys.verdict.judge import judge
 from tests.models import noise
 from tests.outputs import measure, quantized, yolo_head
@@ -33,16 +33,14 @@ def verdict(here, variants):
             ),
             **facts,
         )
-        surveyed = SimpleNamespace(
-            entry=SimpleNamespace(data=calibration), facts=SimpleNamespace(files={"calibration"})
-        )
-        outcomes = {
-            "export": Outcome(replace(model, precision=source), (), ()),
-            "quantize": Outcome(model, (surveyed,) * (source == "fp32"), ()),
-            "compile": Outcome(replace(model, placement=built.placement), (), ()),
-            "validate": Outcome(built, (), ()),
+        models = {
+            "export": replace(model, precision=source),
+            "quantize": model,
+            "compile": replace(model, placement=built.placement),
+            "validate": built,
         }
-        return judge(planned, outcomes, 2000)
+        placement = document.Placement(**asdict(built.placement))
+        return judge(BuiltVariant(planned, models, placement, 2000, calibration if source == "fp32" else None))
 
     return of
 
@@ -66,7 +64,7 @@ SOUND = agreeing(100, 100)
 
 
 def names(verdict):
-    return [each["name"] for each in verdict.checks]
+    return [each.name for each in verdict.checks]
 
 
 @pytest.mark.parametrize("hidden", [False, True])
@@ -135,7 +133,7 @@ def test_an_output_that_is_ruined_is_named(verdict, ruin, message):
 def test_a_waived_check_is_recorded_and_leaves_the_default_limit_in_force(verdict):
     ruined = measure(noise(9, 4, 6), np.zeros((9, 4, 6)))
     found = verdict(ruined, 'validate.waive = ["constant-output"]')
-    assert [(each["name"], each["tensor"], each["waived"]) for each in found.checks] == [("constant-output", "y", True)]
+    assert [(each.name, each.tensor, each.waived) for each in found.checks] == [("constant-output", "y", True)]
     assert found.failures[0].startswith("sqnr_db is 0, below the default min_sqnr_db = 10")
     assert verdict(ruined, 'validate.waive = ["constant-output", "default-accuracy"]').failures == []
 

@@ -1,7 +1,6 @@
 import re
 
-from buildsys.project.limits import Limits
-from buildsys.project.recipe import Preprocess, Recipe, Samples
+from buildsys.project.recipe import Limits, Preprocess, Recipe, Samples
 from buildsys.project.settings import CacheTable, SettingsFile
 from buildsys.project.validation import keys_of
 from buildsys.reference.commands import commands

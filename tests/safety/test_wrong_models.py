@@ -12,8 +12,9 @@ import onnx
 import pytest
 from PIL import Image
 
-from buildsys.build import boards
+from buildsys.manifest.document import Manifest
 from buildsys.tuning import ranking
+from buildsys.verdict import boards
 from tests.models import convolution
 from tests.outputs import measure, yolo_head
 from tests.project import BIN, EXAMPLE, wrapped
@@ -256,11 +257,12 @@ def test_an_sdk_that_does_not_answer_is_given_up_on(project, path):
 
 @pytest.mark.parametrize(("on_npu", "on_cpu", "missed"), [(0, 7, True), (7, 0, False)])
 def test_a_board_and_a_search_read_an_uncounted_mac_share_as_a_build_does(built, on_npu, on_cpu, missed):
-    manifest = built.manifest() | {"limits": {"min_mac_share": 0.5}, "default_limits": []}
-    placement = manifest["placement"] | {"mac_share": None, "accelerator_ops": on_npu, "cpu_ops": on_cpu}
-    on_board = boards.amended(manifest, boards.Measurement(manifest["digest"], "desk", "", placement=placement))
-    assert (on_board["passed"], on_board["warnings"]) == (not missed, [])
-    trial = SimpleNamespace(manifest=manifest | {"placement": placement}, stage="validate")
+    manifest = Manifest(**built.manifest() | {"limits": {"min_mac_share": 0.5}, "default_limits": []})
+    placement = manifest.placement.changed(mac_share=None, accelerator_ops=on_npu, cpu_ops=on_cpu)
+    run = boards.BoardRun(digest=manifest.digest, device="desk", log="", placement=placement)
+    on_board = boards.amended(manifest, run)
+    assert (on_board.passed, on_board.warnings) == (not missed, [])
+    trial = SimpleNamespace(manifest=manifest.changed(placement=placement), stage="validate")
     assert ranking.missed(trial) == ["min_mac_share"] * missed
 
 

@@ -9,11 +9,10 @@ from buildsys.execute.cluster.exchange import Exchange, store_of
 from buildsys.execute.cluster.orders import Order, Reply, environment_of
 from buildsys.execute.cluster.orders import resource as resource_of
 from buildsys.execute.cluster.roster import Roster, other_release
-from buildsys.execute.keys import Facts, Keys
+from buildsys.execute.keys import KeyParts, Keys
 from buildsys.execute.machine import Announce
 from buildsys.execute.workspace import ActionFailed, InputChanged
 from buildsys.project.cluster import STORE
-from buildsys.project.plan import Plan
 from buildsys.project.settings import SdkTable
 from cache.digest import ActionKey
 from cache.entry import Blob, Entry, from_json
@@ -33,13 +32,13 @@ class _Deserted(Exception):
 
 
 class Dispatcher:
-    def __init__(self, plan: Plan, keys: Keys, cache: Cache, warn: Callable[[str], None]) -> None:
+    def __init__(self, keys: Keys, cache: Cache, warn: Callable[[str], None]) -> None:
         self.workers: dict[ActionKey, str] = {}
         """Where each action last started."""
-        self._plan = plan
+        self._plan = keys.plan
         self._keys = keys
         self._cache = cache
-        self._roster = Roster(plan.settings.cluster, warn)
+        self._roster = Roster(keys.plan.settings.cluster, warn)
         self._build = os.urandom(8).hex()
 
     def close(self) -> None:
@@ -56,8 +55,8 @@ class Dispatcher:
         own_program = getattr(action.tool, "file", None)
         return action.shareable and not own_program and action.tool != fetch.ENVIRONMENT
 
-    def run(self, action: Action, facts: Facts, timeout: float, announce: Announce, meter: Meter) -> Entry:
-        order, misses = self._order(action, facts, timeout), list[str]()
+    def run(self, action: Action, parts: KeyParts, timeout: float, announce: Announce, meter: Meter) -> Entry:
+        order, misses = self._order(action, parts, timeout), list[str]()
         tool, sdk = sdk_of(action) or action.tool.name, sdk_of(action)
         while True:
             among = self._roster.choose(tool, sdk)
@@ -80,10 +79,10 @@ class Dispatcher:
                 why = f"it and this machine do not see the same files in {order.store}.\nFix: check {STORE} on both"
                 self._roster.excuse(tool, Reply("unfit", reply.worker, reply.address, why))
 
-    def _order(self, action: Action, facts: Facts, timeout: float) -> Order:
+    def _order(self, action: Action, parts: KeyParts, timeout: float) -> Order:
         plan, environment, name = self._plan, environment_of(action), sdk_of(action)
         files, sdk = {}, None
-        for path, digest in (each for by_path in facts.files.values() for each in by_path.items()):
+        for path, digest in (each for by_path in parts.files.values() for each in by_path.items()):
             try:
                 files[path] = Blob(digest, (plan.root / path).stat().st_size)
             except FileNotFoundError:
@@ -92,7 +91,7 @@ class Dispatcher:
             stated = plan.settings.sdks.get(name) or SdkTable()
             sdk = {"pin": self._keys.sdks.pin(name), "ignore": stated.ignore, "env": stated.env}
         pins, code = plan.pins(environment) if environment else None, self._keys.code.files(action.worker)
-        return Order(self._build, action, facts.key, code, files, pins, sdk, timeout, store_of(plan.settings))
+        return Order(self._build, action, parts.key, code, files, pins, sdk, timeout, store_of(plan.settings))
 
     def _send(self, order: Order, exchange: Exchange, meter: Meter) -> None:
         paths = {blob: path for path, blob in order.files.items()}

@@ -1,6 +1,6 @@
 import pytest
 
-from buildsys.project.file_queries import Files, Looks
+from buildsys.project.file_queries import FileQueries, WhichFiles
 from toolchains.samples.select import SAMPLE_SUFFIXES, Selection
 
 
@@ -9,12 +9,12 @@ from toolchains.samples.select import SAMPLE_SUFFIXES, Selection
 )
 def test_a_label_that_appears_changes_the_answer(project, new):
     project.write("set/images/val/a.jpg", "")
-    look = Files.of(Selection("validation", ("set/images",)), SAMPLE_SUFFIXES)
-    before = Looks(project.root).answer(look, lambda path: None)
+    look = WhichFiles.of(Selection("validation", ("set/images",)), SAMPLE_SUFFIXES)
+    before = FileQueries(project.root).answer(look, lambda path: None)
     project.write("set/unrelated.txt", "")
-    assert Looks(project.root).answer(look, lambda path: None) == before
+    assert FileQueries(project.root).answer(look, lambda path: None) == before
     project.write(new, "")
-    assert Looks(project.root).answer(look, lambda path: None) != before
+    assert FileQueries(project.root).answer(look, lambda path: None) != before
 
 
 @pytest.mark.parametrize(("link", "new"), [("set/labels/a.txt", "far"), ("set/images/class", "far/.keep")])
@@ -22,7 +22,7 @@ def test_a_link_that_gets_its_target_changes_the_answer(project, link, new):
     project.write("set/images/a.jpg", "")
     (project / "set/labels").mkdir()
     (project / link).symlink_to(project / "far")
-    look = Files.of(Selection("validation", ("set/images",)), SAMPLE_SUFFIXES)
-    before = Looks(project.root).answer(look, lambda path: None)
+    look = WhichFiles.of(Selection("validation", ("set/images",)), SAMPLE_SUFFIXES)
+    before = FileQueries(project.root).answer(look, lambda path: None)
     project.write(new, "")
-    assert Looks(project.root).answer(look, lambda path: None) != before
+    assert FileQueries(project.root).answer(look, lambda path: None) != before

@@ -1,0 +1,168 @@
+"""The table of tasks and metrics. A recipe's limits, the reference and the way a value is shown all derive from it.
+
+The scorers beside this module measure the values. The default limits are in `buildsys/verdict/limits.py`.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Literal, NamedTuple, get_args
+
+import tomli
+
+from toolchains.errors import Mistake, brief
+from toolchains.vendor import Vendor, vendors
+
+Unit = Literal["share", "score", "db", "count", "bytes", "ms", "number"]
+"""A share and a score both run from 0 to 1. A share is shown as a percentage."""
+
+
+class Metric(NamedTuple):
+    limit: Literal["min", "max", "either"]
+    """The prefix with which a recipe sets a limit on it."""
+    unit: Unit
+    description: str
+
+
+class Headline(NamedTuple):
+    """A metric that stands for a whole task in the table that closes a run."""
+
+    metric: str
+    label: str
+    form: str
+
+
+class Task(NamedTuple):
+    against_source: Headline
+    against_labels: Headline
+    labels: str
+    """The labels that it reads, in words that follow "give [validate] files"."""
+    metrics: Mapping[str, Metric]
+
+
+TASKS = {
+    "classification": Task(
+        Headline("top1_agreement", "agreement", ".1%"),
+        Headline("top1_accuracy", "top-1", ".1%"),
+        'class folders, or an .npz file with a "labels" array',
+        {
+            "top1_agreement": Metric("min", "share", "The share of samples for which both models pick the same class."),
+            "top5_agreement": Metric("min", "share", "The share whose class in the source is among the best five."),
+            "top1_accuracy": Metric("min", "share", "The share of labelled samples that the model gets right."),
+            "top5_accuracy": Metric("min", "share", "The share whose label is among the model's best five."),
+            "top1_drop": Metric("max", "share", "Top-1 accuracy lost against the source."),
+            "top5_drop": Metric("max", "share", "Top-5 accuracy lost against the source."),
+            "score_sqnr_db": Metric("min", "db", "The SQNR of class scores, less each sample's mean score."),
+        },
+    ),
+    "detection": Task(
+        Headline("detection_agreement", "of objects agree", ".1%"),
+        Headline("map", "mAP", ".3f"),
+        "pictures with YOLO label files",
+        {
+            "detection_agreement": Metric("min", "share", "The share of objects that both models find."),
+            "map_agreement": Metric("min", "score", "mAP, with the source's boxes as the labels."),
+            "map50_agreement": Metric("min", "score", "mAP at an overlap of 0.5, against the source's boxes."),
+            "map": Metric("min", "score", "COCO's mAP against the labels."),
+            "map50": Metric("min", "score", "mAP at an overlap of 0.5, against the labels."),
+            "map_drop": Metric("max", "score", "mAP lost against the source."),
+            "map50_drop": Metric("max", "score", "mAP at an overlap of 0.5, lost against the source."),
+        },
+    ),
+    "pose": Task(
+        Headline("oks_agreement", "OKS to the source", ".3f"),
+        Headline("oks", "OKS", ".3f"),
+        "pictures with YOLO label files that have keypoints",
+        {
+            "oks_agreement": Metric("min", "score", "Keypoint similarity to the source's poses."),
+            "oks": Metric("min", "score", "Keypoint similarity to the labelled poses."),
+            "oks_drop": Metric("max", "score", "Keypoint similarity lost against the source."),
+        },
+    ),
+    "segmentation": Task(
+        Headline("pixel_agreement", "of pixels agree", ".1%"),
+        Headline("miou", "mIoU", ".3f"),
+        'pictures with masks, or an .npz file with masks as "labels"',
+        {
+            "pixel_agreement": Metric("min", "share", "The share of pixels that both models give one class."),
+            "foreground_agreement": Metric("min", "share", "Pixel agreement, without the shared background."),
+            "miou_agreement": Metric("min", "score", "mIoU, with the source's classes as the labels."),
+            "pixel_accuracy": Metric("min", "share", "The share of labelled pixels that the model gets right."),
+            "miou": Metric("min", "score", "Mean intersection over union against the labels."),
+            "pixel_drop": Metric("max", "share", "Pixel accuracy lost against the source."),
+            "miou_drop": Metric("max", "score", "mIoU lost against the source."),
+        },
+    ),
+    "embedding": Task(
+        Headline("embedding_cosine", "cosine", ".4f"),
+        Headline("neighbour_accuracy", "nearest neighbour", ".1%"),
+        'three or more samples in class folders, or in an .npz file with a "labels" array',
+        {
+            "embedding_cosine": Metric("min", "score", "The mean cosine between the two models' vectors."),
+            "neighbour_agreement": Metric("min", "share", "The share of samples that keep their nearest neighbour."),
+            "neighbour_accuracy": Metric("min", "share", "The share whose nearest neighbour has their label."),
+            "neighbour_drop": Metric("max", "share", "Neighbour accuracy lost against the source."),
+        },
+    ),
+}
+ANY_TASK = {
+    "cosine": Metric("min", "score", "The cosine between the worst output and the source's."),
+    "sqnr_db": Metric("min", "db", "The signal-to-quantization-noise ratio of the worst output."),
+    "rewrite_sqnr_db": Metric("either", "db", "The SQNR of the inexact rewrites, against the model without them."),
+    "samples": Metric("either", "count", "The number of samples that were measured."),
+    "labelled_samples": Metric("either", "count", "The number of those that had labels."),
+}
+PLACEMENT = {
+    "cpu_ops": Metric("max", "count", "The number of operators left to the CPU."),
+    "partitions": Metric("max", "count", "The number of separate stretches of the graph on the NPU."),
+    "mac_share": Metric("min", "share", "The NPU's share of the multiply-accumulates."),
+    "accelerator_ops": Metric("either", "count", "The number of operators on the NPU."),
+}
+COSTS = {
+    "size": Metric("max", "bytes", 'The size of the deliverable: bytes, or as in "2 MB".'),
+    "arena_bytes": Metric("max", "bytes", 'Working memory: bytes, or as in "256 KiB".'),
+    "latency_ms": Metric("max", "ms", "A compiler's estimate, which covers only the NPU's work, or a board's time."),
+    "npu_time_ms": Metric("either", "ms", "A compiler's estimate of the NPU's time."),
+}
+ACCURACIES = {name: each for task in TASKS.values() for name, each in task.metrics.items()} | ANY_TASK
+_UNIT_BY_ENDING: dict[str, Unit] = {"db": "db", "ms": "ms", "bytes": "bytes"}
+
+
+@cache
+def metrics() -> Mapping[str, Metric]:
+    """Every metric that is known by name: those above, and those that vendors' compilers report."""
+    ours = ACCURACIES | PLACEMENT | COSTS
+    return ours | {
+        name: each for vendor in vendors() for name, each in _reported_by(vendor).items() if name not in ours
+    }
+
+
+def _reported_by(vendor: Vendor) -> dict[str, Metric]:
+    if not (path := vendor.folder / "metrics.toml").is_file():
+        return {}
+    try:
+        found = {name: Metric("either", **each) for name, each in tomli.loads(path.read_text("utf-8-sig")).items()}
+        if wrong := next((each.unit for each in found.values() if each.unit not in get_args(Unit)), None):
+            raise ValueError(f'"{wrong}" is not a unit')
+    except (OSError, TypeError, ValueError) as error:
+        raise Mistake(
+            f'metrics.toml of the vendor "{vendor.name}" cannot be read: {brief(error)}.\n'
+            f"Fix: give each metric a table with a description and a unit ({', '.join(get_args(Unit))})"
+        ) from None
+    return found
+
+
+def task_of(metric: str) -> str | None:
+    return next((name for name, task in TASKS.items() if metric.removeprefix("source_") in task.metrics), None)
+
+
+def unit_of(metric: str) -> Unit:
+    """The unit of a metric that a user's own code reports is taken from the end of its name."""
+    known = metrics().get(metric.removeprefix("source_"))
+    return known.unit if known else _UNIT_BY_ENDING.get(metric.rpartition("_")[2], "number")
+
+
+def is_accuracy(metric: str) -> bool:
+    """Whether it tells how right the model is, and not what the model costs or where it runs."""
+    if metric in metrics():
+        return metric in ACCURACIES
+    return not (metric.startswith("npu_") or metric.endswith("_bytes"))
