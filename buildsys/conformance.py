@@ -32,7 +32,7 @@ calibration.files = "samples.npz"
 validate.min_sqnr_db = 20
 """
 _SIDE = 8
-"""Also the number of channels, so that a moved axis cannot be told from a shape."""
+"""This is also the number of channels, so that a moved axis cannot be told from the shape."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Build:
 
 
 def _write_model(folder: Path) -> None:
-    """Two inputs and two outputs, neither in the order of their names."""
+    """The model has two inputs and two outputs, and neither pair is in the order of its names."""
     random, shape = np.random.default_rng(0), (1, _SIDE, _SIDE, _SIDE)
     nodes = [
         helper.make_node("Conv", ["zebra", "weights"], ["features"], kernel_shape=[3, 3], pads=[1] * 4),

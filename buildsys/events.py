@@ -1,4 +1,4 @@
-"""What a run tells the outside."""
+"""The statuses, events and failures through which a run tells what it does."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -9,7 +9,7 @@ UP_TO_DATE = "up to date"
 
 
 class Status(IntEnum):
-    """Exit statuses. A run's is the highest of its tasks'."""
+    """A run exits with the highest status of its tasks."""
 
     PASSED = 0
     MISSED_LIMIT = 1
@@ -21,11 +21,11 @@ class ActionEvent(NamedTuple):
     task: str
     name: str
     outcome: str
-    """ran, cached, fetched or failed."""
+    """This is "ran", "cached", "fetched" or "failed"."""
     reason: str
     seconds: float
     differed: list[str] | None = None
-    """For a forced action that had a stored result: the outputs that came out otherwise."""
+    """If the action was forced and had a stored result, these are the outputs that came out otherwise."""
 
     @classmethod
     def up_to_date(cls, task: str, name: str) -> "ActionEvent":
@@ -36,11 +36,10 @@ class Failure(NamedTuple):
     status: Status
     message: str
     log: str | None = None
-    """The path of the log."""
 
 
 class Listener(Protocol):
-    """Called from any thread."""
+    """Its methods may be called from any thread."""
 
     def working(self, task: str, doing: str) -> None: ...
 

@@ -1,4 +1,4 @@
-"""doit puts the project's folder first on the path, so a user's `cache.py` would be imported for ours."""
+"""Refuses a user's `cache.py`, which would be imported in place of ours, since doit puts the project first on the path."""
 
 import importlib.util
 import os

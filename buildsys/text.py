@@ -1,4 +1,4 @@
-"""Plain text that is safe to print."""
+"""Plain text, Markdown and units, in forms that are safe to print whatever the user's names hold."""
 
 import re
 import textwrap
@@ -15,12 +15,13 @@ def printable(text: str, encoding: str | None = None) -> str:
 
 
 def indented(text: str) -> str:
-    """Every line but the first."""
+    """Indents every line but the first."""
     return text.replace("\n", "\n  ")
 
 
 def wrapped(text: str, lead: str = "") -> str:
-    """Never inside a word or a `command`, so that they can be copied. A zero character is a space that never breaks."""
+    """A line never breaks inside a word or a `command`, so that they can be copied. Nor does it break at a zero
+    character."""
     wrapper = textwrap.TextWrapper(_WIDTH, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False)
     return wrapper.fill(re.sub(r"`[^`]*`", lambda found: found[0].replace(" ", "\0"), text)).replace("\0", " ")
 
@@ -30,13 +31,13 @@ def counted(count: int, noun: str) -> str:
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """Never wrapped or cut, so that paths can be copied."""
+    """A table is never wrapped or cut, so that paths can be copied."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
-"""An underscore within a word is plain."""
+"""An underscore within a word needs no escape."""
 
 
 def inert(text: str) -> str:
@@ -62,7 +63,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_age(text: str) -> float:
-    """In seconds. There is no "m", which might be minutes or months."""
+    """Gives seconds. There is no unit "m", which might be minutes or months."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(s|seconds?|h|hours?|d|days?|w|weeks?)|0", text.strip().lower())
     if not found:
         raise ValueError(f'cannot be "{text}": expected an age with its unit, such as 12h, 30d or 2w')

@@ -13,7 +13,7 @@ class File:
 
     path: str
     label: str
-    """What messages call it: "source"."""
+    """What messages call it, such as "source"."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Folder:
     """Users' files gathered in one folder."""
 
     files: tuple[tuple[str, str], ...]
-    """Each one's name in the folder, which is keyed, and its path, which is not."""
+    """Each file's name in the folder, which is keyed, and its path, which is not."""
     label: str
 
 
@@ -67,7 +67,7 @@ class Program:
 
     name: str
     file: File | None = None
-    """Its own file: keyed and checked, but used where it is."""
+    """The program's own file. It is keyed and checked, but it is run where it is."""
     sdk: str | None = None
     """The SDK that it is part of. The worker finds its folder in MODELMAKE_SDK, and its programs on PATH."""
     environment: Environment | None = None
@@ -80,7 +80,7 @@ class Sdk:
 
     name: str
     where: str
-    """To follow "get it": "from the vendor's portal"."""
+    """The words that follow "get it" in a message, such as "from the vendor's portal"."""
     packages: tuple[str, ...] = ()
     """The Python packages that it consists of, if it comes as a wheel. They may be patterns."""
     environment: Environment | None = None
@@ -92,16 +92,16 @@ class Sdk:
 @dataclass(frozen=True)
 class Action:
     name: str
-    """Unique within a stage. It names the log, and is not keyed."""
+    """The name is unique within a stage. It names the log, and is not keyed."""
     tool: Environment | Program
     worker: Worker
     inputs: Mapping[str, Input]
-    """By the fixed name under which the worker finds each."""
+    """The worker finds each input under its name here."""
     outputs: tuple[str, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
     """JSON values, with defaults filled in. List only what the worker reads."""
     table: str | None = None
-    """The recipe table that the options come from, if not the stage's own."""
+    """The recipe's table that the options come from, if that is not the stage's own."""
     variables: Mapping[str, str] = field(default_factory=dict)
     """Environment variables of this host that the tool needs, such as a licence server. Not keyed.
 
@@ -112,9 +112,9 @@ class Action:
     shareable: bool = True
     """False if the result must stay on this machine."""
     inherits: tuple[str, ...] = ()
-    """The names of variables to pass on from whichever machine runs the tool, where they are set. Not keyed."""
+    """The names of variables to pass on from whichever machine runs the tool. They are not keyed."""
     constants: Mapping[str, str] = field(default_factory=dict)
-    """Variables that are the same on every machine, and no secret, such as a limit from the recipe. Not keyed."""
+    """Variables that are no secret and are the same on every machine, such as a recipe's limit. They are not keyed."""
     may_quote_samples: bool = False
     """It hands samples to a program or a function that may print them, so its log is never pushed."""
 

@@ -12,7 +12,7 @@ class Backend:
     desc = "SQLite in .modelmake/, written through"
 
     def __init__(self, name: str, codec: Any, *, module_name: str | None = None) -> None:
-        # doit imports this module for every project, ours or not, and before it reads `dodo.py`.
+        # doit imports this module for every project, ours or not, so the rest is imported only now.
         from buildsys.project.state import open_ledger
 
         self.name = name
@@ -26,7 +26,7 @@ class Backend:
         return task in self._tasks
 
     def set(self, task: str, key: str, value: Any) -> None:
-        if task.partition(":")[0] in STAGES:  # our keys judge those
+        if task.partition(":")[0] in STAGES:  # Our own keys judge those tasks.
             return
         self._tasks.setdefault(task, {})[key] = value
         self._ledger.put(_KIND, {task: self._tasks[task]})

@@ -39,25 +39,25 @@ def load_tasks(command: Any, params: Any, receipts: Receipts, shortcut: Shortcut
     if problems:
         for recipe in loaded.recipes.values():
             check_files(loaded, recipe, problems)
-        if not receipts.names and command and command.get_name() == "run":  # the last recipe may have been deleted
+        if not receipts.names and command and command.get_name() == "run":  # The last recipe may have been deleted.
             session.remove_leftovers()
         raise _refusal(builder, command, "\n".join(problems))
     tasks = list(tasks_of(loaded).values())
     if shortcut and session.drop_replaced_results(_wanted(loaded, tasks, shortcut.words)):
-        builder.close()  # the recipes that receipts settled may have had those results
+        builder.close()  # The recipes that receipts had settled may have had those results.
         yield from load_tasks(command, params, receipts, None)
         return
     if command:
         _wrap(command, params, session)
     yield from doit_tasks(builder, tasks)
-    if shortcut:  # no other task is selected
+    if shortcut:  # No other task is selected.
         return
     yield from delivery.doit_tasks(builder, terminal, tasks)
     yield Task(_REPORT, [functools.partial(_report, builder, terminal)], doc="Write build/report.html")
 
 
 def _wanted(loaded: plan.Plan, tasks: Sequence[stages.Task], words: Sequence[str]) -> Iterator[stages.Task]:
-    """For a shortcut's words, which are "validate" or the names of recipes."""
+    """The tasks that a shortcut's words select. Each word is "validate" or the name of a recipe."""
     for task in tasks:
         recipe = loaded.recipes[task.variants[0].recipe]
         if recipe.name in words or ("validate" in words and not recipe.recipe.manual):
@@ -65,7 +65,7 @@ def _wanted(loaded: plan.Plan, tasks: Sequence[stages.Task], words: Sequence[str
 
 
 def _report(builder: Builder, terminal: Terminal, /) -> bool:
-    from buildsys.report import page  # with the templates
+    from buildsys.report import page  # It imports the templates, which take time.
 
     try:
         page.write(builder)
@@ -83,9 +83,9 @@ def _refusal(builder: Builder, command: Any, message: str) -> Exception:
                 run_summary.Run(Status.MISTAKE, {"": Failure(Status.MISTAKE, message)}),
                 builder.folders.outgoing,
             )
-            if _REPORT in (command.sel_tasks or ()):  # the last page would be taken for this run's
+            if _REPORT in (command.sel_tasks or ()):  # The last page would be taken for this run's.
                 builder.folders.own.remove(BUILD, [PAGE])
-    # doit starts with "ERROR: ", and editors query for file:line at the start of a line.
+    # doit starts with "ERROR: ", and editors look for file:line at the start of a line.
     error: Exception = InvalidDodoFile(printable(f"nothing was done\n{message}"))
     return error
 
@@ -94,7 +94,7 @@ def _wrap(command: Any, params: Any, session: Session) -> None:
     builder = session.builder
     execute: Callable[..., int] = command._execute
 
-    @functools.wraps(execute)  # doit reads its signature
+    @functools.wraps(execute)  # doit reads the function's signature.
     def wrapped(**options: Any) -> int:
         tasks = {task.name: task for task in command.task_list}
         try:
@@ -110,7 +110,7 @@ def _wrap(command: Any, params: Any, session: Session) -> None:
                 leftovers.remove_reports_if_alone(builder.folders.own)
             sys.stdout.flush()
             return status
-        except BrokenPipeError:  # as after `| head`
+        except BrokenPipeError:  # The reader has stopped, as `head` does.
             discard(sys.stdout)
             return 0
         finally:
@@ -132,7 +132,7 @@ def _run(
         word = "=".join(next(iter(variables.items())))
         raise Mistake(f"doit takes \"{word}\" for a variable, which nothing reads. Select with a pattern: '*:TARGET:*'")
     builder, terminal, words = session.builder, session.terminal, command.sel_tasks or list(tasks)
-    if session.shortcut:  # a user's task may depend on one that was not loaded
+    if session.shortcut:  # A user's task may depend on one that was not loaded.
         command.task_list = [task for task in command.task_list if isinstance(task, OurTask)]
         words = session.shortcut.words
     command.sel_tasks = selection.expand(words, tasks, skip_manual=True)

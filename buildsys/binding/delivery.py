@@ -42,7 +42,7 @@ def doit_tasks(builder: Builder, terminal: Terminal, tasks: Sequence[Task]) -> I
         return BoardRuns(builder)
 
     def on_board(name: str, task: Task) -> Failure | None:
-        with starting:  # so that all threads get the same
+        with starting:  # All threads must get the same object.
             shared = board_runs()
         return shared.run(name, task)
 

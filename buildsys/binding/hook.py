@@ -42,14 +42,14 @@ def load_tasks() -> Iterator[Task]:
             from buildsys.execute import fork_servers
 
             fork_servers.start_own_early(receipts.root)
-        from buildsys.binding import commands  # with pydantic and the engine, which take longer than doit itself
+        from buildsys.binding import commands  # It imports pydantic, which takes longer than doit itself.
 
         yield from commands.load_tasks(command, params, receipts, shortcut)
 
 
 @contextmanager
 def _without_gc() -> Iterator[None]:
-    """Loading makes many objects and no garbage."""
+    """Loading makes many objects and no garbage, so collecting would only waste time."""
     gc.disable()
     try:
         yield

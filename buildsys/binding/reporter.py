@@ -6,11 +6,11 @@ from doit.task import Task
 
 
 class QuietTask(Task):
-    """It tells its own story."""
+    """A task that prints its own progress."""
 
 
 class Reporter(ConsoleReporter):
-    """doit's usual lines for users' own tasks."""
+    """Prints doit's usual lines, but only for the user's own tasks."""
 
     def execute_task(self, task: Task) -> None:
         if not isinstance(task, QuietTask):
@@ -21,5 +21,5 @@ class Reporter(ConsoleReporter):
             super().skip_uptodate(task)
 
     def add_failure(self, task: Task, fail: BaseFail) -> None:
-        if not isinstance(task, QuietTask) or fail.traceback:  # a traceback is a bug, ours or a driver's
+        if not isinstance(task, QuietTask) or fail.traceback:  # A traceback is a bug in modelmake or in a driver.
             super().add_failure(task, fail)

@@ -52,7 +52,7 @@ def expand(words: Sequence[str], tasks: Mapping[str, Task], skip_manual: bool) -
 
 
 def leave_manual_out_of_groups(tasks: Mapping[str, Task]) -> None:
-    """Only for a run: `doit list --all` finds subtasks through their group."""
+    """Call this only for a run, since `doit list --all` finds subtasks through their group."""
     for task in tasks.values():
         if isinstance(task, OurTask) and task.has_subtask:
             task.task_dep = [name for name in task.task_dep if not _manual(tasks[name])]

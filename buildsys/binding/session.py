@@ -1,4 +1,4 @@
-"""One `doit run`: checks before it, signals during it, and the report after it."""
+"""Wraps one `doit run`. It checks the files first, handles signals meanwhile, and writes the summary afterwards."""
 
 import signal
 import sys
@@ -44,7 +44,7 @@ class Session:
         self._remote = RemoteSync(builder)
 
     def remove_leftovers(self) -> None:
-        """Raises Mistake, since whatever stays would pass for this run's."""
+        """Raises Mistake if a file cannot be removed, since it would pass for this run's result."""
         try:
             for path, why in remove_leftovers(self.builder.plan, self.builder.folders.own, self.receipts.names):
                 self.terminal.say(f"removed {path}: {why}", sys.stderr)
@@ -67,8 +67,8 @@ class Session:
         builder.folders.own.require(BUILD, OF_A_RUN)
         choose_threads, only_ours = False, len(ours) == len(needed)
         if options["num_process"]:
-            options["par_type"] = "thread"  # tools are processes already, and our tasks share one builder
-        if only_ours:  # else a user's task may make the files, and may not suit threads
+            options["par_type"] = "thread"  # Tools are processes already, and our tasks share one builder.
+        if only_ours:  # Otherwise a user's task may make the files, and may not suit threads.
             _preflight(builder, ours)
             stale = (builder.stale(each) for task in ours for each in task.covers)
             choose_threads = options["num_process"] is None and any(stale)
@@ -79,9 +79,9 @@ class Session:
                 # A package or a board must never get a replaced result, so those tasks always ask.
                 builds_only = only_ours and not any(task.on_request for task in ours)
                 self.drop_replaced_results([each for task in ours for each in task.covers] if builds_only else None)
-                options |= _threads(builder, options["num_process"], choose_threads)  # Ctrl-C may come meanwhile
+                options |= _threads(builder, options["num_process"], choose_threads)  # Ctrl-C may come meanwhile.
                 status = execute(**options) if needed else 0
-                with suppress(OSError):  # the build has already told of a cache that cannot be opened
+                with suppress(OSError):  # The build has already told of a cache that cannot be opened.
                     self._remote.push_fresh_results()
                 write_receipts(self.receipts, builder, self._row)
             except Interrupted:
@@ -91,7 +91,7 @@ class Session:
                 terminal.close()
         if received:
             status = 128 + received[0]
-        elif builder.failures:  # doit counts a task that waited for a failed one as an error of its own
+        elif builder.failures:  # doit counts a task that waited for a failed one as an error of its own.
             status = max(failure.status for failure in builder.failures.values())
 
         report = self._account(ours, status, time.monotonic() - started)
@@ -159,12 +159,12 @@ def _stopping_on_signals() -> Iterator[list[int]]:
     def stop(number: int, frame: object) -> None:
         process.stop_all()
         received.append(number)
-        if len(received) == 1:  # a second must not break off the clean-up
+        if len(received) == 1:  # A second signal must not break off the clean-up.
             raise Interrupted
 
     before = {number: signal.getsignal(number) for number in _SIGNALS}
     for number in _SIGNALS:
-        if number.name != "SIGHUP" or before[number] is not signal.SIG_IGN:  # nohup's wish stands
+        if number.name != "SIGHUP" or before[number] is not signal.SIG_IGN:  # Under nohup, SIGHUP stays ignored.
             signal.signal(number, stop)
     try:
         with suppress(Interrupted):

@@ -56,7 +56,7 @@ def clean(builder: Builder, covers: Sequence[Task], top: str | None, outstream: 
 
 
 class Fresh:
-    """doit's `uptodate`. `doit info` prints it."""
+    """This is doit's `uptodate` check, whose reasons `doit info` prints."""
 
     def __init__(self, stale: Callable[[Task], list[str]], tasks: Sequence[Task]) -> None:
         self._stale = stale
@@ -74,7 +74,7 @@ class Fresh:
 
 
 def explain(reasons: dict[str, Any]) -> str | None:
-    """For `doit info`; None if the task is not ours."""
+    """Gives the reasons for `doit info`, or None if the task is not ours."""
     ours = [check for check, *_ in reasons["uptodate_false"] if isinstance(check, Fresh)]
     return "\n".join(f" * {reason}" for reason in ours[0].reasons()) if ours else None
 
@@ -116,7 +116,7 @@ def doit_tasks(builder: Builder, tasks: Sequence[Task]) -> Iterator[OurTask]:
                 task_dep=[task.before.name] if task.before else [],
                 folder=task.folder,
                 subtask_of=stage,
-                io={"capture": False},  # capturing swaps sys.stdout, which threads share
+                io={"capture": False},  # Capturing swaps sys.stdout, which threads share.
             )
     by_name = {task.name: task for task in tasks}
     for recipe in recipes.values():

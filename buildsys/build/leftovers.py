@@ -1,4 +1,4 @@
-"""Removes from `build/` what would pass for a result of today's recipes and settings, and is none."""
+"""Removes files from `build/` that would pass for results of today's recipes and settings, but are not."""
 
 import posixpath
 from collections.abc import Collection, Iterator
@@ -37,7 +37,7 @@ def remove_leftovers(plan: Plan, own: OwnFiles, recipes: Collection[str]) -> Ite
             ours = own.within(folder)
             if doomed := [name for name in ours if f"{folder}/{name}" not in sources]:
                 own.remove(folder, doomed)
-                if own.has(f"{BUILD}/{PAGE}"):  # which still shows them
+                if own.has(f"{BUILD}/{PAGE}"):  # The report still shows them.
                     own.remove(BUILD, [PAGE])
                 yield folder, _GONE if top in folders else "there is no such recipe now"
             own.remove_if_empty(folder)
@@ -71,7 +71,7 @@ def remove_leftovers(plan: Plan, own: OwnFiles, recipes: Collection[str]) -> Ite
 
 
 def _holds_real_sample(archive: Path) -> bool:
-    import tarfile  # which a run with nothing to do never waits for
+    import tarfile  # A run with nothing to do should not wait for this.
 
     with suppress(OSError, EOFError, tarfile.TarError), tarfile.open(archive, "r|gz") as members:
         for member in members:
@@ -81,7 +81,7 @@ def _holds_real_sample(archive: Path) -> bool:
 
 
 def remove_reports_if_alone(own: OwnFiles) -> None:
-    """After `doit clean`."""
+    """Removes the reports after `doit clean`, if nothing is left for them to speak of."""
     own.remove_if_empty(PACKAGES)
     if not own.within(PACKAGES) and not any(own.of_no_recipe(())) and own.within(BUILD):
         own.remove(BUILD, REPORTS)

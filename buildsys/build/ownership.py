@@ -22,7 +22,7 @@ from cache.memo import DigestMemo
 from toolchains.errors import Mistake
 
 Written = Mapping[str, str | None]
-"""By name, the digest that a file of ours had. It is None until the file is finished."""
+"""The digest that each file of ours had, by its name. It is None until the file is finished."""
 
 
 def _kind(folder: str) -> str:
@@ -30,7 +30,7 @@ def _kind(folder: str) -> str:
 
 
 class OwnFiles:
-    """Folders and paths start from the project's folder."""
+    """Every folder and path that it takes is relative to the project's folder."""
 
     def __init__(self, root: Path, memo: DigestMemo, cache_dir: Path | None = None) -> None:
         self._root = root
@@ -56,12 +56,12 @@ class OwnFiles:
         return present | dict.fromkeys(filter(atomic.is_scratch, names))
 
     def folders(self, top: str) -> list[str]:
-        """Those that hold files of ours: the variants' folders in `top`, and then `top` itself."""
+        """The folders that hold files of ours: first the variants' folders in `top`, and then `top` itself."""
         inner = (f"{top}/{name}" for name in listing(self._root / top) if is_variant_folder(name))
         return [folder for folder in (*inner, top) if self.within(folder)]
 
     def of_no_recipe(self, recipes: Collection[str]) -> Iterator[str]:
-        """The folders in `build/` that hold files of ours, but for those of these recipes."""
+        """The folders in `build/` that hold files of ours and belong to none of those recipes."""
         others = (f"{BUILD}/{name}" for name in sorted(set(listing(self._root / BUILD)).difference(recipes)))
         return (top for top in others if top != PACKAGES and self.folders(top))
 
@@ -74,7 +74,7 @@ class OwnFiles:
         with suppress(Mistake):
             self._claim(folder, names)
             return
-        with self._locked(folder, names):  # another run may have been writing that file
+        with self._locked(folder, names):  # Another run may have been writing that file.
             self._claim(folder, names)
 
     @contextmanager
@@ -84,7 +84,8 @@ class OwnFiles:
             ours = self._claim(folder, files)
             for name in files.keys() & ours.keys():
                 self._save_edits(folder, name, ours[name])
-            self._ledger.put(_kind(folder), dict.fromkeys(files))  # first, so that a kill leaves no file unrecorded
+            # This comes first, so that a kill leaves no file unrecorded.
+            self._ledger.put(_kind(folder), dict.fromkeys(files))
             try:
                 yield
             except BaseException:
@@ -107,7 +108,8 @@ class OwnFiles:
         with self._locked(folder, names or ()):
             ours = self.within(folder)
             doomed = [name for name in ours if name not in keep and (names is None or name in names)]
-            for name in sorted(doomed, key=lambda name: name != MANIFEST):  # a kill must not leave a verdict alone
+            # A kill must not leave a manifest without its files.
+            for name in sorted(doomed, key=lambda name: name != MANIFEST):
                 self._save_edits(folder, name, ours[name])
                 (self._root / folder / name).unlink(missing_ok=True)
             self._ledger.remove(_kind(folder), doomed)
@@ -117,11 +119,11 @@ class OwnFiles:
             self.remove(posixpath.dirname(path), [posixpath.basename(path)])
 
     def remove_if_empty(self, folder: str) -> None:
-        with suppress(OSError):  # which a link to a folder gives too
+        with suppress(OSError):  # A link to a folder gives this error too.
             (self._root / folder).rmdir()
 
     def _locked(self, folder: str, names: Collection[str]) -> AbstractContextManager[None]:
-        """So that a run never sees another's file without its record. Archives take long, so each has its own lock."""
+        """Keeps a run from seeing another's file before its record. Archives take long, so each has its own lock."""
         what = posixpath.join(folder, *names) if folder == PACKAGES else folder
         return locked(lock_file(self._root, f"files of {what}"))
 
@@ -139,7 +141,7 @@ class OwnFiles:
         return ours
 
     def _is_file(self, folder: str, name: str) -> bool:
-        """We write no links."""
+        """We write no links, so a link is never ours."""
         path = os.path.join(self._root, folder, name)
         return os.path.isfile(path) and not os.path.islink(path)
 
@@ -150,9 +152,9 @@ class OwnFiles:
         return written is not None and self._digest(folder, name) not in (written, None)
 
     def _save_edits(self, folder: str, name: str, written: str | None) -> None:
-        """The name is ours, but the bytes of an edited output are the user's."""
+        """Keeps a copy of an output that the user has edited, since those bytes are the user's."""
         if self._is_edited(folder, name, written):
             saved = self._root / FOLDER / "edited" / str(self._digest(folder, name)) / name
             saved.parent.mkdir(parents=True, exist_ok=True)
-            with suppress(FileNotFoundError):  # another run has just removed it
+            with suppress(FileNotFoundError):  # Another run has just removed it.
                 shutil.copyfile(self._root / folder / name, saved)

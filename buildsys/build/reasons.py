@@ -56,7 +56,7 @@ def _show(value: Any) -> str:
 
 
 def _options(before: Mapping[str, Any], now: Mapping[str, Any], table: str) -> Iterator[str]:
-    now = json.loads(json.dumps(now))  # as `before` went through JSON
+    now = json.loads(json.dumps(now))  # `before` has been through JSON too.
     changes = []
     for name in {**before, **now}:
         if before.get(name) != now.get(name):

@@ -31,13 +31,13 @@ _LOG_NAME = rf"({'|'.join(STAGES)})(-({'|'.join(_ACTIONS.split())})(-\d)?)?\.log
 _LOG_OPENING = rb'# \{"module": '
 _EXPORTED = rf"exported(-{layout.VARIANT})?"
 _UNKNOWN = "unknown"
-"""Stands for the digest of what we wrote, where that is lost. The file then counts as edited, so a copy is kept."""
+"""Stands in for a digest that is lost. The file then counts as edited, so a copy of it is kept."""
 
 
 def recognised(
     root: Path, folder: str, names: Sequence[str], memo: DigestMemo, cache_dir: Path | None
 ) -> dict[str, str]:
-    """Of the files with those names in `folder`, the digest of each that is ours."""
+    """Gives the digest of each file of those names in `folder` that is ours."""
     place, depth = root / folder, folder.count("/")
 
     def digest(name: str) -> str:
@@ -67,7 +67,7 @@ def recognised(
     for name in (name for name in names for suffix in suffixes if re.fullmatch(stem + re.escape(suffix), name)):
         if (its := digest(name)) in results:
             found[name] = its
-        elif not manifests:  # there is none before validation, and then only the cache knows the models
+        elif not manifests:  # There is no manifest before validation, and then only the cache knows the models.
             found[name] = its if cache_dir and (cache_dir / path_of(BLOBS, its)).is_file() else _UNKNOWN
     if own:
         listed = {own.artifact: own.digest} | own.extras
@@ -103,10 +103,10 @@ def _opens(path: Path, pattern: bytes) -> bool:
 
 
 def _is_archive(path: Path) -> bool:
-    """Ours holds one folder of its own name, and gives every file one fixed time."""
+    """An archive of ours holds one folder of its own name, and gives every file the same fixed time."""
     if not re.fullmatch(layout.VARIANT + re.escape(layout.ARCHIVE_SUFFIX), path.name):
         return False
-    import tarfile  # which a run with nothing to do never waits for
+    import tarfile  # A run with nothing to do should not wait for this.
 
     with suppress(OSError, EOFError, tarfile.TarError), tarfile.open(path, "r|gz") as archive:
         first = archive.next()

@@ -1,4 +1,4 @@
-"""`modelmake cache`"""
+"""`modelmake cache` looks after the local cache, the remote and the tool environments."""
 
 import signal
 import time
@@ -26,7 +26,7 @@ def run(verb: str, remote: bool = False, envs: bool = False, cluster: bool = Fal
     settings = plan.open_here(recipes=False).settings
     if envs:
         return _remove_environments(settings, **arguments)
-    for number in (signal.SIGINT, signal.SIGTERM):  # a kill does no harm here, and also ends a read that is stuck
+    for number in (signal.SIGINT, signal.SIGTERM):  # A kill does no harm here, and also ends a read that is stuck.
         signal.signal(number, signal.SIG_DFL)
     if cluster:
         return _clear_cluster_store(settings, **arguments)

@@ -1,4 +1,4 @@
-"""`modelmake check`"""
+"""`modelmake check` reports every mistake in the recipes, without running a tool."""
 
 from buildsys.project import plan
 from buildsys.project.layout import find_root
@@ -11,7 +11,7 @@ from toolchains.errors import Mistake
 def run() -> str:
     problems = Problems()
     loaded = plan.load(find_root(), problems)
-    notes = Problems()  # a manual recipe's files need be there only for whoever builds it
+    notes = Problems()  # A manual recipe's files need be there only for whoever builds it.
     for recipe in loaded.recipes.values():
         check_files(loaded, recipe, notes if recipe.recipe.manual else problems)
     if problems:

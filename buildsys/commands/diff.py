@@ -19,7 +19,7 @@ from buildsys.text import counted, inert, markdown_table, printable, show_size, 
 from toolchains.errors import Mistake
 
 _KINDS = ("one variant", "a recipe's folder", "a whole build folder")
-"""By how deep their manifests lie."""
+"""What a path stands for, by how many folders deep its manifests lie."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def _one_of_several(top: Path, path: Path) -> Found:
 
 
 def _found(given: str) -> tuple[int, dict[str, Found]]:
-    """How deep the manifests lie, and each by its folder's path from there."""
+    """Gives how deep the manifests lie, and each manifest under its folder's path."""
     top = Path(given)
     if not top.exists():
         raise Mistake(f"{given} does not exist.\nFix: name a manifest.json, or a folder in build/")
@@ -66,7 +66,7 @@ def _found(given: str) -> tuple[int, dict[str, Found]]:
         if paths := sorted(top.glob("*/" * depth + MANIFEST)):
             load = partial(_one_of_several, top) if depth else _load
             return depth, {path.parent.relative_to(top).as_posix(): load(path) for path in paths}
-    if any((top / name).is_file() for name in REPORTS):  # a run in which nothing was validated
+    if any((top / name).is_file() for name in REPORTS):  # This is a run in which nothing was validated.
         return len(_KINDS) - 1, {}
     fix = f"name {top / 'build'}" if (top / "build").is_dir() else "name build/ or a folder in it, after `doit`"
     raise Mistake(f"{given} holds no {MANIFEST}.\nFix: {fix}")
@@ -82,12 +82,12 @@ def pairs(before: str, after: str) -> list[tuple[Found | None, Found | None]]:
 
 _WIDEST_COLUMN = 40
 _LONGEST_COMMENT = 60_000
-"""Characters. GitHub refuses a comment of more than 65,536."""
+"""GitHub refuses a comment of more than 65,536 characters."""
 
 
 class Section(NamedTuple):
     kind: str
-    """changed, added, removed, unreadable or unchanged."""
+    """This is "changed", "added", "removed", "unreadable" or "unchanged"."""
     name: str
     result: str
     causes: Sequence[Change] = ()

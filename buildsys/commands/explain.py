@@ -18,7 +18,7 @@ from toolchains.errors import Mistake
 
 
 def run(task: str) -> str:
-    """A fact to a line, and none that belongs to this machine, so that `diff` shows the first that differs."""
+    """Prints one fact on each line, and none about this machine, so that `diff` shows the first that differs."""
     project = plan.open_here()
     tasks = tasks_of(project)
     if task not in tasks:

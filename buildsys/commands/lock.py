@@ -1,4 +1,4 @@
-"""`modelmake lock`"""
+"""`modelmake lock` accepts the SDKs that are installed here, and the sources as they are now."""
 
 import sys
 from collections.abc import Sequence

@@ -85,7 +85,7 @@ def _stored(store: Store) -> Iterator[tuple[str, Entry]]:
 
 
 def _built(project: plan.Plan, cache: Cache, warn: Callable[[str], None]) -> Iterator[tuple[str, Entry]]:
-    """What the recipes give as they stand. The local cache also holds other projects' models."""
+    """The results of the recipes as they stand. The local cache also holds other projects' models."""
     lookup = Lookup(Keys(project), cache)
     for task in tasks_of(project).values():
         try:

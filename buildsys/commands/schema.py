@@ -1,4 +1,4 @@
-"""`modelmake schema`"""
+"""`modelmake schema` prints the JSON Schema of a recipe, a target, the settings or a manifest."""
 
 import json
 from typing import Any

@@ -24,7 +24,7 @@ from toolchains.errors import Mistake
 from toolchains.metrics.table import is_accuracy
 
 _FOR_CONFIRMING = 0.15
-"""Of the time."""
+"""This share of the time is kept for confirming the best trial."""
 
 
 def run(
@@ -57,7 +57,7 @@ def run(
 def _chosen(
     project: Plan, name: str, target: str | None, precision: str | None
 ) -> tuple[PlannedRecipe, list[PlannedVariant]]:
-    """A variant for each target, since a recipe cannot set options for one precision alone."""
+    """Picks one variant for each target, since a recipe cannot set options for one precision alone."""
     by_file = {each.file: each for each in project.recipes.values()}
     if not (recipe := project.recipes.get(name) or by_file.get(name.removeprefix("./"))):
         raise Mistake(f'unknown recipe "{name}". {suggest(name, project.recipes)}')

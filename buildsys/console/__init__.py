@@ -1,1 +1,1 @@
-"""What a person sees."""
+"""Shows a run on the terminal as it goes."""

@@ -11,11 +11,11 @@ from buildsys.project.layout import in_ci
 from buildsys.text import indented, printable, show_size
 
 _WORTH_A_LINE = 5_000_000
-"""Bytes. A smaller transfer is over before it could be read about."""
+"""A transfer of fewer bytes is over before anyone could read about it."""
 
 
 def discard(stream: TextIO) -> None:
-    """For a pipe that its reader has closed, or Python would complain of it again as it exits."""
+    """Silences a pipe that its reader has closed. Otherwise Python would complain of it again as it exits."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
@@ -42,14 +42,14 @@ class Terminal:
             try:
                 stream.write(f"{text}\n")
                 stream.flush()
-            except BrokenPipeError:  # `doit | head` should still build
+            except BrokenPipeError:  # `doit | head` should still build.
                 discard(stream)
 
     def say_last(self, text: str) -> None:
         self.say(f"\n{text}" if self._spoke else text)
 
     def leave_output_alone(self) -> None:
-        """For when another of doit's reporters owns the standard output."""
+        """Call this when another of doit's reporters owns the standard output."""
         self._out, self._live = self._errors, False
 
     def working(self, task: str, doing: str) -> None:

@@ -29,10 +29,9 @@ class BoardRuns:
         self._builder = builder
         self._listener = builder.listener
         self._unavailable: dict[str, str] = {}
-        """Why, by board. Every variant would wait as long to learn the same."""
+        """Why each board cannot be used, so that the other variants need not wait to learn the same."""
 
     def run(self, name: str, task: Task) -> Failure | None:
-        """`task` is the variant's last."""
         try:
             return self._builder.follow(name, task, partial(self._on_every_board, name, task))
         finally:
@@ -98,7 +97,7 @@ class BoardRuns:
 
 
 def _still_holds(failure: BoardRun, devices: Collection[str], measured: Mapping[str, BoardRun]) -> bool:
-    """It does unless its board has judged the model again, or has been replaced by another that has."""
+    """A failure holds until its board has judged the model again, or has been replaced by another that has."""
     again = [found for name, found in measured.items() if name == failure.device or failure.device not in devices]
     # A run that compares no outputs says nothing about outputs that were wrong.
     return not any(found.fault or found.errors is not None or not failure.wrong_outputs for found in again)

@@ -41,7 +41,7 @@ class Contents:
     spec: PackageSpec
     folder: Path
     scratch: Path
-    """For the caller's own files."""
+    """A folder for the caller's own files."""
 
     @property
     def files(self) -> dict[str, Path]:
@@ -64,7 +64,7 @@ def laid_out(
     with TemporaryDirectory(prefix="tmp-", dir=plan.root / FOLDER) as name:
         scratch, deliverable = Path(name), job.after("compile")
         assert isinstance(deliverable.file, Product) and built.artifact
-        # run.py's own folder comes first on its path.
+        # A model must not take the name of a module, since run.py's own folder comes first on its path.
         clashes = built.artifact in _OURS or built.artifact.endswith(".py")
         model = posixpath.join("model" * clashes, built.artifact)
         products = {**job.after("export").extras, model: deliverable.file}
@@ -99,7 +99,8 @@ def _with_sample(
         return replace(spec, no_sample=str(reason))
     except (ActionFailed, Mistake):
         wrapped = any(choice.driver.opaque for choice in planned.choices.values())
-        if not wrapped or (spec.manifest["task"] and spec.manifest["measured_on"]):  # validation could read them
+        # Validation could read the samples, so this is a real fault.
+        if not wrapped or (spec.manifest["task"] and spec.manifest["measured_on"]):
             raise
         return replace(spec, no_sample="modelmake cannot read the files of a wrapped tool")
 
@@ -148,7 +149,7 @@ def _write_sample(spec: PackageSpec, folder: Path) -> None:
 
 
 def _crc32(path: Path) -> int:
-    """Which every Python can check."""
+    """A package uses this checksum since every Python can compute it."""
     total = 0
     for chunk in read_chunks(path):
         total = zlib.crc32(chunk, total)

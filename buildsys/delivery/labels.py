@@ -24,7 +24,7 @@ _MOST_CLASSES = 1_000_000
 
 
 def labels_of(plan: Plan, planned: PlannedVariant, manifest: Manifest, exported: Model) -> list[str]:
-    """From class 0; none if nothing names them. Raises Mistake."""
+    """Gives the names from class 0 on, or an empty list if nothing names the classes. Raises Mistake."""
     recipe = plan.recipes[planned.recipe]
     if isinstance(stated := recipe.recipe.labels, str):
         try:
@@ -101,7 +101,7 @@ def _from_samples(plan: Plan, selection: Selection, manifest: Manifest) -> Itera
     )
     yield from (_from_yaml(plan.root, each, manifest) for each in files)
     if plan.settings.private_samples or not manifest.metrics.get("labelled_samples"):
-        return  # a folder's name is part of a sample's, and may be a person's
+        return  # A folder's name is part of a sample's name, and may be a person's.
     tops = (plan.root / each for each in selection.patterns if (plan.root / each).is_dir())
     folders = {unicodedata.normalize("NFC", each.name) for top in tops for each in os.scandir(top) if each.is_dir()}
     names = sorted(name for name in folders if not is_litter(name, hidden=False))
@@ -121,7 +121,7 @@ def _class_counts(manifest: Manifest) -> list[int]:
 
 
 def misfit(labels: Sequence[str], manifest: Manifest) -> str | None:
-    """Why those cannot be a classifier's."""
+    """Says why those labels cannot be the classifier's, if they cannot."""
     counts = _class_counts(manifest) if manifest.task == "classification" else []
     if not labels or not counts or len(labels) in counts:
         return None

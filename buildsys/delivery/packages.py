@@ -1,4 +1,4 @@
-"""Judges and makes the archives."""
+"""Makes the archives, and says why one is stale."""
 
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +24,7 @@ _KIND = "package"
 
 
 class Packages:
-    """A `task` is a variant's last."""
+    """Each method's `task` is the last task of a variant."""
 
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
@@ -58,7 +58,7 @@ class Packages:
         )
 
     def _facts(self, task: Task) -> dict[str, str]:
-        """By what to say if it differs. Raises Mistake."""
+        """Digests of all that shapes the archive, each under the reason to give if it differs. Raises Mistake."""
         builder, planned = self._builder, task.variants[0]
         if (owner := self._owners[planned.archive.casefold()]) != planned.name:
             raise Mistake(f"{planned.archive} is also the archive of {owner}.\nFix: rename one of the recipes")
@@ -89,14 +89,14 @@ class Packages:
             return [str(mistake).partition("\n")[0]]
 
     def make(self, name: str, task: Task) -> Failure | None:
-        from buildsys.delivery import contents  # with NumPy and the templates
+        from buildsys.delivery import contents  # It imports NumPy and the templates, which take time.
 
         planned = task.variants[0]
         own, path = self._builder.folders.own, self._plan.root / planned.archive
 
         def step(job: Job, cache: Cache) -> None:
             if self._owners[planned.archive.casefold()] == planned.name:
-                own.remove_file(planned.archive)  # a failure from here on must leave no old one
+                own.remove_file(planned.archive)  # A failure from here on must leave no old one.
             facts, built = self._facts(task), self._builder.folders.manifests[planned].as_built()
             fault = misfit(labels := self._labels(task), built)
             with (

@@ -86,7 +86,7 @@ def _errors(spec: PackageSpec, data: bytes) -> Iterator[tuple[str, float | None]
 
 
 def _passed_over(spec: PackageSpec, table: DeviceTable, step: Step) -> Iterator[str]:
-    """Many a board lacks the vendor's program. One that was named, or is there and broken, is worth a word."""
+    """Many boards lack the vendor's program. It is worth a warning only if it was named, or is there and broken."""
     if step.status in ABSENT and (table.runner or f"{spec.runner.program} is not found" not in step.log):
         yield f"{spec.runner.program} did not start, so Python ran the model\n{last_lines(step.log, 2)}"
 
@@ -127,7 +127,7 @@ def _ending(step: Step, device: str, table: DeviceTable) -> str:
 
 
 def _account(run: Run, hung: bool) -> tuple[list[str], list[str]]:
-    """What `modelmake diagnose` says, and its fixes. It cannot tell a hang from a crash, and we can."""
+    """Gives what `modelmake diagnose` says, and its fixes. It cannot tell a hang from a crash, but we can."""
     likely = (f"Likely: {text}" for text in run.likely if not (hung and "hung or crashed" in text))
     fixes = [fix for fix in run.fixes if not (hung and "still alive" in fix)]
     return [run.summary, *[each.text for each in run.proved][-_MOST_SHOWN:], *likely], fixes
@@ -142,7 +142,7 @@ def _failed(found: BoardRun, spec: PackageSpec, table: DeviceTable, step: Step, 
         fixes.append("Read dmesg or logcat on the board for the driver's errors. If it is only slow, raise timeout.")
     gave_up = step.status or (run and run.failed)
     refused = bool(gave_up) and not step.timed_out and found.latency_ms is None
-    if refused or found.contradictions:  # a runtime that is too old need not say so
+    if refused or found.contradictions:  # A runtime that is too old need not say so.
         if needs := built["needs_runtime"] or (built["runtime"] and f"the runtime {built['runtime']}"):
             lines.append(f"The model needs {needs}.")
         lines += [f"On this board, {each}." for each in found.contradictions]
@@ -157,7 +157,7 @@ def _failed(found: BoardRun, spec: PackageSpec, table: DeviceTable, step: Step, 
 
 
 def _runs(step: Step, target: str) -> list[Run]:
-    """To build for the target is good advice for a file from elsewhere, but this one was."""
+    """Diagnoses a step's log. Its usual advice is to build for the target, but this model was built for it."""
     instead = (
         f"The build for {target} did not foresee this. Set bsp or runtime in [target.{target}] to the board's, "
         "or replace the operator in the source model."
@@ -217,7 +217,7 @@ def _placement(
     total = None if built.cpu_ops is None else built.cpu_ops + (built.accelerator_ops or 0)
     run = next((run for run in runs if run.on_accelerator and (run.extent or run.refusals or run.cpu_ops)), None)
     profile = planned.target.profile
-    if not run and built.evidence == "compiler":  # the file itself decides, and what it compiled runs nowhere else
+    if not run and built.evidence == "compiler":  # The file itself decides, and what it compiled runs nowhere else.
         return confirmed, (), ()
     if not (run or profile.delegate or profile.launch.flags or planned.target.accelerator.get("name")):
         return confirmed, (), ()

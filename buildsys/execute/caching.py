@@ -17,7 +17,7 @@ from cache.tiers import Cache
 from toolchains.envs.process import raise_if_stopping
 
 _TRIMMED_SHARE = 0.9
-"""Of the limit, so that the next few builds need not trim again."""
+"""The cache is trimmed to this share of its limit, so that the next few builds need not trim it again."""
 
 
 def open_cache(plan: Plan, warn: Callable[[str], None]) -> Cache:

@@ -24,7 +24,7 @@ def _groups() -> list[Path]:
 
 
 def cores() -> int:
-    """Those that we may use, also in a container."""
+    """The number of cores that we may use, which a container may limit."""
     counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for group in _groups():
         with suppress(OSError, ValueError):
@@ -34,14 +34,14 @@ def cores() -> int:
 
 
 def a_core_is_idle() -> bool:
-    """At this moment, not counting the thread that asks."""
+    """Whether a core is idle at this moment. The thread that asks does not count."""
     with suppress(OSError, ValueError, IndexError):
         return int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0]) <= (os.cpu_count() or 1)
     return True
 
 
 def free_memory() -> float:
-    """In bytes. Files that the system has only cached count as free."""
+    """The free memory in bytes. Files that the system has only cached count as free."""
     amounts = [math.inf]
     with suppress(OSError, ValueError, AttributeError):
         amounts.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
@@ -74,7 +74,7 @@ class Capacity:
             return self.slots - len(self._running) - len(self._waiting)
 
     def has_room(self, memory: float) -> bool:
-        """A tool that would run alone always has, since the figure is only an estimate."""
+        """A tool that would run alone always has room, since its memory is only an estimate."""
         with self._change:
             fits = len(self._running) < self.slots and sum(self._running) + memory <= self._memory
             return fits or not self._running
@@ -101,5 +101,5 @@ class Capacity:
 
 @cache
 def of_this_machine(memory: int | None) -> Capacity:
-    """One for all the threads of a process. Whoever starts those sets `slots`."""
+    """All the threads of a process share one. Whoever starts those threads sets `slots`."""
     return Capacity(math.inf, memory or _USABLE * free_memory())

@@ -1,4 +1,4 @@
-"""The folder of tool environments: installing, finding which a project needs, and removing unused ones."""
+"""Installs tool environments, finds which of them a project needs, and removes the unused ones."""
 
 import os
 import re
@@ -31,7 +31,7 @@ _OURS = re.compile(r"[^.].*-[0-9a-f]{16}")
 
 
 class Environments:
-    """Those that it hands out are safe from removal until it is closed."""
+    """The environments that it hands out are safe from removal until it is closed."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -49,13 +49,13 @@ class Environments:
         return self._plan.settings.envs_dir / f"{name}-{digest_json(identity)[:16]}"
 
     def python(self, environment: Environment, announce: Callable[[str], None]) -> Path:
-        """Installs it if need be."""
+        """Gives the environment's Python, after installing the environment if need be."""
         return self._installed(environment, self._plan.pins(environment), self.folder(environment), announce)
 
     def python_with(
         self, wheel: str, digest: str, environment: Environment | None, announce: Callable[[str], None]
     ) -> Path:
-        """That of an SDK's wheel, at the Python version that its name asks for."""
+        """Gives the Python of an environment with an SDK's wheel, at the version that the wheel's name asks for."""
         pins = self._plan.pins(environment) if environment else Pins(f"3.{sys.version_info.minor}", ())
         if tag := re.search(r"-cp3(\d+)-cp3", os.path.basename(wheel)):
             pins = replace(pins, python=f"3.{tag[1]}")
@@ -71,7 +71,7 @@ class Environments:
         announce: Callable[[str], None],
         wheel: str | None = None,
     ) -> Path:
-        with self._leasing, suppress(OSError):  # a CI image's may be read-only, and are then safe anyway
+        with self._leasing, suppress(OSError):  # A CI image's environments may be read-only, and are then safe anyway.
             self._lease = self._lease or Lease(folder.parent / _LEASES)
             self._lease.hold([folder.name])
             os.utime(folder)
@@ -91,7 +91,7 @@ class Environments:
 
 
 def needed_by(planned: PlannedVariant) -> Iterator[Environment]:
-    """All that a build of it may use. Only reading the model could tell that some will not be."""
+    """Every environment that a build of the variant may use. Only the model could tell that some will not be."""
     variant = planned.variant
     suffixes, read = {source_suffix(variant.root, variant.origin)}, set()
     if variant.origin.kind in ("hub", "url") or variant.origin.member:
@@ -113,7 +113,7 @@ def needed_by(planned: PlannedVariant) -> Iterator[Environment]:
 
 
 def needed_from(stage: str, variants: Iterable[PlannedVariant]) -> Iterator[Environment]:
-    """By that stage and the later ones."""
+    """The environments that this stage and the later ones may use."""
     for planned in variants:
         later = (_of_driver(planned, planned.choices[each]) for each in STAGES[STAGES.index(stage) :])
         yield from needed_by(planned) if stage == "export" else (each for own in later for each in own)
@@ -128,14 +128,15 @@ def installed(envs: Path) -> list[Path]:
 
 
 def remove_unused(envs: Path, before: float) -> list[str]:
-    """Removes those last used before that time, unless a build is using them. Returns their names."""
+    """Removes the environments that were last used before that time and are idle now, and gives their names."""
     if not installed(envs):
         return []
     removed = []
     with leased(envs / _LEASES) as in_use:
         for folder in installed(envs):
             if folder.name not in in_use and folder.stat().st_mtime <= before:
-                folder.rename(envs / f".removed-{os.urandom(8).hex()}")  # at once, or a kill would leave half of it
+                # A rename is atomic, while a kill could leave half of a removal.
+                folder.rename(envs / f".removed-{os.urandom(8).hex()}")
                 removed.append(folder.name)
     for folder in envs.glob(f".removed-{'[0-9a-f]' * 16}"):
         shutil.rmtree(folder, ignore_errors=True)

@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 class Executed(NamedTuple):
     entry: Entry
     outcome: str
-    """ran, cached or fetched."""
+    """This is "ran", "cached" or "fetched"."""
     differed: list[str] | None = None
-    """For a forced action that had a stored result: the outputs that came out otherwise."""
+    """If the action was forced and had a stored result, these are the outputs that came out otherwise."""
 
 
 class Executor:
@@ -56,21 +56,21 @@ class Executor:
         close_store(self._plan, self.cache.store)
 
     def expect(self, stage: str, variants: Sequence[PlannedVariant]) -> None:
-        """A tool of that stage has started, so those after it probably will."""
+        """Gets the later stages' tools ready, since a tool of that stage has started."""
         if not self._cluster and not self._expected.issuperset(variants):
             self._expected.update(variants)
             self._machine.expect(partial(needed_from, stage, variants))
 
     def has_spare_core(self) -> bool:
-        """Besides one for the tool that whoever asks will run next."""
+        """Whether a core is free besides the one for the tool that the caller will run next."""
         return not self._cluster and self._machine.capacity.spare_slots() > 1
 
     def slots(self) -> int:
-        """How many tools the cluster runs at once. 0 if there is none, or if it cannot be used, as a miss will tell."""
+        """How many tools the cluster runs at once. It is 0 if there is no cluster, or if it cannot be used."""
         return self._cluster.slots() if self._cluster else 0
 
     def where(self, parts: KeyParts) -> str:
-        """For a tool that has started: " on WORKER", or nothing if it runs here."""
+        """Gives " on WORKER" for a tool that has started on the cluster, and nothing for one that runs here."""
         worker = self._cluster.workers.get(parts.key) if self._cluster else None
         return f" on {worker}" if worker else ""
 
@@ -106,7 +106,7 @@ class Executor:
     def execute(
         self, action: Action, parts: KeyParts, timeout: float, announce: Announce, meter: Meter = no_meter
     ) -> Entry:
-        """Runs the tool. Its files go into the store, and its entry nowhere."""
+        """Runs the tool, and puts its files into the store. Storing the entry is left to the caller."""
         if self._cluster and self._cluster.takes(action):
             return self._cluster.run(action, parts, timeout, announce, meter)
 

@@ -14,7 +14,7 @@ from toolchains.envs import warm
 from toolchains.errors import Mistake
 
 OWN_PYTHON = (sys.executable, "-S")
-"""For the worker of a tool that we do not install."""
+"""This runs the worker of a tool that we do not install."""
 _STANDARD = ("__future__", "json", "pathlib", "shutil", "subprocess", "threading", "traceback", "typing")
 _MOST = 12
 _early: dict[Sequence[str], warm.Server] = {}
@@ -25,7 +25,7 @@ def _start(python: Sequence[str], modules: Sequence[str], folder: Path) -> warm.
 
 
 def start_own_early(folder: Path) -> None:
-    """It needs nothing from the project, so it can get ready while that is read. It writes nothing in `folder`."""
+    """Starts the server for our own Python while the project is still being read. It writes nothing in `folder`."""
     if warm.AVAILABLE:
         with suppress(OSError):
             _early[OWN_PYTHON] = _start(OWN_PYTHON, (), folder)
@@ -47,7 +47,7 @@ class Servers:
             self._open.close()
 
     def get(self, python: Sequence[str], modules: Sequence[str] = ()) -> warm.Server | None:
-        """Starts it if need be. It takes requests at once, and answers when it is ready."""
+        """Starts the server if need be. It takes requests at once, and answers when it is ready."""
         with self._lock:
             if python not in self._started and warm.AVAILABLE and not self._closed and len(self._started) < _MOST:
                 folder = self._open.enter_context(self._store.workspace())
@@ -61,10 +61,10 @@ class Servers:
         self._started[python] = server
 
     def start_ahead(self, wanted: Callable[[], Iterable[tuple[Sequence[str], Sequence[str]]]]) -> None:
-        """One at a time, and only while a core is idle, since a tool may not be needed after all."""
+        """Starts the servers one at a time, and only while a core is idle, since a tool may not be needed after all."""
 
         def start() -> None:
-            with suppress(Mistake, OSError):  # whoever needs the tool will meet that too, and tell
+            with suppress(Mistake, OSError):  # Whoever needs the tool will meet the same error, and tell of it.
                 for python, modules in wanted():
                     while not (self._closed or python in self._started or capacity.a_core_is_idle()):
                         time.sleep(0.05)

@@ -22,7 +22,7 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class KeyParts:
-    """The first five are keyed. The rest say the same in users' terms, to explain a rerun."""
+    """The first five fields make the key. The others say the same in the user's terms, to explain a rerun."""
 
     tool: Mapping[str, Any]
     worker: Digest
@@ -30,9 +30,9 @@ class KeyParts:
     inputs: Mapping[str, Any]
     outputs: tuple[str, ...]
     files: Mapping[str, Mapping[str, Digest]]
-    """By label and path."""
+    """The digest of each of the user's files, by its label and its path."""
     products: Mapping[str, str]
-    """By input name, the action that made it."""
+    """The name of the action that made each input."""
 
     @cached_property
     def key(self) -> ActionKey:
@@ -64,7 +64,7 @@ class Keys:
         """The files that were found to have changed after this run had keyed them."""
         self._digests: dict[str, Digest] = {}
         self._folders: dict[Folder, tuple[dict[str, Digest], dict[str, Digest]]] = {}
-        """Their files' digests by path, and by name. Many recipes may share thousands of samples."""
+        """The digests of each folder's files, by path and by name. Many recipes may share thousands of samples."""
 
     def parts(self, action: Action) -> KeyParts:
         files: dict[str, dict[str, Digest]] = {}

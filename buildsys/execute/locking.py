@@ -1,4 +1,4 @@
-"""Finds out what to lock: a repository's revision, a URL's digest, or the versions of a recipe's requirements."""
+"""Finds out what to lock, such as a repository's revision or a URL's digest, and adds it to `modelmake.lock`."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -25,7 +25,7 @@ from toolchains.steps import fetch
 
 
 def everything(plan: Plan) -> Iterator[Unlocked]:
-    """All that the recipes need locked, whether it is or not."""
+    """All that the recipes need to have locked, whether or not it is locked yet."""
     for planned in plan.variants:
         if may_move(origin := planned.variant.origin):
             yield Unlocked(origin.kind, hub_key(origin) if origin.kind == "hub" else origin.name, origin)

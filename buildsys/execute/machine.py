@@ -27,7 +27,7 @@ from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 
 Announce = Callable[[str | None], None]
-"""Gets None as the tool starts, or news of a delay."""
+"""It is called with None as the tool starts, or with news of a delay."""
 
 _PROGRAM_MB, _SDK_MB, _COPIES = 500, 1500, 20
 _FOR_PREFIXES = ("PATH", "HOME", "XDG_RUNTIME_DIR", "DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST")
@@ -56,7 +56,7 @@ class Machine:
         self.capacity = of_this_machine(plan.settings.memory)
 
     def expect(self, environments: Callable[[], Iterable[Environment]]) -> None:
-        """Imports on a spare core, if there is one, the tools that will be needed soon. The slowest comes first."""
+        """Imports the tools that will soon be needed, if a core is spare. The slowest comes first."""
 
         def wanted() -> Iterator[tuple[Sequence[str], Sequence[str]]]:
             for each in sorted(dict.fromkeys(environments()), key=lambda each: -(each.megabytes or 0)):
@@ -79,7 +79,7 @@ class Machine:
         timeout: float,
         announce: Announce,
     ) -> Entry:
-        """Its files go into the store, and its entry nowhere. `stage` puts the inputs in place."""
+        """Puts the result's files into the store, but not its entry. `stage` puts the inputs in place."""
         store, tool, name = self._store, action.tool, sdk_of(action)
         if os.name != "posix":
             raise Mistake("no cache has this result, and tools do not run on Windows.\nFix: build in WSL")
@@ -96,14 +96,15 @@ class Machine:
             python: Sequence[str] = OWN_PYTHON
             server = self._servers.get(python) if isinstance(tool, Program) else None
             stage(workspace)
-            if not isinstance(tool, Program):  # only now, since a lost input may mean that it need not be installed
+            # This comes after staging, since a lost input may mean that the tool need not be installed.
+            if not isinstance(tool, Program):
                 python = (str(self._environments.python(tool, announce)),)
                 server = self._servers.get(python, tool.preload) if tool.preload and not variables else None
             with self.capacity.room_for(_memory_for(tool, workspace.model_bytes)):
                 announce(None)
                 data = workspace.execute(python, code, variables, timeout, server)
             if name:
-                self._sdks.verify(name)  # it runs where it is, so it may have been replaced meanwhile
+                self._sdks.verify(name)  # An SDK runs where it is, so it may have been replaced meanwhile.
             outputs = {each: store.add(workspace.work / each) for each in action.outputs}
             host = f"{sys.platform}-{platform.machine()}"
             return Entry(
@@ -118,7 +119,7 @@ class Machine:
             )
 
     def _describe_sdk(self, name: str, tool: Program, announce: Callable[[str], None]) -> dict[str, Any]:
-        """As `toolchains.envs.sdk` reads it. A wheel is installed now."""
+        """Describes the SDK for `toolchains.envs.sdk`. If it is a wheel, that is installed now."""
         place, found = self._sdks.ready(name)
         folder, python = found.prefix or found.top, place.path if place.kind == "Python" else None
         files = [posixpath.normpath(f"{found.top}/{inner}") for inner in found.digests]

@@ -34,7 +34,7 @@ _ASK = "import json, site, sys; print(json.dumps([sys.prefix, site.getsitepackag
 class Install:
     name: str
     kind: str
-    """folder, wheel or Python."""
+    """This is "folder", "wheel" or "Python"."""
     path: str
     command: tuple[str, ...] = ()
     timeout: float = 0
@@ -48,13 +48,13 @@ class Install:
 class Contents:
     top: str
     digests: dict[str, Digest]
-    """By path from `top`."""
+    """Each file's digest, by its path from `top`."""
     prefix: str | None = None
-    """Of a Python: the folder that holds its bin/."""
+    """If the SDK is a Python, this is the folder that holds its bin/."""
 
 
 def locate(plan: Plan, name: str) -> Install | None:
-    """None if it is not on this machine. Starts no process."""
+    """Gives None if the SDK is not on this machine. It starts no process."""
     stated, command = plan.settings.sdk_path(name), plan.settings.sdk_command(name)
     if stated and command:
         kind = "Python" if _PYTHON.fullmatch(posixpath.basename(stated)) else "folder"
@@ -76,7 +76,7 @@ def locate(plan: Plan, name: str) -> Install | None:
 
 
 def _packages(name: str) -> tuple[str, ...]:
-    """Patterns of what counts in a Python's packages. Their installers' records differ between machines."""
+    """Patterns for the packages that count in a Python. The installers' records differ between machines."""
     declared = declared_sdk(name)
     return (declared.packages if declared else ()) or ("*",)
 
@@ -95,7 +95,7 @@ def _counts(install: Install, ignore: Sequence[str]) -> Callable[[str], bool]:
 
 
 def contents(install: Install, ignore: Sequence[str], digest: Callable[[str], Digest]) -> Contents:
-    """Behind a prefix this starts it, and reads the files through `tar`."""
+    """Hashes the SDK's files. If they are behind a command prefix, it starts that and reads them through `tar`."""
     counts = _counts(install, ignore)
     if install.command:
         prefix, top = json.loads(_ask(install)) if install.kind == "Python" else (None, install.path)

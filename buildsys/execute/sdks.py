@@ -1,4 +1,5 @@
-"""The identity of SDKs that users install. It comes from the lock, so a machine without the SDK keys alike."""
+"""Identifies the SDKs that users install. The identity comes from the lock, so a machine without the SDK gets the same
+keys."""
 
 import threading
 
@@ -43,7 +44,8 @@ class Sdks:
         return _pin(self._contents(install)) if install else None
 
     def identity(self, name: str) -> str:
-        """One behind a command prefix is taken at the lock's word until it has to run, as looking starts a process."""
+        """An SDK behind a command prefix is taken at the lock's word until it has to run, since a look starts a
+        process."""
         with self._hashing:
             if name not in self._identities:
                 pinned, install = self._pinned(name), sdk_files.locate(self._plan, name)
@@ -68,13 +70,13 @@ class Sdks:
         return _pin(found[1]) if found else None
 
     def ready(self, name: str) -> tuple[Install, Contents]:
-        """For a tool that must run."""
+        """Gives an SDK whose tool must run now, or raises Mistake."""
         if not (found := self._checked(name)):
             raise self._missing(name, "its tool has to run", "; or have a machine that has it build and push")
         return found
 
     def verify(self, name: str) -> None:
-        """It runs where it is, so it may change under us."""
+        """Checks that the SDK has not changed while its tool ran."""
         install, before = self.ready(name)
         if not install.command and self.installed(name) != _pin(before):
             raise Mistake(
@@ -92,7 +94,7 @@ class Sdks:
         return self._plan.lock.get("sdk", {}).get(name)
 
     def _read(self, name: str) -> tuple[Install, Contents] | None:
-        """Once a run."""
+        """Reads the SDK's files, once in a run."""
         with self._hashing:
             if name not in self._seen:
                 install = sdk_files.locate(self._plan, name)
@@ -100,7 +102,7 @@ class Sdks:
             return self._seen[name]
 
     def _checked(self, name: str) -> tuple[Install, Contents] | None:
-        """Held to the lock."""
+        """Reads the SDK's files, and raises Mistake if they are not the locked ones."""
         found, pinned = self._read(name), self._pinned(name)
         if found and pinned and (now := _pin(found[1]))["digest"] != pinned["digest"]:
             raise Mistake(

@@ -14,7 +14,7 @@ _SAMPLES = ("calibration", "validation", "labels")
 
 
 class Seal:
-    """For one run of a tool. `action.variables` holds all that the tool was handed."""
+    """Each run of a tool has its own. `action.variables` holds all that the tool was handed."""
 
     def __init__(self, action: Action, paths: redaction.Hide) -> None:
         self._action = action
@@ -22,7 +22,7 @@ class Seal:
         self._values = redaction.values_hidden(action.variables)
 
     def text(self, text: str) -> str:
-        """For a log, or a failure's message."""
+        """Seals a log, or a failure's message."""
         return self._paths(self._values(text))
 
     def report(self, data: Mapping[str, Any]) -> dict[str, Any]:
@@ -34,14 +34,14 @@ class Seal:
                 key: redaction.everywhere(each, self.text, lambda name: self._paths(in_names(name)))
                 for key, each in numbered.items()
             }
-        elif "warnings" in data:  # the rest is of our own making, and a tensor's name may look like a path
+        elif "warnings" in data:  # The rest is of our own making, and a tensor's name may look like a path.
             sealed["warnings"] = redaction.everywhere(data["warnings"], self.text)
         places = {name: f"<sample {place}>" for place, name in enumerate(_names_known_to(action))}
         return dict(redaction.everywhere(sealed, lambda text: words_replaced(text, places, places.__getitem__)))
 
 
 def unsealed(action: Action, data: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The report with the samples' names in it again. Whoever has its key has the same names."""
+    """Puts the samples' names back into a report. Whoever has its key has the same names."""
     if not (names := _names_known_to(action)):
         return data
 
@@ -61,7 +61,7 @@ def _names_known_to(action: Action) -> list[str]:
 
 def log_may_be_shared(action: Action) -> bool:
     """Our own workers print no sample. Nothing tells what a user's code or a plug-in prints."""
-    if action.may_quote_samples or "?" in str(action.options.get("url")):  # a query may hold a token
+    if action.may_quote_samples or "?" in str(action.options.get("url")):  # A query may hold a token.
         return False
     given = (each.label for each in action.inputs.values() if isinstance(each, File | Folder))
     has_samples = bool(action.private) or any(label in _SAMPLES for label in given)

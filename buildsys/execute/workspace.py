@@ -1,4 +1,4 @@
-"""One run of a worker, in a private folder."""
+"""Runs a worker once, in a private folder that holds copies of its inputs."""
 
 import contextvars
 import errno
@@ -58,13 +58,13 @@ class ActionFailed(Exception):
 
     @property
     def message(self) -> str:
-        """With a failed tool's last words between the cause and the fix."""
+        """The cause, the last words of the tool if it failed, and then the fix."""
         first, _, rest = str(self.cause).partition("\n")
         ending = process.last_lines(self.log.partition("\n")[2]) if isinstance(self.cause, ToolFailure) else ""
         return "\n".join(filter(None, (first, ending, rest)))
 
     def plain(self) -> Mistake | ToolFailure:
-        """For a command that has no build folder to keep the log in."""
+        """Gives the error for a command that has no build folder to keep the log in."""
         return type(self.cause)(self.message)
 
 
@@ -72,7 +72,7 @@ class Workspace:
     def __init__(self, folder: Path, action: Action, seal: Seal) -> None:
         self.work, self.log = folder / "work", folder / "log"
         self.model_bytes = 0
-        """Of the staged inputs, all but the samples."""
+        """The size of the staged inputs, without the samples."""
         self._folder = folder
         self._action = action
         self._seal = seal
@@ -115,7 +115,7 @@ class Workspace:
         timeout: float,
         server: warm.Server | None = None,
     ) -> dict[str, Any]:
-        """The worker's report. Its outputs are in `work`."""
+        """Runs the worker and gives its report. Its outputs are then in `work`."""
         folder, action, worker = self._folder, self._action, self._action.worker
         for path, source in code.items():
             (folder / "code" / path).parent.mkdir(parents=True, exist_ok=True)
@@ -173,7 +173,7 @@ def _reply(
 
 
 def _in_users_terms(message: str, action: Action) -> str:
-    """Workers know files by their fixed names only."""
+    """Puts the user's paths into a message, since workers know files only by their fixed names."""
     paths: dict[str, str] = {}
     for name, given in action.inputs.items():
         if not isinstance(given, Product):
@@ -190,7 +190,7 @@ _MOST_THREADS = 4
 
 
 def copy_all(files: Sequence[tuple[str | Path, str]]) -> list[Digest | None]:
-    """From each source to its destination. A source that is gone has no digest."""
+    """Copies each source to its destination, and hashes the very bytes that it copies. A lost source gives None."""
     count = min(len(files) // _FOR_A_THREAD, _MOST_THREADS)
     if count < 2:
         return _copy_each(files)
@@ -218,10 +218,10 @@ def _copy_each(files: Sequence[tuple[str | Path, str]]) -> list[Digest | None]:
 
 
 def _copied(reading: int, destination: str) -> Iterator[bytes]:
-    """With bare descriptors: for a small sample, file objects cost as much as the copy."""
+    """It uses bare descriptors, since file objects cost as much as the copy of a small sample does."""
     writing = os.open(destination, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     try:
-        os.fchmod(writing, 0o755)  # a mode is not keyed, so all get the same
+        os.fchmod(writing, 0o755)  # A file's mode is not keyed, so all get the same.
         while chunk := os.read(reading, _CHUNK):
             yield chunk
             while chunk:

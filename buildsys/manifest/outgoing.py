@@ -17,7 +17,7 @@ from toolchains.samples.select import SAMPLE_SUFFIXES, SOUND_SUFFIXES, Selection
 
 _QUOTED_LOG = re.compile(r"\n *\| .*")
 _RAISED = re.compile(r"(\.py:\w+: \w+(?: on sample \d+)?): .*")
-"""As `toolchains.user_code` tells of an exception in a user's function."""
+"""This is how `toolchains.user_code` tells of an exception in a user's function."""
 _LISTED = re.compile(r'".*"(?= names no sample)')
 _CHANGED_FILES = re.compile(r"(\d+ files? (?:changed|added|removed)) \(")
 _INPUTS = "inputs"
@@ -29,9 +29,10 @@ def without_log(message: str) -> str:
 
 
 class Outgoing:
-    """The builder's paths go from everything. Samples go from what is `public`, and with `private_samples` from all.
+    """Removes the builder's paths from everything, and the samples from what is `public` or, with `private_samples`,
+    from everything.
 
-    A `recipe` is named to say whose samples a text may speak of. One that the plan lacks stands for all of them.
+    Each `recipe` says whose samples a text may speak of. A name that the plan lacks stands for all the recipes.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -49,7 +50,7 @@ class Outgoing:
         return redaction.everywhere(value, lambda text: self.text(recipe, text, public))
 
     def reason(self, recipe: str, reason: str, public: bool) -> str:
-        """For why a task is stale. The files that it names may be gone, so only their numbers stay."""
+        """Filters the reason why a task is stale. The files that it names may be gone, so only their numbers stay."""
         if self._hides_samples(public) and (found := list(_CHANGED_FILES.finditer(reason))):
             reason = reason[: found[0].start()] + ", ".join(each[1] for each in found)
         return self.text(recipe, reason, public)
@@ -119,7 +120,7 @@ class Outgoing:
 
 
 class _Samples:
-    """Those of some selections. They are listed only when a text may name one."""
+    """The samples of some selections. They are listed only when a text may name one."""
 
     def __init__(self, plan: Plan, selections: tuple[Selection, ...], own_code: bool) -> None:
         """With `own_code`, a program of the user's reads them, and may say anything about them."""
@@ -144,7 +145,7 @@ class _Samples:
 
     @cached_property
     def _parts(self) -> set[str]:
-        """Without the likes of "1", which "top_1" has."""
+        """The words that may stand for a sample. Very short ones are left out, since "top_1" has a "1" in it."""
         return {part for paths in self._sets for part in parts_of(paths) if len(part) > 2}
 
     @cached_property
@@ -154,7 +155,7 @@ class _Samples:
         return cache(names_hidden(set().union(*self._sets), loose))
 
     def _listed(self, selection: Selection) -> Iterator[str]:
-        """Pattern by pattern, since the build may have failed on one of them."""
+        """Lists the files one pattern at a time, since the build may have failed on one of the patterns."""
         for pattern in selection.patterns:
             whole, found = replace(selection, patterns=(pattern,), limit=None, holdout=None), False
             with suppress(Mistake):

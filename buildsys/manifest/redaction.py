@@ -1,4 +1,7 @@
-"""Takes out of a text what belongs to this machine: the values of its variables, and its paths."""
+"""Takes out of a text what must not leave this machine: variables' values, paths, and the names of samples.
+
+In doubt, it takes out too much.
+"""
 
 import json
 import os
@@ -14,7 +17,7 @@ from toolchains.samples.select import SAMPLE_SUFFIXES, SOUND_SUFFIXES, UNREAD_PI
 Hide = Callable[[str], str]
 
 _SURELY_NO_CHANCE, _SHORTEST_SECRET, _SHORTEST_NUMBER = 8, 4, 6
-"""In characters. A value of the first length is hidden anywhere, and one of the second where it stands as a word."""
+"""A value of the first length is hidden anywhere, and one of the second length where it stands as a word."""
 _SHORTEST_IN_NAMES = 12
 
 
@@ -109,7 +112,7 @@ def parts_of(paths: Collection[str]) -> set[str]:
 
 
 def _is_distinctive(word: str) -> bool:
-    """So that it is no chance if it turns up inside a longer word, or in another case."""
+    """Whether it would be no chance if the word turned up inside a longer one, or in another case."""
     return len(word) >= _SURELY_NO_CHANCE or (len(word) > _SHORTEST_STEM and not word.isalpha() and not word.isdigit())
 
 

@@ -1,4 +1,4 @@
-"""`[cluster]` in `modelmake.toml`."""
+"""Reads `[cluster]` in `modelmake.toml`."""
 
 import ipaddress
 import re
@@ -19,7 +19,7 @@ _USUAL_PORT = 8786
 
 
 def is_loopback(address: str) -> bool:
-    """By its text alone, since a name may lead elsewhere tomorrow."""
+    """It goes by the text alone, since a name may lead elsewhere tomorrow."""
     found = _ADDRESS.fullmatch(address.strip())
     host = found[2].strip("[]").lower() if found else ""
     try:
@@ -29,7 +29,7 @@ def is_loopback(address: str) -> bool:
 
 
 def scheduler_address(text: str) -> str:
-    """In full, or nothing for "off". Without a scheme, it is TLS unless the host is this machine's loopback."""
+    """Gives the address in full, or nothing for "off". Without a scheme it is TLS, unless the host is loopback."""
     if text.strip().lower() in ("", "off"):
         return ""
     found = _ADDRESS.fullmatch(text.strip())
@@ -63,7 +63,7 @@ class ClusterSettings:
     plain_tcp: bool
 
     def exposure(self, scheduler: str, *listening: str) -> str | None:
-        """Why that scheduler must not be used, by a process that also listens on those hosts."""
+        """Says why that scheduler must not be used, by a process that also listens on those hosts."""
         exposed = next((each for each in (scheduler, *listening) if not is_loopback(each)), None)
         if not (exposed and scheduler.startswith("tcp://")) or self.plain_tcp:
             return None

@@ -1,4 +1,4 @@
-"""TOML files, the line of any key in them, and tables merged from several."""
+"""Reads TOML files, finds the line of any key in them, and merges the tables of several."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ _BARE = re.compile(r"[\w-]+")
 
 
 def key_lines(text: str) -> dict[KeyPath, int]:
-    """For a text that has been parsed without a fault. A key that stands on several lines gets its first."""
+    """The text must be valid TOML. The parser tells no lines. A key that stands on several lines gets its first."""
     found: dict[KeyPath, int] = {}
     for path, line in _keys(text):
         for length in range(1, len(path) + 1):
@@ -32,7 +32,7 @@ def key_lines(text: str) -> dict[KeyPath, int]:
 def _keys(text: str) -> Iterator[tuple[KeyPath, int]]:
     table: KeyPath = ()
     key: KeyPath = ()
-    brackets: list[tuple[str, KeyPath]] = []  # the lists and inline tables that are open, each with its key
+    brackets: list[tuple[str, KeyPath]] = []  # These are the open lists and inline tables, each with its key.
     words: list[str] = []
     line, in_value = 1, False
     for token in _TOKEN.findall(text):
@@ -167,7 +167,7 @@ def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Layers:
-    """Later ones win: tables merge, and everything else replaces."""
+    """Several tables, of which the later ones win. Inner tables merge, and all other values replace."""
 
     layers: tuple[Layer, ...]
 
@@ -192,7 +192,7 @@ class Layers:
         return None
 
     def place(self, *path: str | int) -> Place:
-        """Of the key, or else of the nearest table around it."""
+        """Where the key is written, or else the nearest table around it."""
         for length in range(len(path), -1, -1):
             if layer := self.owner(*path[:length]):
                 return Place(layer.document.name, layer.document.line_of((*layer.prefix, *path[:length])))
@@ -202,7 +202,7 @@ class Layers:
 def extended(
     document: Document, base_of: Callable[[str, Layers], Document | None], problems: Problems
 ) -> Layers | None:
-    """The document over all that it extends. `base_of` reports a base that it cannot load."""
+    """Lays the document over all those that it extends. `base_of` reports a base that it cannot load."""
     chain: Sequence[Document] = [document]
     while isinstance(name := chain[0].data.get("extends"), str):
         own = Layers((Layer(chain[0]),))

@@ -1,4 +1,5 @@
-"""What a build asks about the disk, other than a file's bytes. Each question is put once a run, so all stages agree."""
+"""Answers what a build asks about the disk, other than a file's bytes. Each is asked once in a run, so all stages
+agree."""
 
 import os
 import posixpath
@@ -16,7 +17,7 @@ from toolchains.samples.lists import sample_files
 from toolchains.samples.select import Selection, select
 
 Hash = Callable[[str], Digest | None]
-"""From a path in the project to its digest, or None if it cannot be read."""
+"""Gives the digest of a path in the project, or None if it cannot be read."""
 
 
 class WhichFiles(NamedTuple):
@@ -43,7 +44,7 @@ class Found(NamedTuple):
 
 
 Query = WhichFiles | str
-"""A text asks which program that name or path runs."""
+"""A query that is a text asks which program that name or path runs."""
 
 
 def listing(folder: Path) -> list[str]:
@@ -88,7 +89,7 @@ class FileQueries:
         self.which = cache(shutil.which)
 
     def answer(self, query: Query, hashed: Hash) -> str | None:
-        """It covers the bytes of the files that are picked. Raises Mistake."""
+        """The answer covers the bytes of the files that are picked. Raises Mistake."""
         if isinstance(query, str):
             return self.which(query)
         found = self.found(query)

@@ -1,4 +1,4 @@
-"""The names in `build/` that do not come from a recipe."""
+"""Where things are in a project: its folder, the names in `build/`, and the names of stages and tasks."""
 
 import os
 import re
@@ -32,7 +32,7 @@ def task_name(stage: str, recipe: str, variant: str) -> str:
 
 
 def recipe_of(task: str) -> str:
-    """Nothing, for a task that belongs to no one recipe."""
+    """Gives an empty name for a task that belongs to no one recipe."""
     return task.partition(":")[2].partition(":")[0]
 
 

@@ -1,4 +1,4 @@
-"""Where a store is, as people write it: a folder or a URL."""
+"""Reads where a store is, which people write as a folder or a URL."""
 
 import re
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from cache.backends.address import SCHEMES
 
 
 def parse_location(text: str) -> str:
-    """Never quotes it, since it may hold a password."""
+    """An error never quotes the text, since it may hold a password."""
     scheme, is_url, rest = text.strip().partition("://")
     if not is_url and re.match(r"[A-Za-z]\w+:/", text.strip()):
         raise ValueError("lacks a slash: a URL starts with SCHEME://")
@@ -28,7 +28,7 @@ def parse_location(text: str) -> str:
 
 
 def shared_location(variable: str) -> Callable[[str], str]:
-    """Reads one from a file that others see. `variable` is its environment form."""
+    """Makes a parser for a location in a file that others see. `variable` is the setting's environment form."""
 
     def parse(text: str) -> str:
         if re.search(r"://.*[@?]", text):

@@ -1,4 +1,5 @@
-"""`modelmake.lock`: the identity of what a project uses but does not hold, so that every machine keys alike."""
+"""Reads and writes `modelmake.lock`, which identifies what a project uses but does not hold. It gives every machine the
+same keys."""
 
 import json
 import os
@@ -21,14 +22,14 @@ FORMAT = 1
 
 Pin = Mapping[str, str | int]
 Lock = Mapping[str, Mapping[str, Pin]]
-"""By kind and name."""
+"""The pins, by kind and then by name."""
 
 _IDENTITY = {"sdk": "digest", "hub": "revision", "url": "digest"}
 _REPAIR = f"Fix: restore {FILE} from version control, or delete it and run `modelmake lock`"
 
 
 class Unlocked(Mistake):
-    """A build locks it, and goes on."""
+    """The lock lacks something. A build then pins it, and goes on."""
 
     def __init__(self, kind: str, name: str, what: Origin | Environment) -> None:
         super().__init__(f"{FILE} lacks {name}.\nFix: run `modelmake lock`")
@@ -76,7 +77,7 @@ def _is_pin(kind: str, pin: object) -> bool:
 
 
 def encode(lock: Lock) -> bytes:
-    """Sorted, with a paragraph for each entry, so that changes to two entries merge."""
+    """The entries are sorted, and each has a paragraph of its own, so that changes to two of them merge."""
     paragraphs = [f"# Written by modelmake. Commit it; `modelmake lock` updates it.\nformat = {FORMAT}"]
     for kind, pins in sorted(lock.items()):
         for name, pin in sorted(pins.items()):

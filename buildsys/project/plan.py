@@ -43,9 +43,9 @@ class Plan:
     recipes: Mapping[str, PlannedRecipe]
     queries: FileQueries
     newly_locked: dict[str, dict[str, lockfile.Pin]] = field(default_factory=dict)
-    """By kind and name, what this run has pinned."""
+    """What this run has pinned, by kind and then by name."""
     read: Mapping[str, Layers] = field(default_factory=dict)
-    """By file: the recipes, and those that are only for `extends`."""
+    """Every recipe file that was read, including those that are only for `extends`."""
 
     @property
     def variants(self) -> list[PlannedVariant]:

@@ -1,4 +1,4 @@
-"""Mistakes in the files that users write, gathered so that all are told at once."""
+"""Gathers the mistakes in the files that users write, so that all are told at once."""
 
 import difflib
 from collections.abc import Iterable, Iterator

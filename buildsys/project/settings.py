@@ -1,4 +1,4 @@
-"""`modelmake.toml`, and the environment variables that win over it."""
+"""Reads `modelmake.toml`, and the environment variables that win over it."""
 
 import os
 import re
@@ -142,7 +142,7 @@ class Settings:
     push: bool
     sdks: Mapping[str, SdkTable]
     memory: int | None
-    """What the tools may take together, if not all that is free."""
+    """The bytes that the tools may take together. None means all that is free."""
     private_samples: bool
     package_real_sample: bool
     devices: Mapping[str, DeviceTable]
@@ -150,7 +150,7 @@ class Settings:
 
     @property
     def sdks_given(self) -> list[str]:
-        """The names of those that have a path. One from the environment alone is in lower case, with hyphens."""
+        """The SDKs that have a path. One that only the environment names is in lower case, with hyphens."""
         stated = {sdk_variable(name): name for name in self.sdks}
         for variable in (each for each in os.environ if each.startswith(_SDK_VARIABLE)):
             stated.setdefault(variable, variable.removeprefix(_SDK_VARIABLE).lower().replace("_", "-"))
@@ -187,7 +187,7 @@ def _folder(root: Path, variable: str, stated: str | None, name: str, lasting: b
 
 
 def _resolved(location: str) -> str:
-    """With a final slash."""
+    """The result ends in a slash."""
     return f"{(str(Address(location)) if '://' in location else os.path.realpath(location)).rstrip('/')}/"
 
 

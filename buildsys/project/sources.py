@@ -82,7 +82,7 @@ def origin_of(source: Source, layers: Layers, problems: Problems) -> Origin | No
 
 
 def source_suffix(root: Path, origin: Origin) -> str:
-    """As far as it can be told before anything is fetched or unpacked."""
+    """The source's suffix, as far as it can be told before anything is fetched or unpacked."""
     if origin.kind == "python":
         return ".py/"
     if origin.member:
@@ -100,7 +100,7 @@ def exporter_of(root: Path, origin: Origin) -> str | None:
 
 
 def unknown_kind(root: Path, source: str) -> str:
-    """For a source that no driver reads: the cause and the fix, to follow its name."""
+    """Gives the cause and the fix for a source that no driver reads. They follow the source's name."""
     if not (root / source).exists():
         return missing_source(root, source)
     if posixpath.basename(source) == "saved_model.pb":
@@ -117,7 +117,7 @@ def unknown_kind(root: Path, source: str) -> str:
 
 
 def missing_source(root: Path, source: str) -> str:
-    """The cause and the fix, to follow its name."""
+    """Gives the cause and the fix, which follow the source's name."""
     folder = posixpath.dirname(source)
     beside = [path.name for path in (root / folder).glob("*")]
     if close := closest(posixpath.basename(source), beside):

@@ -13,7 +13,7 @@ from buildsys.project.problems import Problems, closest, suggest
 M = TypeVar("M", bound=BaseModel)
 
 Advice = Callable[[KeyPath], str | None]
-"""For an unknown key: what to say, if there is something better than the nearest spelling."""
+"""Gives what to say about an unknown key, if there is something better than the nearest spelling."""
 
 _EXPECTED = {
     "bool_type": "true or false",
@@ -67,7 +67,7 @@ def validate(
 
 
 def _key_path(data: Any, location: KeyPath) -> KeyPath:
-    """As far as the location runs through tables."""
+    """Cuts an error's location off where it stops running through tables."""
     for length, key in enumerate(location):
         if not isinstance(data, dict) or key not in data:
             return location[:length]
@@ -89,7 +89,7 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def _model_at(model: type[BaseModel], path: KeyPath) -> type[BaseModel]:
-    for key in path:  # a key that is not a field is a name in a table of tables
+    for key in path:  # A key that is not a field is a name in a table of tables.
         fields = {field.alias or name: field for name, field in model.model_fields.items()}
         if key in fields:
             model = next(_models_in(fields[str(key)].annotation), model)

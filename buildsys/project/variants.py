@@ -39,13 +39,12 @@ class PlannedVariant:
     variant: Variant
     target: LoadedTarget
     choices: Mapping[str, Choice]
-    """By stage."""
     limits: Limits
     stated_preprocess: Collection[str] = ()
-    """The keys that the recipe sets."""
+    """The keys of [preprocess] that the recipe sets."""
 
     def exported_as(self, model: Model) -> Variant:
-        """With the preprocessing that the model brings, wherever the recipe is silent."""
+        """The variant with the preprocessing that the model brings, wherever the recipe is silent."""
         own = {key: value for key, value in model.preprocess.items() if key not in self.stated_preprocess}
         if not own:
             return self.variant
@@ -155,7 +154,7 @@ class Expansion:
                 limit=validation.limit or calibration.limit,
                 classes=tuple(validation.classes) or calibration.classes,
             )
-        if calibration and not validation.files and validation.split:  # another part of the same dataset
+        if calibration and not validation.files and validation.split:  # This is another part of the same dataset.
             measuring = replace(calibration, label="validation", limit=validation.limit, split=validation.split)
         stated_preprocess = self.recipe.preprocess.model_fields_set
         for precision in dict.fromkeys((override and override.precision) or self.recipe.precision or ["int8"]):

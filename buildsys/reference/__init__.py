@@ -1,1 +1,1 @@
-"""`docs/reference.md`, made from the models and the parser that the product itself uses."""
+"""Writes `docs/reference.md` from the models and the parser that the product itself uses."""

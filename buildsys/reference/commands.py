@@ -11,7 +11,7 @@ class Command(NamedTuple):
     name: str
     summary: str
     arguments: dict[str, str]
-    """Their descriptions, by how they are written."""
+    """The description of each argument, by the way in which it is written."""
 
 
 def commands() -> list[Command]:

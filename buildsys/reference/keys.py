@@ -22,7 +22,7 @@ class Key(NamedTuple):
 
 
 def tables_of(model: type[BaseModel]) -> dict[str, list[Key]]:
-    """By header, such as "sdk.NAME". That of the top level is empty."""
+    """The keys of each table by its header, such as "sdk.NAME". The top level's header is empty."""
     schema = schema_of(model)
     return dict(_tables(schema, "", schema.get("$defs", {})))
 

@@ -137,7 +137,7 @@ def _target_options(target: LoadedTarget) -> str:
 
 def _targets() -> Iterator[str]:
     problems = Problems()
-    known = Targets(Path(__file__).parent, problems)  # a folder with no targets of its own
+    known = Targets(Path(__file__).parent, problems)  # This folder has no targets of its own.
     targets = list(filter(None, map(known.get, known.buildable)))
     problems.raise_any()
     yield "The last column says what the tests run on the host. No target has been tried on a board."

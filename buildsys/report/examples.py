@@ -1,4 +1,4 @@
-"""The worst samples, from the local cache. They are never in a remote one, nor in a variant's folder."""
+"""Reads the worst samples from the local cache. They are never in a remote cache, nor in a variant's folder."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,7 +21,7 @@ _Picture = Annotated[str, Field(pattern=r"^data:image/(png|jpeg);base64,[A-Za-z0
 class Prediction(Part):
     classes: list[tuple[int, float]] | None = None
     boxes: list[tuple[int, float, float, float, float, float]] | None = None
-    """Each a class, a score, and left, top, right and bottom as shares of the picture."""
+    """Each has a class, a score, and left, top, right and bottom as shares of the picture."""
     keypoints: list[tuple[float, float]] | None = None
     mask: _Picture | None = None
     values: list[float] | None = None
@@ -42,7 +42,7 @@ class Example(Part):
 
     @property
     def curves(self) -> list[str]:
-        """Of both models' values, on one scale, as points in a box of 100 by 100."""
+        """Draws both models' values on one scale, as points in a box of 100 by 100."""
         both = self.source.values or [], self.built.values or []
         low, high = min(both[0] + both[1], default=0), max(both[0] + both[1], default=0)
         return [
@@ -61,7 +61,7 @@ class _Examples(Part):
 
 
 def load(plan: Plan, digest: str) -> list[Example] | None:
-    """None if they are not at hand."""
+    """Gives None if the examples are not on this machine."""
     for store in (plan.settings.cache_dir, plan.root / FOLDER / "cache"):
         with suppress(OSError, ValidationError):
             if digest_bytes(data := (store / layout.path_of(layout.BLOBS, digest)).read_bytes()) == digest:
@@ -70,7 +70,7 @@ def load(plan: Plan, digest: str) -> list[Example] | None:
 
 
 def file_names(plan: Plan, variant: Variant) -> Sequence[str]:
-    """By sample, where each is a file of its own and the files are still those that were measured."""
+    """Gives each sample's path, if each is a file of its own and the files are still those that were measured."""
     selection = variant.planned.variant.measuring
     if variant.stale or not variant.manifest or not selection or selection.reader:
         return ()

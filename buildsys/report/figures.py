@@ -38,14 +38,14 @@ class Figures:
         self._graphs = Graphs()
         self._made: dict[Hashable, Figure | None] = {}
         self.later: dict[int, Figure] = {}
-        """Those that the page must carry for its script."""
+        """The figures that the page must carry for its script to unpack."""
 
     def defer(self, figure: Figure) -> int:
         self.later[figure.number] = figure
         return figure.number
 
     def graph(self, variant: Variant, manifest: Manifest) -> tuple[str | None, Figure | str]:
-        """Also the name of the file that it shows."""
+        """Gives the name of the file that the figure shows, and the figure."""
         if not (found := self._graphs.placed(variant.folder, manifest)):
             return None, "No picture: the folder has no TFLite or ONNX model of this build."
         (name, graph), where = found, manifest.placement

@@ -17,11 +17,10 @@ class Node(NamedTuple):
     op: str
     name: str
     results: tuple[str, ...]
-    """The names of its outputs."""
     shape: tuple[int | str, ...]
     dtype: str
     sources: tuple[int, ...]
-    """The places in `Graph.nodes` of those that it reads."""
+    """The places in `Graph.nodes` of the nodes that it reads."""
     number: int | None = None
     """Its place in the file. An input or an output has none."""
     constant: bool = False
@@ -35,7 +34,7 @@ class Graph:
 
 
 class Graphs:
-    """Each is read once, however many variants have its bytes."""
+    """Reads each graph once, however many variants have its bytes."""
 
     def __init__(self) -> None:
         self._read: dict[str, Graph | None] = {}
@@ -44,7 +43,7 @@ class Graphs:
         """The last form of the model whose operators can still be seen, and its file's name."""
         candidates = [(path, manifest.digest) for path in folder.glob("*") if path.name == manifest.artifact]
         candidates += _made_by("quantize", folder.glob("quantized.*"), manifest)
-        if manifest.built_from:  # only a digest tells that an export is still this variant's
+        if manifest.built_from:  # Only a digest tells that an export is still this variant's.
             candidates += (each for each in _made_by("export", folder.parent.glob("exported*"), manifest) if each[1])
         return next(((path.name, graph) for path, digest in candidates if (graph := self._of(path, digest))), None)
 

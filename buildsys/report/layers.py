@@ -18,16 +18,16 @@ class Layer(NamedTuple):
     node: Node
     sqnr_db: float
     given_db: float | None
-    """Of the worst of its inputs."""
+    """The SQNR of the worst of its inputs."""
 
     @property
     def added(self) -> float:
-        """Noise, as a share of the signal."""
+        """The noise that the layer adds, as a share of the signal."""
         return 10 ** (-self.sqnr_db / 10) - (0 if self.given_db is None else 10 ** (-self.given_db / 10))
 
 
 def chart(graph: Graph, sqnr_db: Sequence[float | None]) -> dict[str, Any] | None:
-    """`sqnr_db` is by node of the file. A node that has none passes on the error that it is given."""
+    """`sqnr_db` has a value for each node of the file. A node with None passes on the error that it is given."""
     layers, after = [], list[float | None]()
     for node in graph.nodes:
         given = min((value for each in node.sources if (value := after[each]) is not None), default=None)
@@ -44,7 +44,7 @@ def chart(graph: Graph, sqnr_db: Sequence[float | None]) -> dict[str, Any] | Non
 
 
 def _bars(layers: Sequence[Layer], top: int) -> Iterator[tuple[Markup, str]]:
-    """Each one's attributes and title. The template would be slow to escape so many numbers one by one."""
+    """Gives each bar's attributes and title. The template would be slow to escape so many numbers one by one."""
     width = 0.8 if len(layers) < _CROWDED else 1
     for place, (node, sqnr_db, _) in enumerate(layers):
         height, poor = min(max(sqnr_db, top / 50), top), ' class="poor"' * (sqnr_db < POOR_DB)

@@ -16,11 +16,11 @@ class Layout(NamedTuple):
     height: int
     corners: list[tuple[int, int]]
     wires: str
-    """As an SVG path."""
+    """The wires, as an SVG path."""
 
 
 def arrange(sources: Sequence[Sequence[int]]) -> Layout:
-    """For each node, the earlier ones that it reads."""
+    """`sources` lists, for each node, the earlier nodes that it reads."""
     rows, last = _rows(sources)
     members: list[list[int]] = [[] for _ in range(max(rows) + 1)]
     for node, row in enumerate(rows):
@@ -55,7 +55,7 @@ def arrange(sources: Sequence[Sequence[int]]) -> Layout:
 
 
 def _rows(sources: Sequence[Sequence[int]]) -> tuple[list[int], list[int]]:
-    """Each node's, and that of its last reader. One that reads nothing stands just above its first."""
+    """Gives each node's row, and its last reader's. A node that reads nothing stands just above its first reader."""
     rows: list[int] = []
     readers: list[list[int]] = [[] for _ in sources]
     for reads in sources:
@@ -66,12 +66,13 @@ def _rows(sources: Sequence[Sequence[int]]) -> tuple[list[int], list[int]]:
     return rows, [max(later, default=0) for later in readers]
 
 
-@lru_cache(maxsize=1024)  # a model's blocks repeat, and so do its rows
+@lru_cache(maxsize=1024)  # A model's blocks repeat, and so do its rows.
 def _packed(items: tuple[tuple[float, bool], ...]) -> Sequence[int]:
-    """Each is where it wants to be, and whether it is a node. Those that would overlap move apart, as a block."""
+    """Each item says where it wants to be, and whether it is a node. Items that would overlap move apart as a block."""
     halves = [WIDTH / 2 * solid for _, solid in items]
     offsets = list(accumulate((one + other + _GAP for one, other in pairwise(halves)), initial=0.0))
-    blocks: list[tuple[float, int, int]] = []  # the weighted sum of where its members want it, their weight, and count
+    # Each has the weighted sum of where its members want it, their weight, and their count.
+    blocks: list[tuple[float, int, int]] = []
     for (wanted, solid), offset in zip(items, offsets, strict=False):
         weight = _STIFFNESS if solid else 1
         total, count = weight * (wanted - offset), 1

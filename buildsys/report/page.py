@@ -58,7 +58,7 @@ def _templates() -> Environment:
 
 
 def render(plan: Plan, variants: Sequence[Variant]) -> str:
-    """A recipe with none of `variants` is only named."""
+    """A recipe that has none of the `variants` is only named."""
     templates = _templates()
     figures = Figures(plan, templates)
     matrix: dict[str, dict[str, list[tuple[int, Variant]]]] = {}

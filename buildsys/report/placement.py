@@ -28,7 +28,7 @@ class Cause(NamedTuple):
 class Box(NamedTuple):
     node: Node
     side: str
-    """npu, cpu, unknown, or edge for an input or an output."""
+    """This is "npu", "cpu" or "unknown", or "edge" for an input or an output."""
     cause: Cause | None
     nodes: int
     corner: tuple[int, int]
@@ -86,7 +86,7 @@ def _alike(graph: Graph, refused: Mapping[int, Cause]) -> list[list[int]]:
 
 
 def _refused(graph: Graph, found: Sequence[Cause]) -> dict[int, Cause]:
-    """By place. Tensors' names need not be unique, so a node's number comes first where a tool gives it."""
+    """The cause for each refused node, by its place. Names need not be unique, so a node's number comes first."""
     operators = [(place, node) for place, node in enumerate(graph.nodes) if node.number is not None]
     by_number: dict[tuple[int | None, str], int] = {(node.number, node.op): place for place, node in operators}
     by_name = {name: place for place, node in operators for name in (*node.results, node.name) if name}

@@ -18,7 +18,7 @@ class Row(NamedTuple):
     recipe: str
     name: str
     cells: Sequence[str] = ()
-    """Under `HEADINGS`. There are none if the run did not get to it."""
+    """The cells under `HEADINGS`. There are none if the run did not get to the variant."""
     passed: bool = False
     warnings: Sequence[str] = ()
     on_quantized: bool = False
@@ -37,7 +37,7 @@ def footnotes(rows: Sequence[Row]) -> list[str]:
 
 
 def warnings(rows: Sequence[Row]) -> Iterator[str]:
-    """Each once, however many variants have it."""
+    """Gives each warning once, however many variants have it."""
     warned: dict[str, list[str]] = {}
     for row in rows:
         for warning in row.warnings:
@@ -78,13 +78,13 @@ _KINDS: dict[int, str] = {status: status.name.lower() for status in Status}
 class Run(NamedTuple):
     status: int
     failures: Mapping[str, Failure]
-    """By task; under "" if the run was refused."""
+    """The failures by task. If the whole run was refused, the task's name is empty."""
     variants: Sequence[Row] = ()
-    """All that were asked for, each as far as it got."""
+    """Every variant that was asked for, each as far as it got."""
     events: Sequence[ActionEvent] = ()
     seconds: float = 0
     warnings: Sequence[str] = ()
-    """The run's own, such as trouble with the remote."""
+    """The run's own warnings, such as trouble with the remote."""
 
     @property
     def reached(self) -> list[Row]:

@@ -36,7 +36,7 @@ class Variant:
     """Why there is no manifest."""
     stale: Sequence[str] = ()
     log: tuple[str, str | None] | None = None
-    """The path of a failed tool's, and its end unless that is private."""
+    """The path of a failed tool's log, and its last lines unless those are private."""
     classes: tuple[str, ...] = ()
     failed: Task | None = None
     """The task whose tool failed, or that met a mistake."""
@@ -51,8 +51,8 @@ class Variant:
 
 
 def gather(builder: Builder) -> list[Variant]:
-    """All but those of manual recipes that nobody has asked for."""
-    builder.force = False  # after `doit -a`, that would be every reason
+    """Every variant but those of manual recipes that nobody has asked for."""
+    builder.force = False  # After `doit -a`, "forced" would be the reason for everything.
     last = (task for task in tasks_of(builder.plan).values() if task.stage == "validate")
     found = (_filtered(builder, _variant(builder, task)) for task in last)
     recipes = builder.plan.recipes
@@ -100,7 +100,7 @@ def _filtered(builder: Builder, variant: Variant) -> Variant:
 
 
 def _classes(builder: Builder, task: Task, manifest: Manifest) -> tuple[str, ...]:
-    """Their names, if the export is up to date and anything names them."""
+    """The names of the classes, if the export is up to date and anything names them."""
     planned, exports = task.variants[0], builder.stages.finished.get(task.chain[0])
     try:
         names = labels_of(builder.plan, planned, manifest, exports[planned].model) if exports else []
@@ -148,7 +148,7 @@ def _changed_settings(outgoing: Outgoing, planned: PlannedVariant, manifest: Man
 
 
 def _log(root: Path, stopped: Task) -> tuple[str, str] | None:
-    """Of a stage that failed, the folder has only the failed tool's."""
+    """Gives the failed tool's log, which is the only one that a failed stage leaves in the folder."""
     for path in sorted((root / stopped.folder).glob(f"{stopped.stage}*.log")):
         try:
             with path.open("rb") as file:

@@ -14,7 +14,8 @@ def measured(trial: Trial, metric: str | None) -> float | None:
 
 
 def missed(trial: Trial) -> list[str]:
-    """Its limits and checks. A build forgives a missed default that may be chance; a search can do better."""
+    """The limits and checks that it misses. A build forgives a missed default that may be chance, but a search does
+    not."""
     if not trial.manifest or trial.stage != "validate":
         return ["does not load" if trial.manifest else f"{trial.stage} fails"]
     names = [*trial.manifest.failed_checks, *(each.limit.name for each in judged_in(trial.manifest) if each.missed)]
@@ -40,7 +41,7 @@ def accuracy(trial: Trial) -> tuple[float, ...]:
 
 
 def improves(new: Trial, old: Trial) -> bool:
-    """By enough to be worth a line in the recipe."""
+    """Whether the new trial is better by enough to be worth a line in the recipe."""
     after, before = accuracy(new), accuracy(old)
     return after[:2] > before[:2] or (after[:2] == before[:2] and after[-1] > before[-1] + _WORTH_A_CHANGE_DB)
 

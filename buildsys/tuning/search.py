@@ -15,9 +15,9 @@ _QUANTIZED = {
 _FLOAT = ("fp16", "fp32")
 _PERCENTILES = (99.99, 99.9)
 _FOR_CALIBRATIONS, _FOR_MIXING = 0.5, 0.8
-"""Of the time that is left, so that what comes after them is tried too."""
+"""These are shares of the time that is left, so that what comes after them is tried too."""
 _MOST_KEPT = 0.5
-"""Of the layers. Past that, another precision is the honest name for it."""
+"""At most this share of the layers is kept wide. Past that, another precision is the honest name for it."""
 
 
 class Search:
@@ -36,14 +36,15 @@ class Search:
         """The trial to use."""
         self._improve(self._free_changes())
         if not good(self._best):
-            self._precisions()  # early, since they reuse the calibration, and another may take the whole budget
+            # These come early, since they reuse the calibration, and another calibration may take the whole budget.
+            self._precisions()
         if not self._cured_for_free():
             with self._trials.taking_at_most(_FOR_CALIBRATIONS):
                 self._improve(self._calibrations())
         if good(self._best) and (chosen := self.choose()):
             return chosen
         self._precisions()
-        if not self._cured_for_free():  # a few 16-bit layers may cost less than a precision that passes
+        if not self._cured_for_free():  # A few 16-bit layers may cost less than a precision that passes.
             with self._trials.taking_at_most(_FOR_MIXING):
                 self._mixed()
         if chosen := self.choose():
@@ -61,7 +62,7 @@ class Search:
         return again is not None and good(again)
 
     def choose(self) -> Trial | None:
-        """Of those that passed, the first that also passes on the samples that were kept back."""
+        """Picks the first passing trial that also passes on the samples that were kept back."""
         passed = [trial for (_, half), trial in self._trials.done.items() if half != CONFIRMING and good(trial)]
         return next(
             filter(self._confirmed, sorted(passed, key=lambda each: (each is not self._best, cost(each)))), None

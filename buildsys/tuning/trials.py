@@ -30,7 +30,7 @@ from toolchains.action import Action
 from toolchains.errors import Mistake, ToolFailure
 
 Changes = Mapping[str, Any]
-"""By key, as in "precision" or "converter.per_channel"."""
+"""Values by their keys, such as "precision" or "converter.per_channel"."""
 PICKING, CONFIRMING = 0, 1
 _FAILED = "failed in a trial"
 
@@ -47,7 +47,7 @@ class Trial:
     error: Mistake | ToolFailure | None = None
     """What kept it from being built."""
     stage: str = "validate"
-    """The last that it reached."""
+    """The last stage that it reached."""
 
 
 def nested(changes: Changes) -> dict[str, Any]:
@@ -113,7 +113,7 @@ class _TrialActions(Actions):
 
 
 class Trials:
-    """Those of one variant."""
+    """Makes and keeps the trials of one variant."""
 
     def __init__(
         self, budget: Budget, recipe: PlannedRecipe, planned: PlannedVariant, tell: Callable[[str], None]
@@ -139,7 +139,7 @@ class Trials:
             self._budget.deadline = deadline
 
     def plan(self, changes: Changes) -> PlannedVariant | None:
-        """None if the target or one of its drivers does not take these settings."""
+        """Gives None if the target or one of its drivers does not take these settings."""
         plan, target, problems = self._plan, self.planned.variant.target, Problems()
         data = {"target": {target: nested({"precision": self.planned.variant.precision, **changes})}}
         layers = self._recipe.layers + Layers((Layer(Document(self._recipe.file, "", {**data, "targets": [target]})),))
@@ -212,7 +212,7 @@ class Trials:
 
 
 def words(changes: Changes) -> str:
-    """Short enough for a table."""
+    """Describes the changes briefly enough for a table."""
 
     def shown(value: Any) -> str:
         if isinstance(value, list):

@@ -16,11 +16,11 @@ from toolchains import text
 from toolchains.errors import Mistake
 
 Edits = Mapping[tuple[str, ...], Any]
-"""By the path of a key."""
+"""Values by the paths of their keys."""
 
 
 def edits(recipe: PlannedRecipe, planned: PlannedVariant, changes: Changes) -> Edits:
-    """Where they reach this target and no other."""
+    """Places the changes where they reach this target and no other."""
     target = planned.variant.target
     siblings = [each.variant.precision for each in recipe.variants if each.variant.target == target]
     found = {}

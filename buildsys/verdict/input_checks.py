@@ -102,7 +102,7 @@ def _against_metadata(used: Scaling, own: Scaling | None) -> str | None:
 
 
 def _for_8_bits(used: Scaling, brightest: float) -> str | None:
-    """Why the scaling seems to have been written for 8-bit pixels, which these pictures do not have."""
+    """Says why the scaling seems to have been written for 8-bit pixels, which these pictures do not have."""
     divides = all(1 < each <= 256 for each in used["std"]) and all(0 <= each <= 255 for each in used["mean"])
     unscaled = set(used["std"]) == {1} and not any(used["mean"])
     if not ((divides and not 1.5 < brightest <= 255) or (unscaled and brightest >= 2**15)):
@@ -175,7 +175,7 @@ def _one_answer(build: BuiltVariant) -> Iterator[Finding]:
     )
     if "only_answer" not in observed or observed["samples"]["distinct"] < 5 or not observed["samples"]["ranges"]:
         return
-    if build.value("source_top1_accuracy") == 1:  # the labels say that the answer is right
+    if build.value("source_top1_accuracy") == 1:  # The labels say that the answer is right.
         return
     if all("step" in each and 4 * each["source_change"] < each["source"][1] - each["source"][0] for each in outputs):
         name, given = next(iter(observed["samples"]["ranges"].items()))

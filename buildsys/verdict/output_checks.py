@@ -40,7 +40,7 @@ def _wrong_precision(build: BuiltVariant) -> Iterator[Finding]:
 
 def _non_finite(build: BuiltVariant) -> Iterator[Finding]:
     outputs = build.observed.get("outputs", {})
-    if not outputs and (count := build.value("nonfinite_values")):  # from a wrapped validator
+    if not outputs and (count := build.value("nonfinite_values")):  # A wrapped validator has reported this.
         yield Finding("non-finite", True, f"{count} output values are NaN or infinite.\nFix: {PREPROCESS}")
     for name, facts in outputs.items():
         if not (count := build.model.metrics["outputs"][name]["nonfinite_values"]):
@@ -144,7 +144,7 @@ def _calibration_samples(build: BuiltVariant) -> Iterator[Finding]:
     if 2 * distinct <= count:
         cause = "are all the same" if distinct == 1 else f"hold only {distinct} different ones"
         message = f'the {count} calibration samples of "{name}" {cause}, so other inputs may be clipped.'
-        fails = distinct == 1 and count >= 5  # as when pictures are drawn only in their alpha channel
+        fails = distinct == 1 and count >= 5  # That happens when pictures are drawn only in their alpha channel.
         yield Finding(
             "identical-samples", fails, f"{message}\nFix: give varied samples as files in [calibration]", name
         )

@@ -48,9 +48,9 @@ class Member:
 
 
 async def _knock(scheduler: str, security: Security) -> None:
-    """A Client that fails to start, say over its TLS settings, holds up Python's exit, and prints a traceback."""
+    """Tries the address first, since a Client that fails to start holds up Python's exit and prints a traceback."""
     arguments = security.get_connection_args("client")
-    async with asyncio.timeout(_SECONDS_TO_GREET):  # the dashboard's port lets us in, and says nothing
+    async with asyncio.timeout(_SECONDS_TO_GREET):  # The dashboard's port lets us in, and says nothing.
         comm = await connect(scheduler, timeout=_SECONDS_TO_CONNECT, **arguments)
         try:
             await comm.write({"op": "identity"})
@@ -64,7 +64,7 @@ class Connection:
     """Methods raise ToolFailure, and may be called from any thread."""
 
     def __init__(self, scheduler: str, security: Security) -> None:
-        for name in ("distributed", "distributed.client"):  # we tell what matters, without its tracebacks
+        for name in ("distributed", "distributed.client"):  # We tell what matters ourselves, without Dask's tracebacks.
             logging.getLogger(name).setLevel(logging.CRITICAL)
         # Both are about pickled data, and only text passes here.
         warnings.filterwarnings("ignore", category=VersionMismatchWarning)
@@ -98,7 +98,7 @@ class Connection:
             return self._members
 
     def releases(self) -> dict[str, str | None]:
-        """Each worker's modelmake, by address. One that hangs must not hold every build up, so it may give none."""
+        """Each worker's release, by its address. A worker that hangs is left out, so that it holds up no build."""
 
         def ask() -> Any:
             return self._client.run(metadata.version, "modelmake", on_error="return")
@@ -131,7 +131,7 @@ class Connection:
         try:
             while True:
                 raise_if_stopping()
-                ended = future.done()  # first, since a task's news arrives before its end does
+                ended = future.done()  # This is read first, since a task's news arrives before its end does.
                 try:
                     told = news.get(timeout=_POLL_SECONDS)
                 except queue.Empty:
@@ -170,7 +170,7 @@ class Connection:
             raise self._lost
         try:
             return TimeBudget(_SECONDS_TO_ANSWER, raise_if_stopping).call(function)
-        except Exception as error:  # Dask has no class of its own for a connection's troubles
+        except Exception as error:  # Dask has no class of its own for a connection's troubles.
             silent = isinstance(error, BackendError | TimeoutError) or "imed out" in str(error)
             refused = "ConnectionRefusedError" in str(error.__cause__)
             why = "nothing listens there" if refused else "it does not answer" if silent else brief(error).rstrip(".")

@@ -24,7 +24,7 @@ from toolchains.errors import Mistake, ToolFailure
 from toolchains.steps import fetch
 
 _ATTEMPTS = 3
-"""On each worker, for files that go missing from the store."""
+"""A worker is asked this often if files go missing from the store."""
 
 
 class _Deserted(Exception):
@@ -51,7 +51,7 @@ class Dispatcher:
 
     @staticmethod
     def takes(action: Action) -> bool:
-        """Downloads stay, since they go by this user's logins and proxies."""
+        """Whether the cluster runs it. Downloads stay here, since they need this user's logins and proxies."""
         own_program = getattr(action.tool, "file", None)
         return action.shareable and not own_program and action.tool != fetch.ENVIRONMENT
 
@@ -99,7 +99,7 @@ class Dispatcher:
             raise InputChanged(paths[changed[0]])
         with self._cache.store.workspace() as folder:
             products = {blob: folder / blob.digest for blob in exchange.lacking(order.products)}
-            self._cache.copy_out(products.items(), meter)  # some may be only in the team's remote
+            self._cache.copy_out(products.items(), meter)  # Some may be only in the team's remote.
             exchange.send(products)
 
     def _perform(self, order: Order, among: list[str] | None, announce: Announce) -> Reply:
@@ -117,7 +117,7 @@ class Dispatcher:
         return Reply(**json.loads(text))
 
     def _collect(self, reply: Reply, exchange: Exchange) -> Entry:
-        """All of its files, so that the local cache is what a local build would have left."""
+        """Fetches all of the result's files, so that the local cache holds what a local build would have left."""
         with self._cache.store.workspace() as folder:
             if reply.log:
                 exchange.copy_out([(Blob(**reply.log), folder / "log")])

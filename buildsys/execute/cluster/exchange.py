@@ -25,10 +25,10 @@ from toolchains.errors import Mistake, ToolFailure
 
 _AT_ONCE = 4
 _LEAST_PATIENCE = 30
-"""Seconds. Unlike a cache, a build cannot go on without it."""
+"""The store gets at least this many seconds, since a build cannot go on without it as it can without a cache."""
 
 _sending: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-"""By a digest's first letters, so that two tasks with one input do not both send it."""
+"""Locks by the first letters of a digest, so that two tasks with the same input do not both send it."""
 
 
 class StoreTrouble(ToolFailure):
@@ -62,7 +62,7 @@ def _check_folder(path: str) -> None:
 
 
 class Exchange:
-    """For one action, so that a store which failed once is tried again. Its methods raise StoreTrouble."""
+    """Each action gets its own, so that a store that failed once is tried again. Its methods raise StoreTrouble."""
 
     def __init__(self, address: Address, local: Store, on_wait: Callable[[], None], meter: Meter = no_meter) -> None:
         patient = replace(address, timeout=max(address.timeout, _LEAST_PATIENCE))
@@ -76,7 +76,7 @@ class Exchange:
             return [blob for blob, has in zip(wanted, pool.map(self._remote.has, wanted), strict=True) if not has]
 
     def send(self, sources: Mapping[Blob, Path]) -> list[Blob]:
-        """Those that it lacks. Returns the ones whose source holds something else."""
+        """Sends the blobs that the store lacks, and gives those whose source holds something else."""
         lacking = self.lacking(sources)
         with self._meter("sending", sum(blob.size for blob in lacking)) as tick, self._transfers() as pool:
 
@@ -87,7 +87,7 @@ class Exchange:
             return [blob for blob, sent in zip(lacking, pool.map(send, lacking), strict=True) if not sent]
 
     def copy_out(self, wanted: Iterable[tuple[Blob, Path]]) -> None:
-        """Verified, and kept in the local store. Raises Lost, after removing from the store what was damaged."""
+        """Verifies the blobs and keeps them in the local store. A damaged one is removed there, and raises Lost."""
         try:
             self._cache.copy_out(wanted, self._meter)
         except Lost:
@@ -105,7 +105,7 @@ class Exchange:
 
 
 def remove_older(address: Address, before: float) -> tuple[list[int], list[int]]:
-    """The sizes of the files removed, and of those kept. A build that is under way sends again what it needs."""
+    """Gives the sizes of the removed files, and of the kept ones. A running build sends again what it needs."""
     try:
         shelf = Shelf(address.open())
         if shelf.listing(layout.ENTRIES):

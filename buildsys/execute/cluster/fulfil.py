@@ -29,7 +29,7 @@ from toolchains.errors import Interrupted, Mistake, ToolFailure
 
 _BUILDS_REMEMBERED = 16
 _sdks: dict[tuple[str, str], Sdks] = {}
-"""By build and name: as in a local build, an SDK behind a prefix is read once a run."""
+"""The SDKs by build and name. As in a local build, an SDK behind a prefix is read once in a run."""
 
 
 @cache
@@ -60,7 +60,8 @@ def fulfil(text: str, worker: str, address: str, announce: Announce, unwanted: C
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         return reply("unfit", message=f"{where}{error.strerror or error}.\nFix: check its disk and its permissions")
-    except (Mistake, ToolFailure) as error:  # its settings, its SDK, an install or the store, and not the tool
+    # The worker's settings, its SDK, an install or the store is at fault, and not the tool.
+    except (Mistake, ToolFailure) as error:
         return reply("unfit", message=str(error))
 
 
@@ -113,7 +114,7 @@ def _carry_out(order: Order, announce: Announce, on_wait: Callable[[], None]) ->
         try:
             entry = machine.run(order.action, order.key, order.code, stage, order.timeout, announce)
         except ActionFailed as failed:
-            on_wait()  # a signal that stops this worker may have reached the tool first
+            on_wait()  # A signal that stops this worker may have reached the tool first.
             with store.workspace() as folder:
                 (folder / "log").write_text(failed.log, encoding="utf-8")
                 send(log := store.add(folder / "log"))

@@ -19,7 +19,7 @@ from toolchains.errors import ToolFailure, brief
 _SECONDS_TO_JOIN = 60
 _SECONDS_TO_LEAVE = 3
 _NO_ONE_ELSE = "127.0.0.1:0"
-"""For Dask's plain HTTP, which it serves even with no dashboard, and by default to everyone."""
+"""Dask serves plain HTTP even with no dashboard, and by default to everyone. This address keeps it private."""
 _AT_WORK = (Status.running, Status.paused)
 
 
@@ -46,7 +46,7 @@ def perform(order: str) -> None:
 
 
 async def _leave(worker: Worker) -> None:
-    """Unannounced, it would count as a death against each of its actions, and Dask gives up on one after a few."""
+    """Says goodbye. Otherwise Dask counts a death against each of its actions, and gives up on them after a few."""
     with suppress(OSError):
         async with asyncio.timeout(_SECONDS_TO_LEAVE):
             await worker.scheduler.unregister(address=worker.address, expected=True, close=False, stimulus_id="stopped")
@@ -67,8 +67,8 @@ def _signalled() -> asyncio.Event:
 
 
 def schedule(address: str, security: Security, started: Callable[[str], None]) -> None:
-    """Until a signal."""
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # a failure to start is told without its tracebacks
+    """Runs the scheduler until a signal comes."""
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # A failure to start is told without its tracebacks.
 
     async def work() -> None:
         try:
@@ -96,10 +96,10 @@ def serve(
     resources: Mapping[str, float],
     joined: Callable[[str], None],
 ) -> bool:
-    """Until a signal, which gives True, or until the scheduler goes."""
-    release()  # now, since another may be installed while this one runs
+    """Runs a worker until a signal comes, and gives True, or until the scheduler goes."""
+    release()  # It is read now, since another release may be installed while this one runs.
     log = logging.getLogger("distributed")
-    log.setLevel(logging.CRITICAL)  # a failure to join or to leave is told without its tracebacks
+    log.setLevel(logging.CRITICAL)  # A failure to join or to leave is told without its tracebacks.
 
     async def work() -> bool:
         try:
@@ -110,7 +110,7 @@ def serve(
                 security=security,
                 nthreads=slots,
                 resources=dict(resources),
-                memory_limit=0,  # tools are processes of their own, which Dask does not see
+                memory_limit=0,  # Tools are processes of their own, which Dask does not see.
                 dashboard=False,
                 dashboard_address=_NO_ONE_ELSE,
                 death_timeout=_SECONDS_TO_JOIN,

@@ -18,7 +18,7 @@ from toolchains.envs.pins import Environment, Pins
 
 FORMAT = 3
 TOPIC = "modelmake"
-"""Of the scheduler's events, by which a worker tells what it is doing, and replies."""
+"""The topic of the scheduler's events through which a worker tells what it is doing, and replies."""
 _OF_AN_ENVIRONMENT = ("name", "licence", "megabytes", "memory_mb")
 
 
@@ -53,7 +53,7 @@ class Order:
     """Users' inputs, by their paths in the project."""
     pins: Pins | None
     sdk: Mapping[str, Any] | None
-    """Its `pin`, and its `ignore` and `env` from the project's settings."""
+    """The SDK's `pin`, with its `ignore` and `env` from the project's settings."""
     timeout: float
     store: Address
 
@@ -67,7 +67,7 @@ class Order:
             "code": {path: source.decode("latin-1") for path, source in self.code.items()},
             "files": {path: vars(blob) for path, blob in self.files.items()},
             "pins": self.pins and vars(self.pins),
-            "store": vars(self.store) | {"location": str(self.store)},  # without its password
+            "store": vars(self.store) | {"location": str(self.store)},  # This leaves out its password.
         }
         return json.dumps({"format": FORMAT, "modelmake": release(), "order": body})
 
@@ -87,7 +87,7 @@ class Order:
 
 
 def _action_to_json(action: Action) -> dict[str, Any]:
-    """Field by field, so that one added later does not travel until someone has thought about it."""
+    """Lists each field, so that one that is added later does not travel until someone has thought about it."""
     tool, environment = action.tool, environment_of(action)
     return {
         "name": action.name,

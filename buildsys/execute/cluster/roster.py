@@ -1,4 +1,4 @@
-"""Which of a cluster's workers may be given an action. Dask would wait for ever for one that does not exist."""
+"""Knows which of a cluster's workers may take an action. Dask would wait for ever for one that does not exist."""
 
 import importlib.util
 import threading
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from buildsys.execute.cluster.connection import Connection, Member
 
 _SECONDS_TO_RETURN = 5
-"""For a lost worker, which its nanny or its service may start again."""
+"""A lost worker gets this long to return, since its nanny or its service may start it again."""
 
 
 def require_dask() -> None:
@@ -50,7 +50,7 @@ def other_release(worker: str, theirs: str | None) -> Mistake:
 
 
 class Roster:
-    """For one run. It connects when it is first asked, and tries only once."""
+    """Each run has its own. It connects when it is first asked, and tries only once."""
 
     def __init__(self, cluster: ClusterSettings, warn: Callable[[str], None]) -> None:
         self._scheduler = cluster.scheduler
@@ -60,10 +60,10 @@ class Roster:
         self._connection: Connection | None = None
         self._fault: Mistake | ToolFailure | None = None
         self._unfit: dict[str, dict[str, str]] = {}
-        """By tool and address, why a worker cannot run it."""
+        """Why a worker cannot run a tool, by the tool and the worker's address."""
         self._warned: set[str] = set()
         self._seen: dict[str | None, float] = {}
-        """By SDK, when a worker last had it."""
+        """When a worker was last seen with each SDK."""
 
     def close(self) -> None:
         if self._connection:

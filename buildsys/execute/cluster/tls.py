@@ -20,7 +20,7 @@ YEARS = 10
 
 
 def security(address: str, folder: Path, role: Role) -> Security:
-    """For connections to or from that address. Dask's own TLS settings win, where they are set. Raises Mistake."""
+    """The settings for connections to or from that address. Dask's own TLS settings win. Raises Mistake."""
     configured = Security()
     if not address.startswith("tls://"):
         return configured
@@ -55,7 +55,7 @@ def make_certificates(folder: Path) -> None:
 
 
 def _signed(key: ec.EllipticCurvePrivateKey, authority: ec.EllipticCurvePrivateKey) -> bytes:
-    """With the extensions that Python 3.13 and later insist on."""
+    """The certificate has the extensions that Python 3.13 and later insist on."""
     is_authority, now = key is authority, datetime.now(UTC)
     issuer, member = (x509.Name.from_rfc4514_string(f"CN=modelmake {each}") for each in ("authority", "member"))
     unused = ("content_commitment", "key_encipherment", "data_encipherment", "key_agreement", "crl_sign")
@@ -70,7 +70,7 @@ def _signed(key: ec.EllipticCurvePrivateKey, authority: ec.EllipticCurvePrivateK
         .subject_name(issuer if is_authority else member)
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
-        .not_valid_before(now - timedelta(days=1))  # clocks differ
+        .not_valid_before(now - timedelta(days=1))  # Clocks differ.
         .not_valid_after(now + timedelta(days=365 * YEARS))
         .add_extension(x509.BasicConstraints(is_authority, None), critical=True)
         .add_extension(usage, critical=True)

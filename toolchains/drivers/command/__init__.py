@@ -23,7 +23,7 @@ from toolchains.samples.holdout import NONE_HELD, OneSide
 from toolchains.samples.select import Selection, may_be_sample, select, suffix_of
 
 _PLACEHOLDERS = ("input", "output", "calibration", "validation", "target", "precision", "sdk")
-_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # ${name} belongs to a shell
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # A shell's ${name} is left alone.
 
 
 class CommandOptions(Options):
@@ -73,7 +73,7 @@ def _check_inputs(variant: Variant, options: CommandOptions) -> Iterator[tuple[s
 
 @lru_cache(maxsize=16)
 def _samples(root: Path, paths: tuple[str, ...], label: str) -> Folder:
-    """Each under its path from the deepest folder that holds them all."""
+    """Names each sample by its path from the deepest folder that holds them all."""
     places = [os.path.abspath(os.path.join(root, path)) for path in paths]
     top = os.path.join(os.path.commonpath(list(set(map(os.path.dirname, places)))), "")
     names = (place[len(top) :].replace(os.sep, "/") for place in places)
@@ -133,7 +133,7 @@ def transform(stage: str, job: Job, model: Model, options: CommandOptions) -> Mo
     output = options.output or f"model{model.suffix.rstrip('/')}"
     file = _run(stage, job, model, options, output).outputs["_output"]
     name = posixpath.basename(options.output) if options.output else None
-    if stage == "compile":  # a compiler keeps the interface, but nothing tells us where the operators run
+    if stage == "compile":  # A compiler keeps the interface, but nothing tells us where the operators run.
         return replace(model, file=file, suffix=suffix_of(output), name=name, opaque=True, infer=None)
     return Model(file, suffix_of(output), name=name, rewrites=model.rewrites)
 

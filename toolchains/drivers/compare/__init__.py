@@ -29,7 +29,7 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
     source = job.read(job.after("export"))
     built = deliverable if deliverable.infer else job.read(quantized)
     run_source = source.original.infer or source.infer
-    if not deliverable.inputs:  # a wrapped converter does not describe its result
+    if not deliverable.inputs:  # A wrapped converter does not describe its result.
         deliverable = replace(deliverable, precision=built.precision, inputs=built.inputs, outputs=built.outputs)
     if not run_source or not built.infer:
         return _unmeasured(job, deliverable, built, f"this host cannot run the {'model' if run_source else 'source'}")
@@ -114,7 +114,7 @@ def _comparing(
 
 
 def _layer_errors(after: Model, prepared: Input) -> Action | None:
-    """Of the model that went into the compiler, so that targets which share it share this too."""
+    """Measures the model that went into the compiler, so that targets which share that model share this action too."""
     if not (before := after.quantization.float_model):
         return None
     inputs = {"float.tflite": before.file, "model.tflite": after.file, "samples.bin": prepared}
@@ -125,7 +125,7 @@ def _layer_errors(after: Model, prepared: Input) -> Action | None:
 def _with_own(
     job: Job, shared: Action, function: str, options: CompareOptions, metrics: Mapping[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
-    """Also gives the names of the function's metrics."""
+    """Adds the metrics of the user's function, and also gives their names."""
     assert isinstance(shared.tool, Environment)
     action = replace(
         shared,
@@ -180,7 +180,7 @@ def _corresponds(source: Model, built: Model) -> bool:
 def needs(variant: Variant, options: CompareOptions) -> Iterator[Environment]:
     for selection in filter(None, (variant.calibration, variant.validation)):
         yield samples.ENVIRONMENT
-        with suppress(Mistake):  # the files need not be there yet
+        with suppress(Mistake):  # The files need not be there yet.
             yield (environment := samples.environment_for(sample_files(variant.root, selection)))
             if options.function and selection is variant.measuring:
                 yield replace(environment, extra=tuple(options.requirements))

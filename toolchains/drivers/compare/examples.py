@@ -38,7 +38,7 @@ def write(
     worst: Sequence[int],
     scorer: Scorer | None,
 ) -> None:
-    """`pixels` has the `mean`, `std` and `color` that the samples were prepared with."""
+    """`pixels` has the `mean`, `std` and `color` with which the samples were prepared."""
     wanted, found = worst or range(_IF_NONE_DIFFERS), {}
     every = zip(pairs, stream.read("samples.bin"), json.loads(Path("labels.json").read_text()), strict=False)
     for index, (pair, sample, label) in enumerate(islice(every, max(wanted) + 1)):
@@ -84,7 +84,8 @@ def _picture(values: Array, layout: str | None, mean: list[float], std: list[flo
     values = values[..., None] if layout == "hw" else values.reshape(values.shape[-3:])
     values = (values.transpose(1, 2, 0) if layout == "nchw" else values).astype(np.float32)
     levels = values * std + mean if values.shape[2] >= max(len(mean), len(std)) else values
-    if not (np.abs(levels - np.clip(np.rint(levels), 0, 255)).max() < 0.01 and levels.max() > 1.5):  # never were pixels
+    # These values never were pixels.
+    if not (np.abs(levels - np.clip(np.rint(levels), 0, 255)).max() < 0.01 and levels.max() > 1.5):
         levels = (values - values.min()) * 255 / (np.ptp(values) or 1)
     whole = np.rint(levels[..., ::-1] if color == "bgr" else levels).astype(np.uint8)
     image = Image.fromarray(whole[..., 0] if whole.shape[2] == 1 else whole)
@@ -94,7 +95,7 @@ def _picture(values: Array, layout: str | None, mean: list[float], std: list[flo
 
 
 def _overlay(classes: Array, palette: Sequence[int], opacity: int) -> str:
-    """Class 0 is clear."""
+    """Class 0 is left transparent."""
     image = Image.fromarray(np.where(classes > 0, (classes.astype(int) - 1) % 255 + 1, 0).astype(np.uint8))
     image.thumbnail((_SIDE, _SIDE), Image.Resampling.NEAREST, reducing_gap=None)
     image.putpalette(palette)

@@ -11,7 +11,6 @@ _LARGEST = 3
 
 
 def edges() -> list[list[dict[str, Any]]]:
-    """The inputs, and the outputs."""
     graph = reader.view("model.tflite")
     return [[tensor.describe() for tensor in side] for side in (graph.inputs, graph.outputs)]
 

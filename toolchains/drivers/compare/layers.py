@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 
 _MOST_SAMPLES = 8
 _WORK, _MOST_WORK = 5e8, 5e10
-"""Multiply-accumulates for all samples, and for the one that is always run. Counts, so that machines agree."""
+"""The multiply-accumulates allowed for all samples, and for the first. Counting them makes all machines agree."""
 _MOST_VALUES = 200_000_000
-"""In all layers' results, which both models hold at once: about a gigabyte."""
+"""Both models hold all their layers' results at once, and this many values take about a gigabyte."""
 
 
 def measure(input_axes: Axes) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def _measure(input_axes: Axes) -> dict[str, Any]:
 
 
 def _twins(before: Graph, after: Graph) -> dict[int, tuple[int, int]]:
-    """By node of `after`: the index of its result in each model."""
+    """For each node of `after`, gives the index of its result in each of the two models."""
     names = Counter(tensor.name for tensor in before.tensors)
     there = {
         (tensor.name, tensor.size): index
@@ -80,7 +80,7 @@ def _twins(before: Graph, after: Graph) -> dict[int, tuple[int, int]]:
 
 
 def _powers(wanted: stream.Array, found: stream.Array, tensor: Tensor) -> tuple[float, float]:
-    """Of the signal, and of the noise."""
+    """Gives the power of the signal, and that of the noise."""
     with np.errstate(all="ignore"):
         noise = scales.decode(found, tensor.scale, tensor.zero_point).ravel() - wanted.ravel()
         return float(np.square(wanted).sum(dtype=np.float64)), float(np.square(noise).sum(dtype=np.float64))

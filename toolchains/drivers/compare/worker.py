@@ -42,7 +42,7 @@ def measure(
     picture = Picture(*image_size(first["shape"], first["layout"])[:2], first["layout"] == "nchw") if first else None
     known = Glimpse({}, picture, truth.has_classes(), anchors=_anchors(), **reading)
     show = partial(examples.write, named(outputs, pairs), assembly, samples["inputs"], pixels)
-    with np.errstate(all="ignore"):  # a ruined model gives any values
+    with np.errstate(all="ignore"):  # A ruined model gives any values.
         found = compare(tensors, pairs, truth.read(**samples), task, known, assembly, quantized, show)
     found["observed"]["inputs"] = _clipping(inputs)
     return found | ({} if scales else {"file": examine()})
