@@ -1,4 +1,4 @@
-"""Refuses a user's `cache.py`, which would be imported in place of ours, since doit puts the project first on the path."""
+"""Refuses a user's `cache.py`, which doit would import in place of ours, as it puts the project first on the path."""
 
 import importlib.util
 import os

@@ -11,9 +11,9 @@ from doit import doit_cmd
 from doit.exceptions import InvalidDodoFile
 from doit.task import Task
 
-from buildsys.binding import delivery, selection
+from buildsys.binding import selection
 from buildsys.binding.session import Session
-from buildsys.binding.tasks import OurTask, doit_tasks, explain
+from buildsys.binding.tasks import OurTask, boards_first, build_tasks, delivery_tasks, explain
 from buildsys.build import leftovers, stages
 from buildsys.build.builder import Builder
 from buildsys.build.receipts import Receipts, Shortcut
@@ -49,10 +49,10 @@ def load_tasks(command: Any, params: Any, receipts: Receipts, shortcut: Shortcut
         return
     if command:
         _wrap(command, params, session)
-    yield from doit_tasks(builder, tasks)
+    yield from build_tasks(builder, tasks)
     if shortcut:  # No other task is selected.
         return
-    yield from delivery.doit_tasks(builder, terminal, tasks)
+    yield from delivery_tasks(builder, tasks)
     yield Task(_REPORT, [functools.partial(_report, builder, terminal)], doc="Write build/report.html")
 
 
@@ -141,7 +141,7 @@ def _run(
     reporting = _REPORT in command.sel_tasks
     command.sel_tasks = [name for name in command.sel_tasks if name != _REPORT]
     needed = selection.needed(command.sel_tasks, tasks)
-    delivery.boards_first(builder, needed)
+    boards_first(builder, needed)
     session.remove_leftovers()
     if not options["num_process"] and "num_process" not in params._non_default_keys:
         options["num_process"] = None

@@ -9,7 +9,7 @@ from dataclasses import replace
 from buildsys.build.lookup import Found, Lookup
 from buildsys.build.stages import tasks_of
 from buildsys.console.terminal import Terminal
-from buildsys.execute.caching import open_cache
+from buildsys.execute.executor import open_cache
 from buildsys.execute.keys import Keys, user_files
 from buildsys.project import plan
 from buildsys.project.problems import closest

@@ -17,8 +17,7 @@ from buildsys.project.problems import Problems, suggest
 from buildsys.project.variants import PlannedVariant
 from buildsys.text import counted, indented, show_size, table
 from buildsys.tuning import writing
-from buildsys.tuning.ranking import accuracy, measured, missed
-from buildsys.tuning.search import Search
+from buildsys.tuning.search import Search, accuracy, measured, missed
 from buildsys.tuning.trials import CONFIRMING, Budget, OutOfTime, Trial, Trials, words
 from toolchains.errors import Mistake
 from toolchains.metrics.table import is_accuracy

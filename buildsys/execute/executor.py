@@ -1,21 +1,31 @@
 """Gets an action's result: from a cache, or by running its tool, here or on a cluster."""
 
+import math
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from buildsys.events import Listener
-from buildsys.execute.caching import close_store, open_cache
 from buildsys.execute.environments import needed_from
 from buildsys.execute.keys import KeyParts, Keys
 from buildsys.execute.machine import Announce, Machine
 from buildsys.execute.workspace import ActionFailed, InputChanged, Workspace
+from buildsys.project.plan import Plan
+from buildsys.project.state import FOLDER
 from buildsys.project.variants import PlannedVariant
+from cache import tally
+from cache.backends import BackendError
+from cache.backends.address import Address
 from cache.entry import Entry
-from cache.tiers import Meter, no_meter
+from cache.remote import Remote
+from cache.store import Store
+from cache.tiers import Cache, Meter, no_meter
 from toolchains.action import Action, Program
 from toolchains.envs import process
+from toolchains.envs.process import raise_if_stopping
 from toolchains.errors import Mistake, ToolFailure
 
 if TYPE_CHECKING:
@@ -121,3 +131,40 @@ class Executor:
         if file and self.keys.current(file.path) != parts.files[file.label][file.path]:
             raise InputChanged(file.path)
         return entry
+
+
+_TRIMMED_SHARE = 0.9
+"""The cache is trimmed to this share of its limit, so that the next few builds need not trim it again."""
+
+
+def open_cache(plan: Plan, warn: Callable[[str], None]) -> Cache:
+    settings, remotes = plan.settings, []
+    try:
+        store = Store(settings.cache_dir)
+    except OSError as error:
+        store = Store(plan.root / FOLDER / "cache")
+        warn(f"the cache {settings.cache_dir} cannot be written ({error.strerror}); new results go to {FOLDER}/cache")
+        remotes.append(Remote(Address(str(settings.cache_dir)), False, lambda message: None, raise_if_stopping))
+    if settings.remote:
+        location = settings.remote.location
+        if settings.push and "://" not in location and not os.path.exists(os.path.dirname(location)):
+            warn(f"the remote cache {location} and the folder above it do not exist, and will be made. Is it mounted?")
+        remotes.append(Remote(settings.remote, settings.push, warn, raise_if_stopping))
+    elif settings.push:
+        warn("MODELMAKE_REMOTE_PUSH is set, but there is no remote.\nFix: set MODELMAKE_REMOTE")
+    return Cache(store, remotes, warn, raise_if_stopping)
+
+
+def close_store(plan: Plan, store: Store) -> None:
+    store.close()
+    most = plan.settings.max_size
+    if not store.added or (tally.add(store.root, sum(store.added)) or math.inf) <= most:
+        return
+    from cache import upkeep
+
+    with suppress(OSError, BackendError):
+        shelf = upkeep.Shelf.at(store.root)
+        if (size := upkeep.stats(shelf).size) > most:
+            upkeep.collect(shelf, int(most * _TRIMMED_SHARE), None, time.time)
+            size = upkeep.stats(shelf).size
+        tally.reset(store.root, size)

@@ -1,13 +1,33 @@
-"""A pydantic model as TOML tables and their keys."""
+"""Writes a pydantic model's TOML tables and keys as Markdown."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from buildsys.commands.schema import schema_of
-from buildsys.reference import markdown
+
+
+def code(words: Iterable[object]) -> str:
+    return ", ".join(f"`{word}`" for word in words)
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+
+
+def _cell(text: str) -> str:
+    """Outside code, a description's * and < are only text."""
+    parts = re.split(r"(`[^`]*`)", " ".join(text.split()))
+    return "".join(part if part[:1] == "`" else re.sub(r"([*<])", r"\\\1", part) for part in parts).replace("|", r"\|")
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = (f"| {' | '.join(map(_cell, row))} |" for row in rows)
+    return "\n".join([f"| {' | '.join(headings)} |", "|---" * len(headings) + "|", *lines])
+
 
 Schema = Mapping[str, Any]
 _TYPES = {"string": "text", "integer": "integer", "number": "number", "boolean": "boolean", "object": "table"}
@@ -27,12 +47,12 @@ def tables_of(model: type[BaseModel]) -> dict[str, list[Key]]:
     return dict(_tables(schema, "", schema.get("$defs", {})))
 
 
-def table(keys: Iterable[Key]) -> str:
+def keys_table(keys: Iterable[Key]) -> str:
     keys = list(keys)
     rows = [(f"`{key.name}`", key.values, key.default, key.description) for key in keys]
     if any(key.default for key in keys):
-        return markdown.table(("Key", "Values", "Default", "Meaning"), rows)
-    return markdown.table(("Key", "Values", "Meaning"), ((*row[:2], row[3]) for row in rows))
+        return table(("Key", "Values", "Default", "Meaning"), rows)
+    return table(("Key", "Values", "Meaning"), ((*row[:2], row[3]) for row in rows))
 
 
 def toml(value: object) -> str:
@@ -72,7 +92,7 @@ def _values(schema: Schema) -> str:
             return f"{_values(options[0])}, or a list"
         return " or ".join(map(_values, options))
     if "enum" in schema or "const" in schema:
-        return markdown.code(schema.get("enum") or [schema["const"]])
+        return code(schema.get("enum") or [schema["const"]])
     kinds = schema.get("type", "any")
     if kinds == "array":
         return f"list of {_values(schema.get('items', {}))}"

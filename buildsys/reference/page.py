@@ -9,11 +9,8 @@ from buildsys.project.problems import Problems
 from buildsys.project.recipe import Recipe, Samples, validation_with
 from buildsys.project.settings import SettingsFile
 from buildsys.project.targets import LoadedTarget, Targets
-from buildsys.reference import keys
-from buildsys.reference.commands import commands
-from buildsys.reference.keys import Key, tables_of
-from buildsys.reference.markdown import code, sentence, table
-from buildsys.reference.variables import variables
+from buildsys.reference.command_line import commands, variables
+from buildsys.reference.keys import Key, code, keys_table, sentence, table, tables_of, toml
 from toolchains.driver import Driver, drivers
 from toolchains.metrics.table import metrics
 from toolchains.options import Options
@@ -45,7 +42,7 @@ def _tables(tables: Mapping[str, list[Key]]) -> Iterator[str]:
     for header, own in tables.items():
         if own:
             yield from [f"### `[{header}]`"] * bool(header)
-            yield keys.table(own)
+            yield keys_table(own)
 
 
 def _recipe() -> Iterator[str]:
@@ -55,7 +52,7 @@ def _recipe() -> Iterator[str]:
 
 def _limits() -> Iterator[str]:
     yield "These go in `[validate]`. [Validating](validating.md) defines the metrics, and gives the default limits."
-    yield keys.table([key for key in tables_of(validation_with())[""] if key not in tables_of(Samples)[""]])
+    yield keys_table([key for key in tables_of(validation_with())[""] if key not in tables_of(Samples)[""]])
     yield (
         "Either `min_` or `max_` makes a limit of a metric of the source, as in `min_source_top1_accuracy`, of any "
         "metric that your own function or validator reports, and of these:"
@@ -72,7 +69,7 @@ def _drivers() -> Iterator[str]:
         "Every driver takes:"
     )
     shared = tables_of(Options)[""]
-    yield keys.table(shared)
+    yield keys_table(shared)
     ours = {name: each for name, each in drivers() if each.steps and each.options.__module__.startswith("toolchains.")}
     stages = list(STAGE_TABLES)
     for name in sorted(ours, key=lambda name: [stages.index(stage) for stage in ours[name].steps]):
@@ -87,7 +84,7 @@ def _drivers() -> Iterator[str]:
         elif driver.options.model_config.get("extra") == "allow":
             about += " It takes the options of the driver that the source turns out to need."
         yield from (f"### `{name}`", about)
-        yield from [keys.table(own)] * bool(own)
+        yield from [keys_table(own)] * bool(own)
 
 
 def _base(name: str, among: Mapping[str, Driver]) -> str | None:
@@ -132,7 +129,7 @@ def _target_row(target: LoadedTarget) -> tuple[str, ...]:
 
 def _target_options(target: LoadedTarget) -> str:
     stated = {**target.profile.converter, **target.profile.compiler}
-    return code(f"{key} = {keys.toml(value)}" for key, value in stated.items() if key != "driver")
+    return code(f"{key} = {toml(value)}" for key, value in stated.items() if key != "driver")
 
 
 def _targets() -> Iterator[str]:

@@ -3,10 +3,9 @@ import re
 from buildsys.project.recipe import Limits, Preprocess, Recipe, Samples
 from buildsys.project.settings import CacheTable, SettingsFile
 from buildsys.project.validation import keys_of
-from buildsys.reference.commands import commands
+from buildsys.reference.command_line import commands, variables
 from buildsys.reference.keys import tables_of
 from buildsys.reference.page import page
-from buildsys.reference.variables import variables
 from tests import manual
 from tests.project import ROOT
 from toolchains.driver import drivers

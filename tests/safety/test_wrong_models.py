@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from buildsys.manifest.document import Manifest
-from buildsys.tuning import ranking
+from buildsys.tuning import search
 from buildsys.verdict import boards
 from tests.models import convolution
 from tests.outputs import measure, yolo_head
@@ -263,7 +263,7 @@ def test_a_board_and_a_search_read_an_uncounted_mac_share_as_a_build_does(built,
     on_board = boards.amended(manifest, run)
     assert (on_board.passed, on_board.warnings) == (not missed, [])
     trial = SimpleNamespace(manifest=manifest.changed(placement=placement), stage="validate")
-    assert ranking.missed(trial) == ["min_mac_share"] * missed
+    assert search.missed(trial) == ["min_mac_share"] * missed
 
 
 @pytest.mark.parametrize("command", ["info package", "list --all"])

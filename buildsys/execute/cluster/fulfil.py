@@ -8,9 +8,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from buildsys.execute.caching import close_store
 from buildsys.execute.cluster.exchange import Exchange, StoreTrouble
 from buildsys.execute.cluster.orders import Order, OtherVersion, Reply, environment_of, release
+from buildsys.execute.executor import close_store
 from buildsys.execute.keys import user_files
 from buildsys.execute.machine import Announce, Machine
 from buildsys.execute.sdks import Sdks, show
