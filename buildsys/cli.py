@@ -49,9 +49,13 @@ def make_parser() -> argparse.ArgumentParser:
     diff.add_argument("before", metavar="A", help="a manifest, or the folder of a variant, of a recipe or of a build")
     diff.add_argument("after", metavar="B", help="the later one, of the same kind")
     diff.add_argument("--markdown", action="store_true", help="for a pull request")
-    schema = add("schema", "print a JSON Schema for editors")
+    schema = add("schema", "print a JSON Schema for editors and scripts")
     schema.add_argument(
-        "kind", nargs="?", choices=("recipe", "target", "settings"), default="recipe", help="the kind of file"
+        "kind",
+        nargs="?",
+        choices=("recipe", "target", "settings", "manifest"),
+        default="recipe",
+        help="the kind of file",
     )
     pin = add("pin", "refresh a tool's pinned list into pins/NAME.txt, or with no NAME list the tools")
     pin.add_argument("name", nargs="?", help='an environment, or "all"')

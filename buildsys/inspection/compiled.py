@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol, cast
 
 from toolchains.errors import Mistake, brief
+from toolchains.formats import formats
 from toolchains.formats.tflite.compiled import compiler_of
 from toolchains.targets import Target
 from toolchains.vendor import CompiledOp, compiled_ops, vendors
@@ -36,10 +37,15 @@ def _reader(kind: CompiledOp) -> Reader:
 
 
 def compiled_by(suffix: str, model: Any) -> Made | None:
-    """`model` is what the format of that suffix reads: a TFLite `Graph`, or an ONNX `ModelProto`."""
-    is_tflite = suffix == ".tflite"
-    ops = (node.op for node in model.nodes if node.custom) if is_tflite else (node.op_type for node in model.graph.node)
-    for kind in (kind for op in dict.fromkeys(ops) for kind in compiled_ops(suffix) if kind.op == op):
+    """`model` is what the format of that suffix reads, such as a TFLite `Graph`."""
+    kinds, is_tflite = compiled_ops(suffix), suffix == ".tflite"
+    if is_tflite:
+        ops = [node.op for node in model.nodes if node.custom]
+    elif suffix == ".onnx":  # Its outline would infer every shape, which is slow.
+        ops = [node.op_type for node in model.graph.node]
+    else:
+        ops = [each.op for each in formats()[suffix].contents.outline(model)] if kinds else []
+    for kind in (kind for op in dict.fromkeys(ops) for kind in kinds if kind.op == op):
         if (more := _reader(kind).describe(model) if kind.reader else {}) is not None:
             compiler = compiler_of(model, kind.compiler, kind.version_in) if is_tflite else kind.compiler
             return {"op": kind.op, "compiler": compiler, "npu": kind.npu, "config": None, **more}

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from buildsys.inspection.compiled import kind_of, origin_of
+from buildsys.inspection.verdicts import Verdict
 from buildsys.text import counted, indented, show_size, table, wrapped
+from toolchains.formats import formats
 from toolchains.formats.tflite import kernels
 
 Facts = Mapping[str, Any]
@@ -23,7 +25,7 @@ _NAMED = 4
 _LONGEST_NAME = 60
 
 
-def report(model: Facts, verdicts: Sequence[Facts], detailed: bool) -> str:
+def report(model: Facts, verdicts: Sequence[Verdict], detailed: bool) -> str:
     parts = [_model(model), _edges(model), _warnings(model["warnings"])]
     parts += _one_target(verdicts[0]) if detailed else [_all_targets(verdicts)]
     return "\n\n".join(filter(None, parts))
@@ -44,16 +46,19 @@ def _model(model: Facts) -> str:
         "operators": kinds,
     }
     lines = (wrapped(value, f"  {name:<11}") for name, value in rows.items() if value)
-    return "\n".join([f"{model['file']}: {'ONNX' if model['format'] == 'onnx' else 'TFLite'}", *lines])
+    title = next(each.title for each in formats().values() if each.name == model["format"])
+    return "\n".join([f"{model['file']}: {title}", *lines])
 
 
 def _runtimes(model: Facts) -> str:
     oldest = model["oldest_runtime"]
-    if model["format"] == "onnx" and model["compiled"]:
+    if model["format"] != "tflite" and model["compiled"]:
         return kind_of(model["compiled"]).loads_in.replace("{compiler}", model["compiled"]["compiler"])
     if model["format"] == "onnx":
         release = f"ONNX Runtime {oldest} and later" if oldest else "only an ONNX Runtime newer than 1.18"
         return f"{release}, going by its opset ({model['opset']}) and IR version ({model['ir_version']})"
+    if model["format"] != "tflite":
+        return oldest or ""
     if not oldest:
         return "no release of TFLite or LiteRT that is known here"
     first, *_, last, newest = kernels.RELEASES
@@ -91,10 +96,10 @@ def _counts(placement: Facts) -> str:
     return f"{on} of {on + placement['cpu_ops']} nodes{macs}, in {counted(placement['partitions'], 'partition')}"
 
 
-def _line(verdict: Facts) -> str:
+def _line(verdict: Verdict) -> str:
     placement = verdict["placement"]
     if verdict["summary"]:
-        return str(verdict["summary"])
+        return verdict["summary"]
     if placement["errors"]:
         return f"{'fails' if placement['loads'] else 'does not load'}: {placement['errors'][0]['reason']}"
     if not verdict["accelerator"]:
@@ -102,13 +107,13 @@ def _line(verdict: Facts) -> str:
     return _counts(placement) + ", but in float" * any(" float32" in each for each in verdict["warnings"])
 
 
-def _all_targets(verdicts: Sequence[Facts]) -> str:
+def _all_targets(verdicts: Sequence[Verdict]) -> str:
     rows = [(each["target"], each["runtime"] or "-", _line(each)) for each in verdicts]
     heading = ("target", "runtime", "on the accelerator (predicted from rules; nothing was run)")
     return f"{table([heading, *rows])}\n\nFor the reasons, and what a build would mend, add --target NAME."
 
 
-def _one_target(verdict: Facts) -> Iterator[str]:
+def _one_target(verdict: Verdict) -> Iterator[str]:
     placement, delegate = verdict["placement"], verdict["accelerator"]
     if verdict["summary"]:
         yield f"{verdict['target']}: {verdict['summary']}"

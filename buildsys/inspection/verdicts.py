@@ -2,7 +2,7 @@
 
 import shlex
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypedDict
 
 from buildsys.inspection import compiled
 from buildsys.inspection.models import Opened
@@ -16,9 +16,24 @@ from toolchains.placement.rules import FLOAT_FIX, Judge
 from toolchains.precisions import satisfies
 from toolchains.targets.accelerator import rule_set
 
-Verdict = dict[str, Any]
 _ON_HOST = ("none", "legalize")
 """The compile drivers that leave the operators to a TFLite interpreter."""
+
+
+class Verdict(TypedDict, total=False):
+    """The fields of `modelmake inspect --json` that depend on the target. docs/inspect.md describes them."""
+
+    target: str
+    runtime: str | None
+    accelerator: str | None
+    caveat: str | None
+    placement: dict[str, Any]
+    after_build: dict[str, Any] | None
+    summary: str | None
+    """It is set wherever the placement's numbers are not the answer."""
+    next: str | None
+    warnings: list[str]
+    compiled_for_target: bool | None
 
 
 def judge_of(target: LoadedTarget) -> Judge:
@@ -29,7 +44,6 @@ def judge_of(target: LoadedTarget) -> Judge:
 
 
 def verdict(model: Opened, target: LoadedTarget, try_rewrites: bool) -> Verdict:
-    """The result has a `summary` wherever the placement's numbers are not the answer."""
     result: Verdict = {
         "target": target.name,
         "runtime": target.profile.board().runtime,

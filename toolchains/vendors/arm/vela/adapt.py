@@ -7,16 +7,14 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from toolchains.formats.tflite import file, reader, repair, writer
+from toolchains.formats.tflite import file, writer
 from toolchains.formats.tflite.graph import Graph, Node
 from toolchains.formats.tflite.rewrites import products
 from toolchains.formats.tflite.rewrites.constants import Constants
 from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, alike, array, changed, holding, integers
-from toolchains.formats.tflite.runtime import details_after_a_run
 from toolchains.placement.legalizing import account, verify
 from toolchains.placement.legalizing.search import Legalized
 
@@ -103,13 +101,12 @@ def adapted(graph: Graph, can_transpose: bool) -> Legalized:
 
 
 def adapt(can_transpose: bool) -> dict[str, list[str]]:
-    details, model = details_after_a_run(_MODEL), file.load(_MODEL)
-    data = file.pack(model) if repair.store_shapes(model, details or ()) else Path(_MODEL).read_bytes()
-    done = adapted(graph := reader.read(data), can_transpose)
+    data, graph, runs = verify.read_original(_MODEL)
+    done = adapted(graph, can_transpose)
     if not done.changes:
         shutil.copyfile(_MODEL, _RESULT)
         return {"rewrites": []}
     file.save(writer.write(data, graph, done.graph), _RESULT)
-    if details is not None:
+    if runs:
         verify.require_exact(_MODEL, _RESULT, data, graph, done, "change that operator in the source")
     return {"rewrites": account.lines(done)}
