@@ -4,8 +4,6 @@ The encoder also makes the keys and values that the decoder attends to, which wo
 token. The decoder takes a token's embedding, since few NPUs can look one up.
 """
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Loads a timm or Transformers checkpoint, exports it, and says in the terms of [preprocess] how it takes pictures."""
 
-from __future__ import annotations
-
 import inspect
 import json
 import traceback

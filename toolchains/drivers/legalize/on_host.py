@@ -5,14 +5,10 @@ from __future__ import annotations
 import importlib
 import os
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 from toolchains.errors import ToolFailure, brief
-from toolchains.formats.tflite.runner import TfliteSession
+from toolchains.formats.tflite.runner import Axes, TfliteSession
 from toolchains.samples import stream
-
-if TYPE_CHECKING:
-    from toolchains.formats.tflite.runner import Axes
 
 # The oldest releases come only as part of TensorFlow.
 _PACKAGE = importlib.import_module("tflite_runtime" if find_spec("tflite_runtime") else "tensorflow")

@@ -1,25 +1,21 @@
 """Rewrites `model.tflite` for a target, checks the result, and predicts where its operators will run."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tomli
 
 from toolchains.formats.tflite import file, reader, writer
 from toolchains.formats.tflite.graph import Graph
+from toolchains.formats.tflite.runner import Axes
 from toolchains.placement import loading
 from toolchains.placement.legalizing import account, verify
 from toolchains.placement.legalizing.search import EDGES, Legalized, legalize
 from toolchains.placement.predict import predict
 from toolchains.placement.rules import Judge
 from toolchains.samples import stream
-
-if TYPE_CHECKING:
-    from toolchains.formats.tflite.runner import Axes
 
 _MODEL, _RESULT = "model.tflite", "result.tflite"
 

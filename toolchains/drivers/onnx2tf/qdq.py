@@ -3,8 +3,6 @@
 onnx2tf would keep them, with every layer between them in float.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Converts `model.onnx` to `result.tflite`, and checks the result against it."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
@@ -13,7 +11,7 @@ import onnx
 import onnx2tf
 import onnxsim
 
-from toolchains.drivers.onnx2tf import axes, qdq, tracing
+from toolchains.drivers.onnx2tf import matching, qdq
 from toolchains.errors import Mistake, ToolFailure, brief
 from toolchains.formats.onnx import graph
 from toolchains.formats.onnx.runtime import Runtime as OnnxRuntime
@@ -66,7 +64,7 @@ def convert(scaled: bool, fixed_inputs: Collection[str]) -> dict[str, Any]:
     data = _verified("float.onnx" if scales else "model.onnx", described, unstable, warnings)
     if scales:
         input_axes = [tensor["axes"] for tensor in data["inputs"]]
-        traced = tracing.trace(graph.load("float.onnx"), scales, "result.tflite", input_axes)
+        traced = matching.trace_scales(graph.load("float.onnx"), scales, "result.tflite", input_axes)
         Path("scales.json").write_text(json.dumps(traced.table))
         data |= {"unscaled": traced.unscaled, "rewrites": data["rewrites"] + traced.rewrites}
     return data
@@ -163,7 +161,7 @@ def _verified(source: str, data: dict[str, Any], unstable: bool, warnings: list[
     sample = reference.probe()
     try:
         runtime = Runtime("result.tflite")
-        match = axes.match(
+        match = matching.match_axes(
             sample,
             reference.run(sample),
             [tensor["shape"] for tensor in data["inputs"]],

@@ -138,7 +138,7 @@ def _calibrate(job: Job, source: Model, model: Model, options: QuantizerOptions)
     action = Action(
         "calibrate",
         litert.ENVIRONMENT,
-        Worker(f"{__name__}.calibrate", "calibrate"),
+        Worker(f"{__name__}.in_litert", "calibrate"),
         inputs={"model.tflite": model.file, "samples.bin": calibration.prepared(job, source)},
         outputs=("ranges.json",),
         options=settings,
@@ -153,7 +153,7 @@ def _passed_through(job: Job, model: Model, types: Mapping[str, str | None]) -> 
         return model
     if job.variant.precision not in INTEGER:
         return model
-    worker = Worker(f"{__name__}.cast", "cast")
+    worker = Worker(f"{__name__}.in_litert", "cast")
     action = Action("cast", litert.ENVIRONMENT, worker, {"model.tflite": model.file}, ("result.tflite",), types)
     return litert.model_from(job.run(action), model)
 

@@ -1,7 +1,5 @@
 """Calls AI Edge Quantizer, with a choice of its own for each layer."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping
 from functools import cache

@@ -1,19 +1,24 @@
 """Readies the float model, and decides how each of its layers is quantized."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolchains.drivers.quantizer import layers as naming
 from toolchains.drivers.quantizer import library
-from toolchains.drivers.quantizer import trained as source_scales
-from toolchains.drivers.quantizer.layers import FLOAT, Layer
+from toolchains.drivers.quantizer.layers import (
+    FLOAT,
+    Layer,
+    Trained,
+    chosen,
+    layers_of,
+    listing,
+    load_trained,
+    magnitudes,
+    with_moves_between,
+)
 from toolchains.drivers.quantizer.library import Bounds, Form, Forms
-from toolchains.drivers.quantizer.trained import Trained
 from toolchains.errors import Mistake
 from toolchains.formats.tflite import conditioning, edges, file, repair, weights
 
@@ -60,7 +65,7 @@ def make(
     `float_ops` has, by bits, the operators that the runtime lacks. The weights of the operators in `one_scale` get one
     scale even if the source has one for each channel.
     """
-    model, trained = file.load("model.tflite"), source_scales.load("scales.json")
+    model, trained = file.load("model.tflite"), load_trained("scales.json")
     rewrites = weights.to_float32(model)
     lost = 0 if precision in ("fp32", "fp16") else len((model.signatureDefs or [])[1:])
     repair.close_shapes(model)
@@ -74,12 +79,12 @@ def make(
         rewrites += conditioning.condition(model, ranges, bits)
     edges.set_edges(model, *edges.edges_of(model))  # This leaves no two layers with one name.
 
-    layers = naming.layers_of(model)
-    kept = dict.fromkeys(naming.chosen(layers, "keep_16bit", keep_16bit), 16)
-    kept |= dict.fromkeys(naming.chosen(layers, "keep_float", keep_float), FLOAT)
+    layers = layers_of(model)
+    kept = dict.fromkeys(chosen(layers, "keep_16bit", keep_16bit), 16)
+    kept |= dict.fromkeys(chosen(layers, "keep_float", keep_float), FLOAT)
     float_inputs, float_outputs = (bool(kept) and each == "float32" for each in (input_type, output_type))
     if bits:
-        kept = naming.with_moves_between(layers, kept, main.inputs * float_inputs, main.outputs * float_outputs)
+        kept = with_moves_between(layers, kept, main.inputs * float_inputs, main.outputs * float_outputs)
 
     forms, stated = {}, {}
     unmeasurable = {operator.outputs[0] for operator in repair.stateful(model) if operator.outputs}
@@ -89,7 +94,7 @@ def make(
             continue
         by_channel = {"FULLY_CONNECTED": per_channel_dense, "BATCH_MATMUL": False}.get(layer.op, per_channel)
         if trained and layer.weights is not None:
-            most = source_scales.magnitudes(trained, layer, len(file.shape_of(main.tensors[layer.weights])))
+            most = magnitudes(trained, layer, len(file.shape_of(main.tensors[layer.weights])))
             if most is not None and (most.size == 1 or layer.op not in one_scale):
                 stated[layer.weights], by_channel = most, most.size > 1
         forms[key] = Form(width, by_channel)
@@ -134,7 +139,7 @@ def _require_ranges(
     needed |= {index for index in edge_tensors if file.TYPE_NAMES[tensors[index].type] == "float32"}
 
     def names(indices: Collection[int]) -> str:
-        return naming.listing([f'"{tensors[index].name.decode(errors="replace")}"' for index in sorted(indices)])
+        return listing([f'"{tensors[index].name.decode(errors="replace")}"' for index in sorted(indices)])
 
     if missing := needed - ranges.keys():
         raise Mistake(

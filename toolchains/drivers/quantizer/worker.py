@@ -1,27 +1,22 @@
 """Quantizes `model.tflite`, or ranks its layers by what the outputs lose when that layer alone is quantized."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from toolchains.drivers.quantizer import trained
-from toolchains.drivers.quantizer.cast import finish
-from toolchains.drivers.quantizer.layers import FLOAT, listing
+from toolchains.drivers.quantizer.in_litert import finish
+from toolchains.drivers.quantizer.layers import FLOAT, account, drop_idle_activations, listing
 from toolchains.drivers.quantizer.plan import Plan, make
 from toolchains.errors import Mistake, ToolFailure, brief
 from toolchains.formats.tflite import file, graph, macs, reader, weights
 from toolchains.formats.tflite.conditioning import MOVES
+from toolchains.formats.tflite.runner import Array, Axes
 from toolchains.formats.tflite.runtime import Runtime
 from toolchains.precisions import satisfies
 from toolchains.samples import stream
-
-if TYPE_CHECKING:
-    from toolchains.formats.tflite.runner import Array, Axes
 
 _MOST_SAMPLES = 16
 _WORK = 1e12
@@ -38,9 +33,9 @@ def quantize(precision: str, **settings: Any) -> dict[str, object]:
         model = plan.quantized(plan.forms, *plan.edges)
     if plan.trained:
         layers = [plan.layers[key] for key in plan.forms]
-        lines, doubts = trained.account(plan.trained, plan.model, model, layers, f"int{plan.bits}")
+        lines, doubts = account(plan.trained, plan.model, model, layers, f"int{plan.bits}")
         rewrites, warnings = rewrites + lines, warnings + doubts
-        trained.drop_idle_activations(model)
+        drop_idle_activations(model)
     rewrites += _kept(plan, model)
 
     data = finish(model, settings.get("input_type"), settings.get("output_type"))

@@ -1,7 +1,5 @@
 """Opens each kind of TensorFlow model as one function with named inputs and outputs, and converts or runs that."""
 
-from __future__ import annotations
-
 import importlib
 import json
 import os

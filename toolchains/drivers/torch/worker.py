@@ -1,7 +1,5 @@
 """Loads a PyTorch module from a file or from a user's function, and exports it to ONNX."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any

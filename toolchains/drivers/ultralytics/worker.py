@@ -1,7 +1,5 @@
 """Exports `source.pt` with Ultralytics, and checks the result against the network."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The QuantizeLinear and DequantizeLinear nodes at a quantized model's inputs and outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

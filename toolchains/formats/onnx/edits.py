@@ -5,8 +5,6 @@ the weights, and changes the protobuf itself. The view is never written out, sin
 anew and drop empty fields, and so change the bytes of a deliverable.
 """
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterator, Sequence
 from typing import TypedDict

@@ -5,8 +5,6 @@ the way down, a node that is valid at the earlier opset is kept, a few known cha
 definition stands in for a newer operator.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Runs a model in ONNX Runtime."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

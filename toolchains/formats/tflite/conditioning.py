@@ -1,7 +1,5 @@
 """The ranges of a float model's tensors: those that follow from others, and the edits that they call for."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any

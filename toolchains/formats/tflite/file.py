@@ -1,7 +1,5 @@
 """Loads a model as LiteRT's generated objects, which can be edited, and saves it again."""
 
-from __future__ import annotations
-
 import copy
 import io
 import zipfile

@@ -1,7 +1,5 @@
 """Mends what converters get wrong. Each repair returns a line for the manifest per kind of change made."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, Optional, Sequence, TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from toolchains import scales
 
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from numpy.typing import NDArray
-
-    Array = NDArray[Any]
-    Axes = Sequence[Sequence[int] | None]
-    """For each input or output, the order in which it holds the source's axes."""
+Array = NDArray[Any]
+Axes = Sequence[Optional[Sequence[int]]]
+"""For each input or output, the order in which it holds the source's axes."""
 
 
 class Details(TypedDict):

@@ -1,7 +1,5 @@
 """Stores a model's weights in fewer bits: as float16, or as integers whose rounding errors cancel."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Writes an edited `Graph` back into the file that it was read from, keeping all that a `Graph` does not hold."""
 
-from __future__ import annotations
-
 import copy
 import re
 from typing import Any

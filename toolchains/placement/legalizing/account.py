@@ -1,7 +1,5 @@
 """Says what legalizing did, and what it could do."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace

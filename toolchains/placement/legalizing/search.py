@@ -1,19 +1,17 @@
 """Rewrites a graph until a target takes it. A rewrite is kept only where the target's rules find its result better."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from toolchains.errors import Mistake
 from toolchains.formats.tflite import versions
 from toolchains.formats.tflite.graph import CASTS, Graph, Node, Tensor
-from toolchains.formats.tflite.rewrites import data_movement, layers, products, resizes
+from toolchains.formats.tflite.rewrites import data_movement, layers, products
 from toolchains.formats.tflite.rewrites.constants import Constants
 from toolchains.formats.tflite.rewrites.parts import Rewrite, alike
 from toolchains.placement.rules import Judge
 
-REWRITES = (*data_movement.REWRITES, *layers.REWRITES, *products.REWRITES, *resizes.REWRITES)
+REWRITES = (*data_movement.REWRITES, *layers.REWRITES, *products.REWRITES, *data_movement.RESIZE_REWRITES)
 """The search tries the rewrites in this order."""
 VERSIONS = Rewrite("versions", (), lambda node: None, "stored at the version that it really needs")
 EDGES = Rewrite("edges", CASTS, lambda node: None, "taken off the model's edge, so the application must convert")

@@ -1,24 +1,19 @@
 """Runs a rewritten model against its original."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from toolchains.errors import ToolFailure, brief
 from toolchains.formats.tflite import file, reader, repair, writer
 from toolchains.formats.tflite.graph import Graph, Tensor
-from toolchains.formats.tflite.runner import TfliteSession
+from toolchains.formats.tflite.runner import Array, Axes, TfliteSession
 from toolchains.formats.tflite.runtime import details_after_a_run, open_with
 from toolchains.metrics.closeness import worst_sqnr_db
 from toolchains.placement.legalizing.search import Legalized
-
-if TYPE_CHECKING:
-    from toolchains.formats.tflite.runner import Array, Axes
 
 _PROBES = 2
 _FLOAT_ERROR = 1e-4

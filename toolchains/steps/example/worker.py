@@ -1,7 +1,5 @@
 """Keeps a prepared sample or makes one up, and adds copies that differ from it by a rounding."""
 
-from __future__ import annotations
-
 import json
 import shutil
 from collections.abc import Mapping, Sequence

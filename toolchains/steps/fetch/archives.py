@@ -1,7 +1,5 @@
 """Takes a model out of a zip or tar archive. No name in the archive ever becomes a path on the disk."""
 
-from __future__ import annotations
-
 import difflib
 import lzma
 import posixpath

@@ -1,7 +1,5 @@
 """Downloads a URL, or files from the Hugging Face hub."""
 
-from __future__ import annotations
-
 import difflib
 import fnmatch
 import posixpath

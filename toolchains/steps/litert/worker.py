@@ -1,15 +1,9 @@
 """Runs a TFLite model on every sample."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from toolchains.errors import ToolFailure, brief
+from toolchains.formats.tflite.runner import Axes
 from toolchains.formats.tflite.runtime import Runtime
 from toolchains.samples import parallel, stream
-
-if TYPE_CHECKING:
-    from toolchains.formats.tflite.runner import Axes
 
 
 def infer(input_axes: Axes, output_axes: Axes) -> dict[str, list[str]]:

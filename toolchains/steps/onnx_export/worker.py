@@ -1,7 +1,5 @@
 """Reads `source.onnx`, and exports it as one file with fixed shapes and the recipe's edits."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path

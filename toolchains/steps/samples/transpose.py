@@ -1,7 +1,5 @@
 """Gives prepared samples the layout that `input_layout` gave the model."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 

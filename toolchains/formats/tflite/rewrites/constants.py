@@ -1,7 +1,5 @@
 """Finds what a graph computes that could have been stored, such as a shape that is worked out from another."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +10,7 @@ from numpy.typing import NDArray
 
 from toolchains.formats.tflite.graph import Graph, Node, Tensor
 from toolchains.formats.tflite.rewrites.data_movement import subscript
-from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, array, holding
+from toolchains.formats.tflite.rewrites.parts import Rewrite, array, holding, reshaped
 
 _ON_INTEGERS: dict[str, Callable[..., Any]] = {
     "ADD": lambda node, first, second: first + second,
@@ -55,9 +53,7 @@ class Constants:
 
     def _fold(self, node: Node) -> list[Node] | None:
         if self.knows(node.output):
-            nodes = Nodes()
-            nodes.reshape(self._stored(node.output), node.output.shape, node.output)
-            return nodes
+            return reshaped(self._stored(node.output), node.output)
         return (
             [replace(node, inputs=tuple(map(self._stored, node.inputs)))] if any(map(self.knows, node.inputs)) else None
         )

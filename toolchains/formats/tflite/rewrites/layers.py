@@ -1,13 +1,11 @@
 """Rewrites of layers that have weights. Each keeps the sums and the scales, and so the results."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
 
 from toolchains.formats.tflite.graph import Node, Tensor
-from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, array, changed, holding, shaped
+from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, array, changed, holding, only, shaped
 
 _MOST_CHANNELS = 1 << 20
 _ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}
@@ -38,9 +36,7 @@ def depthwise(node: Node) -> Nodes | None:
         return None
     moved = replace(holding(weights, array(weights).transpose(3, 1, 2, 0)), axis=3 if weights.per_channel else 0)
     options = {**node.options, "depth_multiplier": weights.shape[0] // node.data.shape[3]}
-    nodes = Nodes()
-    nodes.add("DEPTHWISE_CONV_2D", [node.data, moved, _bias(node)], node.output, **options)
-    return nodes
+    return only("DEPTHWISE_CONV_2D", [node.data, moved, _bias(node)], node.output, **options)
 
 
 def _channels(tensor: Tensor, channels: slice) -> Tensor:

@@ -1,7 +1,5 @@
 """What rewrites build their nodes from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -98,6 +96,16 @@ class Nodes(list[Node]):
         if len(tensors) == 1:
             return self.reshape(tensors[0], shape, into)
         return self.add("CONCATENATION", tensors, into or shaped(tensors[0], shape), axis=axis)
+
+
+def only(op: str, inputs: Sequence[Tensor], output: Tensor, **options: Any) -> Nodes:
+    nodes = Nodes()
+    nodes.add(op, inputs, output, **options)
+    return nodes
+
+
+def reshaped(tensor: Tensor, output: Tensor) -> Nodes:
+    return only("RESHAPE", [tensor, integers("shape", output.shape)], output)
 
 
 def changed(node: Node, inputs: Sequence[Tensor] | None = None, **options: Any) -> Node:

@@ -1,14 +1,12 @@
 """Rewrites that lead to or from a product."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
 
 from toolchains.formats.tflite.graph import Node, Tensor
 from toolchains.formats.tflite.rewrites.layers import zero_bias
-from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, holding, shaped
+from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, holding, only, shaped
 
 _MOST_PRODUCTS = 64
 _STEPS = np.arange(-255, 256, dtype=np.int64)
@@ -18,9 +16,7 @@ _STEPS = np.arange(-255, 256, dtype=np.int64)
 def square(node: Node) -> Nodes | None:
     if node.data.dtype != "float32":
         return None
-    nodes = Nodes()
-    nodes.add("MUL", [node.data, node.data], node.output)
-    return nodes
+    return only("MUL", [node.data, node.data], node.output)
 
 
 def _fixed_point(multiplier: float) -> tuple[int, list[int]]:
@@ -42,9 +38,7 @@ def requantize(node: Node) -> Nodes | None:
         multiplier = float(np.float32(given.scale) * scale / np.float32(result.scale))
         if left < 7 and _fixed_point(multiplier) == (shift - left, wanted):
             one = holding(Tensor("one", (), given.dtype, (float(scale),), (0,)), np.array([1 << left], given.dtype))
-            nodes = Nodes()
-            nodes.add("MUL", [given, one], result)
-            return nodes
+            return only("MUL", [given, one], result)
     return None
 
 

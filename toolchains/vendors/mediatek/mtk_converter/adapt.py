@@ -1,7 +1,5 @@
 """Makes an ONNX model one that `mtk_converter` reads, with the same outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Calibrates and quantizes `model.onnx` with ONNX Runtime."""
 
-from __future__ import annotations
-
 import json
 import logging
 import shutil

@@ -1,7 +1,5 @@
 """Compiles `model.onnx` into a context binary with ONNX Runtime's QNN provider, and runs that on the host."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

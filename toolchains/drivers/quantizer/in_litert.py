@@ -1,21 +1,18 @@
-"""Finds the range of every float tensor of a TFLite model."""
-
-from __future__ import annotations
+"""The steps that need only LiteRT: finding the float tensors' ranges, and casting a quantized model's edges."""
 
 import json
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from toolchains.errors import ToolFailure, brief
+from toolchains.formats.tflite import edges, file, reader
+from toolchains.formats.tflite.runner import Array, Axes
 from toolchains.formats.tflite.runtime import Runtime
 from toolchains.samples import parallel, ranges, stream
-
-if TYPE_CHECKING:
-    from toolchains.formats.tflite.runner import Array, Axes
 
 
 def calibrate(input_axes: Axes, percentile: float | None) -> dict[str, int]:
@@ -50,3 +47,22 @@ def _activations(first: Runtime, input_axes: Axes, share: int, shares: int) -> I
                 except ValueError:  # It has no elements.
                     values = np.zeros(0, np.float32)
                 yield index, values
+
+
+def cast(input_type: str | None, output_type: str | None) -> dict[str, object]:
+    """This is the worker for a source that is already quantized."""
+    data = finish(file.load("model.tflite"), input_type, output_type)
+    changes = {"inputs": input_type, "outputs": output_type}
+    return data | {"rewrites": [f"made the {side} {dtype}" for side, dtype in changes.items() if dtype]}
+
+
+def finish(model: Any, input_type: str | None, output_type: str | None) -> dict[str, Any]:
+    """Writes `result.tflite`, and describes it."""
+    edges.set_types(model, input_type, output_type)
+    file.raise_versions(model)
+    file.save(model, "result.tflite")
+    try:
+        Runtime("result.tflite")
+    except (RuntimeError, ValueError) as error:
+        raise ToolFailure(f"LiteRT refuses the quantized model: {brief(error)}") from None
+    return reader.view("result.tflite").describe()
