@@ -5,6 +5,7 @@ tags once the run is read. A sentence names values in braces, and is left out if
 
 Entries apply in the order of their `rank`, and then of their files' names. An entry that states no rank has that of the
 last one of its kind in its file, or 50. In a pattern, <NAME> matches any word that a file lists in `words.NAME`.
+A plug-in's file is checked by itself, so it must define each list that its own patterns use.
 """
 
 from __future__ import annotations
