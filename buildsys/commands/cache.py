@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from buildsys.commands import explain, pull, push
+from buildsys.commands.sharing import explain, pull, push, remote_of
 from buildsys.execute import environments
 from buildsys.execute.cluster import exchange
 from buildsys.project import plan
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 def run(verb: str, remote: bool = False, envs: bool = False, cluster: bool = False, **arguments: Any) -> str:
-    own_modules: dict[str, Callable[..., str]] = {"explain": explain.run, "pull": pull.run, "push": push.run}
+    own_modules: dict[str, Callable[..., str]] = {"explain": explain, "pull": pull, "push": push}
     if verb in own_modules:
         return own_modules[verb](**arguments)
     settings = plan.open_here(recipes=False).settings
@@ -30,7 +30,7 @@ def run(verb: str, remote: bool = False, envs: bool = False, cluster: bool = Fal
         signal.signal(number, signal.SIG_DFL)
     if cluster:
         return _clear_cluster_store(settings, **arguments)
-    address = push.remote_of(settings) if remote else None
+    address = remote_of(settings) if remote else None
     where = f"the remote cache {address}" if address else f"the local cache {settings.cache_dir}"
     try:
         shelf = Shelf(address.open()) if address else Shelf.at(settings.cache_dir)

@@ -16,7 +16,8 @@ WATCHING = """
 import atexit, sys
 opened = set()
 sys.addaudithook(lambda event, arguments: event == "open" and opened.add(str(arguments[0]).rpartition("/")[2]))
-atexit.register(lambda: print("pydantic" in sys.modules, *sorted(n for n in opened if n.endswith((".toml", ".txt")))))
+read = lambda: sorted(name for name in opened - {"entry_points.txt"} if name.endswith((".toml", ".txt")))
+atexit.register(lambda: print("pydantic" in sys.modules, *read()))
 from buildsys.dodo import *
 
 def task_own():

@@ -1,18 +1,26 @@
-"""`modelmake cache push`"""
+"""`modelmake cache push`, `pull` and `explain` share a project's results, and show why two machines' keys differ."""
 
+import json
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 
-from buildsys.build.lookup import Lookup
+from buildsys.build.lookup import Found, Lookup
+from buildsys.build.receipts import Receipts
+from buildsys.build.records import Records
+from buildsys.build.remote_sync import drop_replaced
 from buildsys.build.stages import tasks_of
 from buildsys.console.terminal import Terminal
-from buildsys.execute.keys import Keys
+from buildsys.execute.executor import open_cache
+from buildsys.execute.keys import Keys, user_files
 from buildsys.execute.sealing import is_unsealed_report
 from buildsys.project import plan
+from buildsys.project.problems import closest
 from buildsys.project.settings import Settings
+from buildsys.project.state import open_ledger
 from buildsys.text import counted
 from cache import layout
 from cache.backends.address import Address
@@ -22,7 +30,9 @@ from cache.remote import Remote, Unavailable
 from cache.store import Store
 from cache.tiers import Cache
 from cache.upkeep import Shelf
+from toolchains.action import Product
 from toolchains.envs import process
+from toolchains.envs.process import raise_if_stopping
 from toolchains.errors import Mistake, ToolFailure
 
 _ENTRIES_AT_ONCE = 2
@@ -34,7 +44,7 @@ def remote_of(settings: Settings) -> Address:
     return settings.remote
 
 
-def run(every: bool) -> str:
+def push(every: bool) -> str:
     project = plan.open_here(recipes=not every)
     remote = Remote(remote_of(project.settings), True, lambda message: None, process.raise_if_stopping)
     with closing(Terminal(sys.stdout, sys.stderr)) as terminal, closing(Store(project.settings.cache_dir)) as store:
@@ -43,12 +53,12 @@ def run(every: bool) -> str:
         entries = {entry.key: (label, entry) for label, entry in found}
         shareable = [entry for _, entry in entries.values() if entry.shareable and not is_unsealed_report(entry)]
 
-        def push(entry: Entry) -> Entry | None:
+        def send(entry: Entry) -> Entry | None:
             return cache.push(remote, entry, partial(terminal.transfer, entries[entry.key][0]), fresh=False)
 
         pool = ThreadPoolExecutor(_ENTRIES_AT_ONCE)
         try:
-            results = list(zip(shareable, pool.map(push, shareable), strict=True))
+            results = list(zip(shareable, pool.map(send, shareable), strict=True))
             left_out = [ours.key for ours, theirs in results if theirs is None]
             lacking = [entries[key][0] for key in left_out if remote.get(key) is not Miss.NEWER]
         except Unavailable:
@@ -92,3 +102,61 @@ def _built(project: plan.Plan, cache: Cache, warn: Callable[[str], None]) -> Ite
             yield from ((f"{each.task} {each.action.name}", each.entry) for each in lookup.follow(task) if each.entry)
         except Mistake as mistake:
             warn(f"{task.name} is left out: {mistake}")
+
+
+def explain(task: str) -> str:
+    """Prints one fact on each line, and none about this machine, so that `diff` shows the first that differs."""
+    project = plan.open_here()
+    tasks = tasks_of(project)
+    if task not in tasks:
+        close = closest(task, tasks) or closest(f"validate:{task}", tasks) or next(reversed(tasks))
+        raise Mistake(f'"{task}" is not a task with keys. Name one such as "{close}"')
+    reading = replace(project, settings=replace(project.settings, push=False))
+    cache = open_cache(reading, Terminal(sys.stderr, sys.stderr).warn)
+    keys = Keys(project)
+    with closing(cache.store):
+        return "\n\n".join("\n  ".join(_lines(found, keys)) for found in Lookup(keys, cache).follow(tasks[task]))
+
+
+def _lines(found: Found, keys: Keys) -> Iterator[str]:
+    parts, worker = found.parts, found.action.worker
+    yield f"{found.task} {found.action.name}"
+    yield f"key {parts.key}"
+    for name, value in parts.tool.items():
+        yield from (f"tool {name} {each}" for each in (value if isinstance(value, list) else [value]) if each)
+    yield f"worker {worker.module}:{worker.function}"
+    yield from (f"worker {module.path} {module.identity}" for module in keys.code.modules(worker))
+    for name, value in sorted(parts.options.items()):
+        yield f"option {name} {json.dumps(value, sort_keys=True, ensure_ascii=False)}"
+    for name, given in sorted(found.action.inputs.items()):
+        if isinstance(given, Product):
+            yield f"input {name} {given.digest} from {given.action}"
+        else:
+            digests = parts.files[given.label]
+            yield from (f"input {staged} {digests[path]} from {path}" for staged, path in user_files(name, given))
+    if not found.action.shareable:
+        yield "not shared: the command has neither tool nor sdk"
+    if found.entry:
+        yield from (f"output {name} {blob.digest}" for name, blob in sorted(found.entry.outputs.items()))
+    else:
+        yield "no cache has its result, so the keys after it are not known"
+
+
+def pull() -> str:
+    """Compares key by key, so it also finds a result that the remote's list of withdrawn ones lacks."""
+    project = plan.open_here(recipes=False)
+    remote = Remote(remote_of(project.settings), False, lambda message: None, raise_if_stopping)
+    theirs = cache(remote.get)
+
+    def is_replaced(ours: Entry) -> bool:
+        return isinstance(found := theirs(ours.key), Entry) and bool(found.differences(ours))
+
+    Receipts(project.root, "dodo.py").forget()
+    with closing(Store(project.settings.cache_dir)) as store:
+        try:
+            tasks = drop_replaced(Records(open_ledger(project.root)), store, is_replaced)
+        except Unavailable:
+            raise ToolFailure(f"the remote cache {remote.address} {remote.trouble}") from None
+    if not tasks:
+        return f"{remote.address} has no other result for anything that this project has built"
+    return "\n".join([*sorted(tasks), f"the next `doit` takes the remote's result for {counted(len(tasks), 'task')}"])
