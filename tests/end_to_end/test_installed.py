@@ -14,11 +14,16 @@ def run(*argv, cwd=None):
     subprocess.run(list(map(str, argv)), cwd=cwd, env=variables(), check=True)
 
 
+def left_out(folder, names):
+    """Only the top folder's build/ holds results. The one in buildsys is code."""
+    return shutil.ignore_patterns(".*", "__pycache__", *["build"] * (str(folder) == str(ROOT)))(folder, names)
+
+
 @pytest.mark.parametrize("way", ["wheel", "git"])
 @pytest.mark.heavy
 def test_init_and_doit_work_from_an_installed_package(built, tmp_path, way):
     source, venv = tmp_path / "source", tmp_path / "venv"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "__pycache__"))
+    shutil.copytree(ROOT, source, ignore=left_out)
     shutil.copy(ROOT / ".gitignore", source)
     if way == "wheel":
         run(BIN / "uv", "build", "--quiet", "--wheel", "--python", sys.executable, source)
