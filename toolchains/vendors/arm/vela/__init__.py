@@ -45,7 +45,9 @@ class VelaOptions(Options):
     memory_mode: str | None = Field(None, description="A Memory_Mode section of that file.")
     arena_cache_size: int | None = Field(None, ge=0, description="Bytes of SRAM that the NPU may use.")
     optimise: Literal["Performance", "Size"] = Field(
-        "Performance", description="Aim for the least time, or the least SRAM."
+        "Performance",
+        description="Aim for the least time, or the least SRAM.",
+        json_schema_extra={"lowers": {"arena_bytes": "Size", "sram_bytes": "Size", "latency_ms": "Performance"}},
     )
     tensor_allocator: Literal["HillClimb", "Greedy", "LinearAlloc"] = Field(
         "HillClimb", description="How Vela places tensors in memory."
