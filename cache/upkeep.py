@@ -25,14 +25,14 @@ _PUSH_SECONDS = 3600
 
 
 @dataclass(frozen=True)
-class Shelf:
+class StoreView:
     """Gives clean-up one view of a store's files, whether the store is local or remote."""
 
     backend: Backend
     local: Path | None = None
 
     @classmethod
-    def at(cls, root: Path) -> "Shelf":
+    def at(cls, root: Path) -> "StoreView":
         return cls(FolderBackend(root, create=True), root)
 
     def listing(self, kind: str) -> list[Stored]:
@@ -59,21 +59,21 @@ class Shelf:
 
 
 @dataclass(frozen=True)
-class Tally:
+class Totals:
     entries: int
     blobs: int
     size: int
 
     @classmethod
-    def of(cls, entries: list[Stored], blobs: list[Stored]) -> "Tally":
+    def of(cls, entries: list[Stored], blobs: list[Stored]) -> "Totals":
         return cls(len(entries), len(blobs), sum(each.size for each in entries + blobs))
 
 
-def stats(store: Shelf) -> Tally:
-    return Tally.of(store.listing(layout.ENTRIES), store.listing(layout.BLOBS))
+def stats(store: StoreView) -> Totals:
+    return Totals.of(store.listing(layout.ENTRIES), store.listing(layout.BLOBS))
 
 
-def verify(store: Shelf) -> tuple[Tally, Tally]:
+def verify(store: StoreView) -> tuple[Totals, Totals]:
     """Reads everything, and evicts what is damaged. Returns what was there, and what was evicted."""
 
     def is_damaged(blob: Stored) -> bool:
@@ -100,7 +100,7 @@ def verify(store: Shelf) -> tuple[Tally, Tally]:
     bad_entries = [stored for stored, raw in store.entries(entries) if not is_sound(stored, raw)]
     for stored in bad_entries + bad_blobs:
         store.backend.delete(stored.path)
-    return Tally.of(entries, blobs), Tally.of(bad_entries, bad_blobs)
+    return Totals.of(entries, blobs), Totals.of(bad_entries, bad_blobs)
 
 
 def _names_in(raw: bytes) -> set[str]:
@@ -108,7 +108,7 @@ def _names_in(raw: bytes) -> set[str]:
     return set(_DIGEST.findall(raw.decode("latin-1")))
 
 
-def collect(store: Shelf, max_size: int | None, max_age: float | None, clock: Callable[[], float]) -> Tally:
+def collect(store: StoreView, max_size: int | None, max_age: float | None, clock: Callable[[], float]) -> Totals:
     """Removes the least recently used entries until both limits hold, and blobs that no entry names.
 
     Returns what was removed. What a running build uses is spared, whatever the limits.
@@ -140,10 +140,10 @@ def collect(store: Shelf, max_size: int | None, max_age: float | None, clock: Ca
     spared = spared.union(*(entries[stored] for stored in kept), *(_names_in(raw) for _, raw in store.entries(newer)))
     removed_blobs = _remove(store, [blob for name, blob in blobs.items() if name not in spared])
     _remove_leftovers(store, now)
-    return Tally.of(removed_entries, removed_blobs)
+    return Totals.of(removed_entries, removed_blobs)
 
 
-def _remove(store: Shelf, doomed: list[Stored], batch: int = 200) -> list[Stored]:
+def _remove(store: StoreView, doomed: list[Stored], batch: int = 200) -> list[Stored]:
     removed = []
     for start in range(0, len(doomed), batch):
         with store.in_use() as in_use, ThreadPoolExecutor(_READS_AT_ONCE) as pool:
@@ -153,7 +153,7 @@ def _remove(store: Shelf, doomed: list[Stored], batch: int = 200) -> list[Stored
     return removed
 
 
-def _remove_leftovers(store: Shelf, now: float) -> None:
+def _remove_leftovers(store: StoreView, now: float) -> None:
     """Removes the lock files and unfinished uploads that earlier runs left behind."""
     if store.local:
         for path in filter(Path.is_file, (store.local / LOCKS).glob("*")):

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from toolchains.metrics.compare import compare
-from toolchains.metrics.scorer import Glimpse, Picture
+from toolchains.metrics.scorer import Clues, Picture
 from toolchains.samples.truth import Labels
 
 PICTURE = Picture(64, 64, channels_first=True)
@@ -28,7 +28,7 @@ def measure(source, built=None, labels=None, task=None, tensors=(), assembly=(),
     described = [{"name": name, "dtype": "float32", "scale": None, **dict(tensors).get(name, {})} for name in source]
     labels = labels or [None] * len(next(iter(source.values())))
     truths = [each if isinstance(each, Labels) else Labels(each) for each in labels]
-    known = Glimpse({}, picture, any(each.number is not None for each in truths), **reading)
+    known = Clues({}, picture, any(each.number is not None for each in truths), **reading)
 
     def pairs():
         return zip(*(zip(*each.values(), strict=True) for each in (source, built)), strict=True)

@@ -259,6 +259,8 @@ class Driver:
     """A source with one of these suffixes is exported by this driver."""
     writes: str | None = None
     """The suffix of what it exports, if that is not the source's."""
+    exports_only_float: bool = False
+    """True if what it exports never has scales, so that a recipe without calibration samples is refused at once."""
     describe: Callable[[Job, Model], Mapping[str, Any]] | None = None
     """Gives a source's `inputs`, `outputs` and `precision`, with None for each open dimension."""
     converts: Mapping[tuple[str, str], Callable[[Job, Model], Model]] = field(default_factory=dict)

@@ -19,7 +19,7 @@ from cache.memo import DigestMemo
 from toolchains.action import Action, File, Folder
 from toolchains.driver import Job, Model, Origin, Variant, load_driver
 from toolchains.errors import Mistake
-from toolchains.kinds import ARCHIVE
+from toolchains.formats.kinds import ARCHIVE
 from toolchains.samples.select import Selection
 from toolchains.steps import code, fetch
 

@@ -13,7 +13,7 @@ from buildsys.project.settings import Settings
 from buildsys.text import counted, parse_age, parse_size, show_size
 from cache import upkeep
 from cache.backends import BackendError
-from cache.upkeep import Shelf, Tally
+from cache.upkeep import StoreView, Totals
 from toolchains.errors import Mistake, ToolFailure
 
 T = TypeVar("T")
@@ -33,21 +33,21 @@ def run(verb: str, remote: bool = False, envs: bool = False, cluster: bool = Fal
     address = remote_of(settings) if remote else None
     where = f"the remote cache {address}" if address else f"the local cache {settings.cache_dir}"
     try:
-        shelf = Shelf(address.open()) if address else Shelf.at(settings.cache_dir)
+        view = StoreView(address.open()) if address else StoreView.at(settings.cache_dir)
         verbs: dict[str, Callable[..., str]] = {"stats": _stats, "verify": _verify, "gc": _collect}
-        return f"{where}: {verbs[verb](shelf, settings, **arguments)}"
+        return f"{where}: {verbs[verb](view, settings, **arguments)}"
     except BackendError as error:
         raise ToolFailure(f"{where} {error}") from None
 
 
-def _show(tally: Tally) -> str:
-    entries = f"{tally.entries} {'entry' if tally.entries == 1 else 'entries'}"
-    return f"{entries} and {counted(tally.blobs, 'blob')} ({show_size(tally.size)})"
+def _show(totals: Totals) -> str:
+    entries = f"{totals.entries} {'entry' if totals.entries == 1 else 'entries'}"
+    return f"{entries} and {counted(totals.blobs, 'blob')} ({show_size(totals.size)})"
 
 
-def _stats(shelf: Shelf, settings: Settings) -> str:
-    held = _show(upkeep.stats(shelf))
-    if not shelf.local:
+def _stats(view: StoreView, settings: Settings) -> str:
+    held = _show(upkeep.stats(view))
+    if not view.local:
         return held
     lines = [
         f"{held}, of at most {show_size(settings.max_size)}",
@@ -57,8 +57,8 @@ def _stats(shelf: Shelf, settings: Settings) -> str:
     return "\n".join(lines)
 
 
-def _verify(shelf: Shelf, settings: Settings) -> str:
-    checked, evicted = upkeep.verify(shelf)
+def _verify(view: StoreView, settings: Settings) -> str:
+    checked, evicted = upkeep.verify(view)
     verdict = f"evicted {_show(evicted)} as damaged or incomplete" if evicted.entries + evicted.blobs else "no damage"
     return f"checked {_show(checked)}; {verdict}"
 
@@ -70,14 +70,14 @@ def _flag(name: str, text: str | None, parse: Callable[[str], T]) -> T | None:
         raise Mistake(f"{name} {error}") from None
 
 
-def _collect(shelf: Shelf, settings: Settings, max_size: str | None, max_age: str | None) -> str:
+def _collect(view: StoreView, settings: Settings, max_size: str | None, max_age: str | None) -> str:
     size, age = _flag("--max-size", max_size, parse_size), _flag("--max-age", max_age, parse_age)
-    if size is None and shelf.local:
+    if size is None and view.local:
         size = settings.max_size
     if size is None and age is None:
         raise Mistake("a remote has no limit of its own.\nFix: give --max-size or --max-age")
-    removed = upkeep.collect(shelf, size, age, time.time)
-    return f"removed {_show(removed)}; kept {_show(upkeep.stats(shelf))}"
+    removed = upkeep.collect(view, size, age, time.time)
+    return f"removed {_show(removed)}; kept {_show(upkeep.stats(view))}"
 
 
 def _clear_cluster_store(settings: Settings, max_size: str | None, max_age: str | None) -> str:

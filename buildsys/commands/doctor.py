@@ -26,8 +26,8 @@ from cache.memo import DigestMemo
 from cache.remote import Remote, Unavailable
 from toolchains.driver import driver_names, drivers, load_driver
 from toolchains.envs import install
+from toolchains.envs.install import has_python
 from toolchains.envs.pins import Environment
-from toolchains.envs.python import has_python
 from toolchains.errors import Mistake, ToolFailure
 from toolchains.vendor import vendor_faults
 
@@ -136,7 +136,7 @@ def _cache(project: Plan) -> str:
     if not os.access(nearest, os.W_OK):
         return f"{folder} cannot be written. Fix: set MODELMAKE_CACHE_DIR"
     try:
-        size = upkeep.stats(upkeep.Shelf.at(folder)).size if folder.is_dir() else 0
+        size = upkeep.stats(upkeep.StoreView.at(folder)).size if folder.is_dir() else 0
     except (OSError, BackendError) as error:
         return f"{folder} cannot be read: {error}"
     return f"{folder}: {show_size(size)} of at most {show_size(project.settings.max_size)}"

@@ -22,7 +22,7 @@ from buildsys.project.state import FOLDER
 from buildsys.project.targets import Targets
 from toolchains.driver import exporter_for
 from toolchains.errors import Mistake
-from toolchains.kinds import suffix_on_disk
+from toolchains.formats.kinds import suffix_on_disk
 from toolchains.samples.layout import image_layout
 from toolchains.shapes import shapes_line
 from toolchains.steps.samples import USUAL_SCALINGS

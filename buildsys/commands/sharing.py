@@ -29,7 +29,7 @@ from cache.entry import Entry, Miss
 from cache.remote import Remote, Unavailable
 from cache.store import Store
 from cache.tiers import Cache
-from cache.upkeep import Shelf
+from cache.upkeep import StoreView
 from toolchains.action import Product
 from toolchains.envs import process
 from toolchains.envs.process import raise_if_stopping
@@ -89,7 +89,7 @@ def push(every: bool) -> str:
 
 
 def _stored(store: Store) -> Iterator[tuple[str, Entry]]:
-    for stored in Shelf.at(store.root).listing(layout.ENTRIES):
+    for stored in StoreView.at(store.root).listing(layout.ENTRIES):
         if isinstance(entry := store.get(ActionKey(stored.name)), Entry):
             yield entry.key, entry
 

@@ -16,7 +16,7 @@ from buildsys.execute.workspace import ActionFailed, InputChanged, Workspace
 from buildsys.project.plan import Plan
 from buildsys.project.state import FOLDER
 from buildsys.project.variants import PlannedVariant
-from cache import tally
+from cache import size_estimate
 from cache.backends import BackendError
 from cache.backends.address import Address
 from cache.entry import Entry
@@ -158,13 +158,13 @@ def open_cache(plan: Plan, warn: Callable[[str], None]) -> Cache:
 def close_store(plan: Plan, store: Store) -> None:
     store.close()
     most = plan.settings.max_size
-    if not store.added or (tally.add(store.root, sum(store.added)) or math.inf) <= most:
+    if not store.added or (size_estimate.add(store.root, sum(store.added)) or math.inf) <= most:
         return
     from cache import upkeep
 
     with suppress(OSError, BackendError):
-        shelf = upkeep.Shelf.at(store.root)
-        if (size := upkeep.stats(shelf).size) > most:
-            upkeep.collect(shelf, int(most * _TRIMMED_SHARE), None, time.time)
-            size = upkeep.stats(shelf).size
-        tally.reset(store.root, size)
+        view = upkeep.StoreView.at(store.root)
+        if (size := upkeep.stats(view).size) > most:
+            upkeep.collect(view, int(most * _TRIMMED_SHARE), None, time.time)
+            size = upkeep.stats(view).size
+        size_estimate.reset(store.root, size)

@@ -10,23 +10,23 @@ from pathlib import Path
 from buildsys.execute import capacity
 from buildsys.execute.workspace import variables_for
 from cache.store import Lost, Store
-from toolchains.envs import warm
+from toolchains.envs import forking
 from toolchains.errors import Mistake
 
 OWN_PYTHON = (sys.executable, "-S")
 """This runs the worker of a tool that we do not install."""
 _STANDARD = ("__future__", "json", "pathlib", "shutil", "subprocess", "threading", "traceback", "typing")
 _MOST = 12
-_early: dict[Sequence[str], warm.Server] = {}
+_early: dict[Sequence[str], forking.Server] = {}
 
 
-def _start(python: Sequence[str], modules: Sequence[str], folder: Path) -> warm.Server:
-    return warm.Server([*python, "-s", "-B"], (*_STANDARD, *modules), folder, variables_for(folder, python))
+def _start(python: Sequence[str], modules: Sequence[str], folder: Path) -> forking.Server:
+    return forking.Server([*python, "-s", "-B"], (*_STANDARD, *modules), folder, variables_for(folder, python))
 
 
 def start_own_early(folder: Path) -> None:
     """Starts the server for our own Python while the project is still being read. It writes nothing in `folder`."""
-    if warm.AVAILABLE:
+    if forking.AVAILABLE:
         with suppress(OSError):
             _early[OWN_PYTHON] = _start(OWN_PYTHON, (), folder)
 
@@ -34,7 +34,7 @@ def start_own_early(folder: Path) -> None:
 class Servers:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._started: dict[Sequence[str], warm.Server] = {}
+        self._started: dict[Sequence[str], forking.Server] = {}
         self._open = ExitStack()
         self._lock = threading.Lock()
         self._closed = False
@@ -46,17 +46,17 @@ class Servers:
             self._closed = True
             self._open.close()
 
-    def get(self, python: Sequence[str], modules: Sequence[str] = ()) -> warm.Server | None:
+    def get(self, python: Sequence[str], modules: Sequence[str] = ()) -> forking.Server | None:
         """Starts the server if need be. It takes requests at once, and answers when it is ready."""
         with self._lock:
-            if python not in self._started and warm.AVAILABLE and not self._closed and len(self._started) < _MOST:
+            if python not in self._started and forking.AVAILABLE and not self._closed and len(self._started) < _MOST:
                 folder = self._open.enter_context(self._store.workspace())
                 for name in ("home", "tmp"):
                     (folder / name).mkdir()
                 self._keep(python, _start(python, modules, folder))
             return self._started.get(python)
 
-    def _keep(self, python: Sequence[str], server: warm.Server) -> None:
+    def _keep(self, python: Sequence[str], server: forking.Server) -> None:
         self._open.callback(server.close)
         self._started[python] = server
 

@@ -21,7 +21,7 @@ from cache.digest import Digest, digest_chunks
 from cache.entry import Blob
 from toolchains import packing
 from toolchains.action import Action, Packed, Product
-from toolchains.envs import process, warm
+from toolchains.envs import forking, process
 from toolchains.errors import Mistake, ToolFailure
 
 _CONSTANT = {
@@ -113,7 +113,7 @@ class Workspace:
         code: Mapping[str, bytes],
         variables: Mapping[str, str],
         timeout: float,
-        server: warm.Server | None = None,
+        server: forking.Server | None = None,
     ) -> dict[str, Any]:
         """Runs the worker and gives its report. Its outputs are then in `work`."""
         folder, action, worker = self._folder, self._action, self._action.worker
@@ -139,11 +139,11 @@ class Workspace:
         return self._seal.text(text.replace(f"{self.work}/", "").replace(f"{self._folder}/", ""))
 
     def _run(
-        self, python: Sequence[str], env: Mapping[str, str], timeout: float, server: warm.Server | None
+        self, python: Sequence[str], env: Mapping[str, str], timeout: float, server: forking.Server | None
     ) -> int | None:
         argv = [self._folder / name for name in ("code", "request.json", "reply.json")]
         if server:
-            with suppress(warm.Unserved):
+            with suppress(forking.ServerGone):
                 return server.run(argv, cwd=self.work, env=env, log=self.log, timeout=timeout)
         return process.run([*python, "-s", "-B", *argv], cwd=self.work, env=env, log=self.log, timeout=timeout)
 

@@ -1,16 +1,14 @@
 """Opens a model file of any known format, and describes it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from buildsys.inspection.compiled import compiled_by
 from toolchains.errors import Mistake, brief
-from toolchains.formats import Description, Format, formats
-from toolchains.formats.tflite import kernels
+from toolchains.formats import Format, formats
+from toolchains.formats.kinds import what_it_is
 from toolchains.formats.tflite.graph import Graph
-from toolchains.kinds import what_it_is
-from toolchains.placement import loading
 
 
 @dataclass(frozen=True)
@@ -30,8 +28,6 @@ def open_model(name: str) -> Opened:
         described = kind.contents.describe(model, name, bool(compiled))
     except (LookupError, TypeError, ValueError) as error:
         raise Mistake(f"{name} is damaged: {brief(error)}.\nFix: export or download it again") from None
-    if graph := model if isinstance(model, Graph) else None:
-        described = _with_loading(described, graph)
     facts = {
         "file": name,
         "size": Path(name).stat().st_size,
@@ -45,9 +41,9 @@ def open_model(name: str) -> Opened:
         "oldest_runtime": described.oldest_runtime,
         "custom_ops": list(described.custom_ops),
         "compiled": compiled,
-        "warnings": [*described.caveats, *described.warnings],
+        "warnings": list(described.warnings),
     }
-    return Opened(name, facts, graph)
+    return Opened(name, facts, model if isinstance(model, Graph) else None)
 
 
 def _format_of(name: str) -> Format:
@@ -71,11 +67,3 @@ def _format_of(name: str) -> Format:
     raise Mistake(
         f"{name} is not a {' or '.join(each.title for each in known.values())} model: it {fault}.\nFix: {fix}"
     )
-
-
-def _with_loading(described: Description, graph: Graph) -> Description:
-    """Adds the placement engine's answer to which runtimes load the model, and compute it correctly."""
-    oldest = loading.oldest_runtime(graph)
-    hazards = loading.objections(graph, oldest or kernels.RELEASES[-1])
-    warnings = dict.fromkeys(f"{each.reason}\nFix: {each.fix}" for each in hazards)
-    return replace(described, oldest_runtime=oldest, warnings=[*warnings, *described.warnings])

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from cache.digest import Digest, digest_json
 from toolchains.errors import Mistake
 from toolchains.samples.classes import label_folders
+from toolchains.samples.datasets import sample_files
 from toolchains.samples.holdout import Holdout
-from toolchains.samples.lists import sample_files
 from toolchains.samples.select import Selection, select
 
 Hash = Callable[[str], Digest | None]

@@ -9,7 +9,7 @@ from buildsys.project.plan import Plan, PlannedRecipe
 from buildsys.project.problems import Problems
 from buildsys.project.sources import missing_source
 from toolchains.errors import Mistake
-from toolchains.kinds import wrong_kind
+from toolchains.formats.kinds import wrong_kind
 from toolchains.samples.select import SAMPLE_SUFFIXES, SOUND_SUFFIXES, Selection
 from toolchains.steps import code
 

@@ -6,8 +6,7 @@ import pytest
 from tests.boards import in_runtime
 from tests.models import TfliteModel, run_in_litert
 from tests.random_graphs import Case
-from toolchains.formats.tflite import file, kernels, reader, schema
-from toolchains.placement import loading
+from toolchains.formats.tflite import file, kernels, loading, reader, schema
 
 pytestmark = pytest.mark.heavy
 

@@ -17,7 +17,7 @@ from buildsys.project.problems import Problems
 from tests.project import wait_for, wrapped
 from toolchains.errors import Mistake
 from toolchains.placement.logs.rules import knowledge
-from toolchains.samples.lists import sample_files
+from toolchains.samples.datasets import sample_files
 from toolchains.samples.select import Selection
 from toolchains.steps.fetch import archives
 

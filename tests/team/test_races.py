@@ -42,8 +42,8 @@ def entries(folder):
     return len(list(folder.glob("entries/*/*")))
 
 
-def assert_whole(shelf):
-    assert upkeep.verify(shelf)[1] == upkeep.Tally(0, 0, 0)
+def assert_whole(view):
+    assert upkeep.verify(view)[1] == upkeep.Totals(0, 0, 0)
 
 
 @pytest.mark.heavy
@@ -58,7 +58,7 @@ def test_a_killed_build_is_finished_by_the_next_which_redoes_nothing(twelve_step
         assert sum(each["outcome"] == "ran" for each in clone.actions()) == ACTIONS - finished
         assert is_right(clone)
         assert (entries(remote.root), list(clone.store.glob("tmp/*/"))) == (ACTIONS, [])
-        assert_whole(upkeep.Shelf(FolderBackend(remote.root)))
+        assert_whole(upkeep.StoreView(FolderBackend(remote.root)))
 
 
 @pytest.mark.heavy
@@ -88,7 +88,7 @@ def test_a_killed_gc_leaves_no_entry_without_its_blobs(twelve_steps):
         shutil.copytree(twelve_steps.store, clone.store)
         gc = clone.start("cache", "gc", "--max-size", "0", program="modelmake")
         kills += kill_at(gc, lambda: len(list(clone.store.glob("[be]*/*/*"))) <= goal, chance)  # noqa: B023
-        assert_whole(upkeep.Shelf(FolderBackend(clone.store)))
+        assert_whole(upkeep.StoreView(FolderBackend(clone.store)))
         assert warnings_in(clone.doit()) == []
         assert is_right(clone)
 
@@ -109,7 +109,7 @@ def test_four_builds_at_once_run_each_action_once(twelve_steps, tmp_path, projec
 def test_a_build_loses_nothing_to_a_gc_that_keeps_nothing(twelve_steps, tmp_path):
     build = twelve_steps.start(env={"LOG": str(tmp_path / "runs")})
     while build.poll() is None:
-        upkeep.collect(upkeep.Shelf.at(twelve_steps.store), 0, None, time.time)
+        upkeep.collect(upkeep.StoreView.at(twelve_steps.store), 0, None, time.time)
     printed = build.communicate()[0]
     assert (build.returncode, warnings_in(printed)) == (0, []), printed
     assert len((tmp_path / "runs").read_text().split()) == ACTIONS

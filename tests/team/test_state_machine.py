@@ -133,7 +133,7 @@ class Team(RuleBasedStateMachine):
 
     @rule(where=st.sampled_from(["remote", "one/store", "two/store"]), size=st.sampled_from([0, 1500]))
     def gc(self, where, size):
-        upkeep.collect(upkeep.Shelf.at(self.top / where), size, None, time.time)
+        upkeep.collect(upkeep.StoreView.at(self.top / where), size, None, time.time)
 
     @rule()
     def switch_clone(self):

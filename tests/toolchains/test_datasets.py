@@ -13,7 +13,7 @@ from PIL import Image
 from toolchains.errors import Mistake
 from toolchains.samples import images, video
 from toolchains.samples.classes import labels_of
-from toolchains.samples.lists import sample_files
+from toolchains.samples.datasets import sample_files
 from toolchains.samples.select import Selection
 
 HERE = Path()

@@ -6,7 +6,7 @@ from pycocotools.cocoeval import COCOeval
 from tests.outputs import CELLS, PICTURE, measure, yolo_head
 from toolchains.metrics import decoders, keypoints
 from toolchains.metrics.boxes import AveragePrecision, Detections, suppress
-from toolchains.metrics.scorer import Glimpse
+from toolchains.metrics.scorer import Clues
 from toolchains.samples.truth import Labels
 
 
@@ -105,7 +105,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_same_box(layout):
     outputs, reading = LAYOUTS[layout]
-    decoder = decoders.recognise(Glimpse({name: each[None] for name, each in outputs.items()}, PICTURE, **reading))
+    decoder = decoders.recognise(Clues({name: each[None] for name, each in outputs.items()}, PICTURE, **reading))
     found = suppress(decoder.decode({name: each[None] for name, each in outputs.items()}), 0.25)
     assert found.classes.tolist() == [1]
     assert [*found.boxes[0], *found.scores] == pytest.approx([0.25, 0.125, 0.75, 0.375, 0.8])

@@ -7,10 +7,9 @@ import pytest
 from buildsys.project.pins import environments, shipped
 from cache.locks import locked
 from tests.project import wait_for
-from toolchains.envs.install import install, interpreter
+from toolchains.envs.install import find_python, install, interpreter
 from toolchains.envs.pins import BadPins, Pins, parse
 from toolchains.envs.process import last_lines
-from toolchains.envs.python import find_python
 from toolchains.errors import ToolFailure
 
 OURS = f"{sys.version_info.major}.{sys.version_info.minor}"

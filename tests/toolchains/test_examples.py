@@ -16,7 +16,7 @@ from tests import models
 from tests.outputs import PICTURE, yolo_head
 from toolchains.drivers.compare import examples, layers
 from toolchains.metrics.compare import compare, named
-from toolchains.metrics.scorer import Glimpse
+from toolchains.metrics.scorer import Clues
 from toolchains.samples import stream
 from toolchains.samples.truth import Labels
 
@@ -40,7 +40,7 @@ def examples_of(source, built, **reading):
 
     show = partial(examples.write, named(["y"], pairs), (), [{"layout": "nchw"}], pixels)
     tensors = [{"name": "y", "dtype": "float32", "scale": None}]
-    compare(tensors, pairs, [Labels(None)] * len(source), None, Glimpse({}, PICTURE, **reading), (), False, show)
+    compare(tensors, pairs, [Labels(None)] * len(source), None, Clues({}, PICTURE, **reading), (), False, show)
     return json.loads(Path("examples.json").read_text())["samples"]
 
 

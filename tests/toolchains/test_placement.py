@@ -5,9 +5,9 @@ from tests.boards import judge
 from tests.models import TfliteModel, noise
 from tests.random_graphs import Case
 from toolchains.errors import Mistake
-from toolchains.formats.tflite import reader, schema
+from toolchains.formats.tflite import loading, reader, schema
 from toolchains.formats.tflite.graph import Node, Tensor
-from toolchains.placement import conditions, loading
+from toolchains.placement import conditions
 from toolchains.placement.predict import partitions, predict
 from toolchains.placement.rules import Judge, rule_tables
 from toolchains.targets.accelerator import Rule, rule_set

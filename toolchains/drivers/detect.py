@@ -7,7 +7,7 @@ from pydantic import ConfigDict, ValidationError
 
 from toolchains.driver import Driver, Job, Model, Variant, drivers, exporter_for, load_driver
 from toolchains.errors import Mistake
-from toolchains.kinds import ARCHIVE
+from toolchains.formats.kinds import ARCHIVE
 from toolchains.options import Options
 from toolchains.steps import fetch
 

@@ -32,8 +32,6 @@ class Description:
     macs: int | None = None
     oldest_runtime: str | None = None
     custom_ops: Sequence[str] = ()
-    caveats: Sequence[str] = ()
-    """The reasons why this description may be wrong."""
     warnings: Sequence[str] = ()
 
 

@@ -11,20 +11,20 @@ from toolchains.errors import Mistake
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.closeness import sqnr_db
 from toolchains.metrics.intervals import Array, Estimates, rate, rates_against_labels
-from toolchains.metrics.scorer import Facts, Glimpse, Truth, chance_level, chance_of_matching, decisive, sums_to_one
+from toolchains.metrics.scorer import Clues, Facts, Truth, chance_level, chance_of_matching, decisive, sums_to_one
 
 _BEST = 3
 _FEATURE_BLOCK = 64
 """The length of a feature vector is usually a multiple of this, and a number of classes seldom is."""
 
 
-def vector_output(clues: Glimpse) -> str | None:
+def vector_output(clues: Clues) -> str | None:
     """Names the output that may hold class scores. Several vectors beside a matrix belong to a detector."""
     vectors = [name for name, values in clues.candidates.items() if values.ndim == 2]
     return vectors[0] if vectors and len(vectors) in (1, len(clues.candidates)) else None
 
 
-def recognise(clues: Glimpse) -> Classification | None:
+def recognise(clues: Clues) -> Classification | None:
     if not (name := vector_output(clues)):
         return None
     scores = clues.outputs[name]

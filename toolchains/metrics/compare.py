@@ -17,7 +17,7 @@ from toolchains.metrics.closeness import Closeness, Sample, sqnr_db
 from toolchains.metrics.detection import Detection
 from toolchains.metrics.extremes import Clipping, Extremes
 from toolchains.metrics.intervals import Array, Estimates
-from toolchains.metrics.scorer import Glimpse, Scorer, Truth
+from toolchains.metrics.scorer import Clues, Scorer, Truth
 
 # Tasks are guessed in this order.
 _RECOGNISERS = {
@@ -43,7 +43,7 @@ _FIRST_SAMPLES, _FIRST_VALUES = 64, 4_000_000
 _WORST = 5
 
 
-def choose_scorer(task: str | None, clues: Glimpse) -> Scorer | None:
+def choose_scorer(task: str | None, clues: Clues) -> Scorer | None:
     """Picks the scorer for `task`. With no task it guesses, and returns None unless the outputs leave little doubt."""
     if clues.output and clues.outputs and clues.output not in clues.outputs:
         raise Mistake(
@@ -109,7 +109,7 @@ def compare(
     pairs: Pairs,
     truths: Iterable[Truth],
     task: str | None = None,
-    known: Glimpse | None = None,
+    known: Clues | None = None,
     assembly: Steps = (),
     quantized: bool = True,
     show: Callable[[Sequence[int], Scorer | None], None] = lambda worst, scorer: None,
@@ -129,7 +129,7 @@ def compare(
             yield finite(join(want, assembly)), finite(join(got, assembly))
 
     steady = all(each.extremes.steady and math.prod(each.extremes.shape) for each in outputs.values())
-    clues = replace(known or Glimpse({}), outputs=_first_few(want for want, _ in joined()) if steady else {})
+    clues = replace(known or Clues({}), outputs=_first_few(want for want, _ in joined()) if steady else {})
     chosen = choose_scorer(task, clues)
     # A vector that may not be class scores still gets top-1, for a recipe that sets a limit on it.
     vector = vector_output(clues) if steady and not chosen else None

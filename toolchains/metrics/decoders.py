@@ -10,7 +10,7 @@ import numpy as np
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.boxes import Detections, corners
 from toolchains.metrics.intervals import Array
-from toolchains.metrics.scorer import Glimpse, in_unit_range, integral, sums_to_one
+from toolchains.metrics.scorer import Clues, in_unit_range, integral, sums_to_one
 
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 _COCO_KEYPOINTS = 17
@@ -31,7 +31,7 @@ class Decoder:
     """The model sorts its detections, so a row means something else from one model to the other."""
 
 
-def _unit(clues: Glimpse, coordinates: Array) -> Array:
+def _unit(clues: Clues, coordinates: Array) -> Array:
     """Gives the numbers by which to divide x and y, so that they run from 0 to 1."""
     picture = clues.picture
     return np.array([picture.width, picture.height] if picture and coordinates.max() > _PIXELS else [1, 1], float)
@@ -41,13 +41,13 @@ def _dense(boxes: Array, scores: Array, keypoints: Array | None = None) -> Detec
     return Detections(boxes, scores.max(1), scores.argmax(1), keypoints, scores)
 
 
-def _cells(clues: Glimpse) -> set[int]:
+def _cells(clues: Clues) -> set[int]:
     """Counts the grid cells that a YOLO head has for this picture, with each usual set of strides."""
     height, width, _ = clues.picture or (0, 0, False)
     return {sum(-(-height // stride) * -(-width // stride) for stride in strides) for strides in _STRIDES}
 
 
-def _keypoint_count(clues: Glimpse, rows: Array) -> int:
+def _keypoint_count(clues: Clues, rows: Array) -> int:
     """Guesses from `rows`, which has a head's values along its last axis. That works only for a head of one class."""
     count, spare = divmod(rows.shape[-1] - 5, 3)
     if clues.keypoints or spare or not count:
@@ -58,7 +58,7 @@ def _keypoint_count(clues: Glimpse, rows: Array) -> int:
     return count if in_pixels or (count == _COCO_KEYPOINTS and points[..., :2].mean() > 0.2) else 0
 
 
-def _yolo(clues: Glimpse) -> Decoder | None:
+def _yolo(clues: Clues) -> Decoder | None:
     """Each row has a centred box, an objectness in YOLOv5, class scores, and then keypoints or mask weights."""
     heads = [(name, values) for name, values in clues.candidates.items() if values.ndim == 3]
     if len(heads) != 1:
@@ -101,7 +101,7 @@ def _probabilities(logits: Array, softmax: bool) -> Array:
     return np.asarray(powers / powers.sum(1, keepdims=True))
 
 
-def _ssd(clues: Glimpse) -> Decoder | None:
+def _ssd(clues: Clues) -> Decoder | None:
     """An SSD has one output of boxes, or of offsets from anchors, and one of class scores."""
     if len(clues.outputs) != 2 or any(each.ndim not in (2, 3) for each in clues.outputs.values()):
         return None
@@ -146,7 +146,7 @@ def _ssd(clues: Glimpse) -> Decoder | None:
     return Decoder(decode, (of, at))
 
 
-def _postprocessed(clues: Glimpse) -> Decoder | None:
+def _postprocessed(clues: Clues) -> Decoder | None:
     """TensorFlow's post-processing gives boxes as top, left, bottom and right, then classes, scores and a count."""
     by_rank = {rank: [name for name, each in clues.outputs.items() if each.ndim == rank] for rank in (1, 2, 3)}
     if [len(names) for names in by_rank.values()] != [1, 2, 1] or len(clues.outputs) != 4:
@@ -168,7 +168,7 @@ def _postprocessed(clues: Glimpse) -> Decoder | None:
     return Decoder(decode, (of, at, kinds, counted), ranked=True)
 
 
-def _end_to_end(clues: Glimpse) -> Decoder | None:
+def _end_to_end(clues: Clues) -> Decoder | None:
     """Each row has left, top, right, bottom, score and class, as in YOLOv10."""
     name, rows = next(iter(clues.candidates.items()))
     if len(clues.candidates) != 1 or rows.ndim != 3 or rows.shape[2] != 6:
@@ -187,6 +187,6 @@ def _end_to_end(clues: Glimpse) -> Decoder | None:
 _DECODERS = {"postprocessed": _postprocessed, "end-to-end": _end_to_end, "ssd": _ssd, "yolo": _yolo, "yolov5": _yolo}
 
 
-def recognise(clues: Glimpse) -> Decoder | None:
+def recognise(clues: Clues) -> Decoder | None:
     tried = [_DECODERS[clues.decoder]] if clues.decoder else dict.fromkeys(_DECODERS.values())
     return next(filter(None, (each(clues) for each in tried)), None)

@@ -12,7 +12,7 @@ from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.boxes import AveragePrecision, Detections, iou, suppress
 from toolchains.metrics.intervals import Estimates, against_labels, grouped_rate
 from toolchains.metrics.keypoints import Similarities, places, similarity
-from toolchains.metrics.scorer import Facts, Glimpse, Picture, Truth, chance_level
+from toolchains.metrics.scorer import Clues, Facts, Picture, Truth, chance_level
 
 _REPORTED = 0.25
 """An application would show a box of this score or more."""
@@ -21,7 +21,7 @@ _RANKED = 0.001
 _SAME_PLACE = 0.5
 
 
-def recognise(clues: Glimpse) -> Detection | None:
+def recognise(clues: Clues) -> Detection | None:
     decoder = decoders.recognise(clues)
     return Detection(decoder, clues.picture) if decoder else None
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.intervals import Array, Estimates, rate, rates_against_labels, ratio
-from toolchains.metrics.scorer import Facts, Glimpse, Truth, chance_level, chance_of_matching
+from toolchains.metrics.scorer import Clues, Facts, Truth, chance_level, chance_of_matching
 
 _MOST_VECTORS, _MOST_VALUES = 1000, 4_000_000
 """At most this much of each model's output is kept for the search for neighbours."""
 _LEAST_LENGTH = 16
 
 
-def recognise(clues: Glimpse) -> Embeddings | None:
+def recognise(clues: Clues) -> Embeddings | None:
     vectors = [name for name, values in clues.candidates.items() if values.ndim == 2]
     if clues.stated:
         return Embeddings((vectors or list(clues.candidates))[0])

@@ -9,7 +9,7 @@ import numpy as np
 
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.intervals import Array, Estimates, against_labels, ratio
-from toolchains.metrics.scorer import Facts, Glimpse, Picture, Truth, chance_level, in_unit_range
+from toolchains.metrics.scorer import Clues, Facts, Picture, Truth, chance_level, in_unit_range
 from toolchains.metrics.segmentation import channel_axis
 
 _COCO_SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 1000
@@ -59,7 +59,7 @@ class Similarities:
         return found | (against_labels("oks", "oks_drop", means["source"], means["built"]) if "built" in means else {})
 
 
-def recognise(clues: Glimpse) -> SinglePose | None:
+def recognise(clues: Clues) -> SinglePose | None:
     """Looks for MoveNet's rows of y, x and score, or for a heat map of each keypoint."""
     for name, values in clues.candidates.items():
         rows = values.ndim == 3 and values.shape[2] == 3 and in_unit_range(values)

@@ -22,7 +22,7 @@ class Picture(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Glimpse:
+class Clues:
     """Holds the clues from which a model's task is recognised."""
 
     outputs: Outputs

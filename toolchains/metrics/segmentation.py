@@ -12,8 +12,8 @@ from toolchains.errors import Mistake
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.intervals import Array, Estimate, Estimates, Resampled, against_labels, grouped_rate, ratio
 from toolchains.metrics.scorer import (
+    Clues,
     Facts,
-    Glimpse,
     Picture,
     Truth,
     chance_level,
@@ -44,7 +44,7 @@ def channel_axis(shape: tuple[int, ...], picture: Picture | None) -> int:
     return min((0, 2) if picture.channels_first else (2, 0), key=distortion)
 
 
-def recognise(clues: Glimpse) -> Segmentation | None:
+def recognise(clues: Clues) -> Segmentation | None:
     maps = [(name, values) for name, values in clues.candidates.items() if values.ndim in (3, 4)]
     if not maps:
         return None

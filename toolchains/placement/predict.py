@@ -7,10 +7,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from toolchains.formats.tflite import macs
+from toolchains.formats.tflite import loading, macs
 from toolchains.formats.tflite.graph import Graph, Node, Tensor, precision
-from toolchains.placement import loading
-from toolchains.placement.loading import Objection, fatal, gravity
+from toolchains.formats.tflite.loading import Objection, fatal, gravity
 from toolchains.placement.rules import FLOAT_FIX, Judge
 
 

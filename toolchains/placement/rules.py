@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from toolchains.errors import Mistake, brief
-from toolchains.formats.tflite import kernels, schema, versions
+from toolchains.formats.tflite import kernels, loading, schema, versions
 from toolchains.formats.tflite.graph import Node, Tensor
-from toolchains.placement import conditions, loading
-from toolchains.placement.loading import Objection, gravity
+from toolchains.formats.tflite.loading import Objection, gravity
+from toolchains.placement import conditions
 
 GENERAL_FIX = "replace the operator in the source model, or move it to your pre- or post-processing"
 FLOAT_FIX = "the file is dynamic-range: start from the float model, and build it as int8 with [calibration] files"

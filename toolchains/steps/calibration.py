@@ -55,7 +55,7 @@ def _may_have_scales(variant: Variant) -> bool:
     exporter = load_driver(variant.exporter) if variant.exporter else Driver()
     kind = formats().get(next(iter(exporter.suffixes), ""))
     if not (kind and kind.scales_mark and variant.local):
-        return variant.exporter not in ("hub", "ultralytics")
+        return not exporter.exports_only_float
     with suppress(OSError, ValueError), (variant.root / variant.source).open("rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(kind.scales_mark) >= 0
     return False

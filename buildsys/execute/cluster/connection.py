@@ -24,7 +24,7 @@ from distributed.versions import VersionMismatchWarning
 from buildsys.execute.cluster.orders import TOPIC
 from buildsys.project.cluster import SCHEDULER
 from cache.backends import BackendError
-from cache.timeouts import TimeBudget
+from cache.remote import TimeBudget
 from toolchains.envs.process import raise_if_stopping
 from toolchains.errors import ToolFailure, brief
 

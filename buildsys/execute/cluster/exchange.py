@@ -15,11 +15,10 @@ from cache import layout
 from cache.backends import BackendError
 from cache.backends.address import Address
 from cache.entry import Blob
-from cache.remote import Remote, Unavailable
+from cache.remote import Remote, TimeBudget, Unavailable
 from cache.store import Lost, Store
 from cache.tiers import Cache, Meter, no_meter
-from cache.timeouts import TimeBudget
-from cache.upkeep import Shelf
+from cache.upkeep import StoreView
 from toolchains.envs.process import raise_if_stopping
 from toolchains.errors import Mistake, ToolFailure
 
@@ -107,13 +106,13 @@ class Exchange:
 def remove_older(address: Address, before: float) -> tuple[list[int], list[int]]:
     """Gives the sizes of the removed files, and of the kept ones. A running build sends again what it needs."""
     try:
-        shelf = Shelf(address.open())
-        if shelf.listing(layout.ENTRIES):
+        view = StoreView(address.open())
+        if view.listing(layout.ENTRIES):
             raise Mistake(f"{address} is a cache, with results in it.\nFix: give the cluster a store of its own")
-        files = shelf.listing(layout.BLOBS) + shelf.unfinished()
+        files = view.listing(layout.BLOBS) + view.unfinished()
         old = [each for each in files if each.modified <= before]
         with ThreadPoolExecutor(_AT_ONCE) as pool:
-            list(pool.map(shelf.backend.delete, [each.path for each in old]))
+            list(pool.map(view.backend.delete, [each.path for each in old]))
     except BackendError as error:
         raise StoreTrouble(address, error) from None
     return [each.size for each in old], [each.size for each in files if each.modified > before]

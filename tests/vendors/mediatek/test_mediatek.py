@@ -146,7 +146,7 @@ def test_two_clones_that_push_different_dlas_for_one_key_leave_one_whole_entry(p
     assert len(built) == 2
     pushes = [clone.start("cache", "push", program="modelmake", env=env | remote.env(push=True)) for clone in clones]
     assert [(push.communicate(), push.returncode)[1] for push in pushes] == [0, 0]
-    assert upkeep.verify(upkeep.Shelf(FolderBackend(remote.root)))[1] == upkeep.Tally(0, 0, 0)
+    assert upkeep.verify(upkeep.StoreView(FolderBackend(remote.root)))[1] == upkeep.Totals(0, 0, 0)
 
     without_the_sdk = clones[0].clone("third")
     assert without_the_sdk.ran(env=remote.env()) == []

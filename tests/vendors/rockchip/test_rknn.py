@@ -183,7 +183,7 @@ def push_at_once(remote, *clones):
     for process in [each.start(env=remote.env(push=True)) for each in clones]:
         printed = process.communicate()[0]
         assert process.returncode == 0, printed
-    assert upkeep.verify(upkeep.Shelf(FolderBackend(remote.root)))[1] == upkeep.Tally(0, 0, 0)
+    assert upkeep.verify(upkeep.StoreView(FolderBackend(remote.root)))[1] == upkeep.Totals(0, 0, 0)
 
 
 def test_builds_that_differ_cause_no_rebuild_and_leave_one_whole_entry_in_a_remote(digits, tmp_path):

@@ -15,7 +15,7 @@ from toolchains.metrics.table import TASKS
 from toolchains.options import AnyCase, Function, Options, Paths, ProjectPath, Requirements
 from toolchains.samples import holdout
 from toolchains.samples.classes import label_files
-from toolchains.samples.lists import sample_files
+from toolchains.samples.datasets import sample_files
 from toolchains.steps import code, litert, samples
 from toolchains.steps.calibration import CALIBRATED
 

@@ -13,7 +13,7 @@ from toolchains.errors import Mistake, brief
 from toolchains.metrics.closeness import Sample
 from toolchains.metrics.compare import Steps, compare, named
 from toolchains.metrics.extremes import Clipping
-from toolchains.metrics.scorer import Glimpse, Picture
+from toolchains.metrics.scorer import Clues, Picture
 from toolchains.samples import stream, truth
 from toolchains.samples.layout import image_size
 
@@ -40,7 +40,7 @@ def measure(
     tensors = [{**tensor, "name": name} for tensor, name in zip(results, outputs, strict=True)]
     first = next((each for each in samples["inputs"] if each["layout"]), None)
     picture = Picture(*image_size(first["shape"], first["layout"])[:2], first["layout"] == "nchw") if first else None
-    known = Glimpse({}, picture, truth.has_classes(), anchors=_anchors(), **reading)
+    known = Clues({}, picture, truth.has_classes(), anchors=_anchors(), **reading)
     show = partial(examples.write, named(outputs, pairs), assembly, samples["inputs"], pixels)
     with np.errstate(all="ignore"):  # A ruined model gives any values.
         found = compare(tensors, pairs, truth.read(**samples), task, known, assembly, quantized, show)

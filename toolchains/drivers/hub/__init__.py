@@ -8,7 +8,7 @@ from pydantic import Field
 
 from toolchains.action import Action, Folder, Input, Packed, Worker
 from toolchains.driver import Driver, Job, Model, Sampler
-from toolchains.kinds import HUB_FOLDER
+from toolchains.formats.kinds import HUB_FOLDER
 from toolchains.options import AnyCase
 from toolchains.samples.select import SOUND_SUFFIXES
 from toolchains.steps import onnx, torch
@@ -60,5 +60,6 @@ DRIVER = Driver(
     {"export": export},
     suffixes=(HUB_FOLDER,),
     writes=".onnx",
+    exports_only_float=True,
     describe=describe,
 )

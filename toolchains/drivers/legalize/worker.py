@@ -7,10 +7,9 @@ from typing import Any
 
 import tomli
 
-from toolchains.formats.tflite import file, reader, writer
+from toolchains.formats.tflite import file, loading, reader, writer
 from toolchains.formats.tflite.graph import Graph
 from toolchains.formats.tflite.runner import Axes
-from toolchains.placement import loading
 from toolchains.placement.legalizing import account, verify
 from toolchains.placement.legalizing.search import EDGES, Legalized, legalize
 from toolchains.placement.predict import predict

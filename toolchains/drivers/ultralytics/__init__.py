@@ -61,5 +61,6 @@ DRIVER = Driver(
     check,
     suffixes=(".pt",),
     writes=".onnx",
+    exports_only_float=True,
     describe=describe,
 )

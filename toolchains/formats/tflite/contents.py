@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from toolchains.formats import Description, Operation
-from toolchains.formats.tflite import kernels, macs, reader
+from toolchains.formats.tflite import kernels, loading, macs, reader
 from toolchains.formats.tflite.flatbuffer import Damaged
 from toolchains.formats.tflite.graph import Graph, precision, unquantized
 
@@ -26,15 +26,21 @@ def describe(model: Graph, path: str, compiled: bool) -> Description:
     nodes, kind = (*model.nodes, *model.inner), precision(model)
     counts = Counter((node.op, node.version) for node in nodes)
     in_float = Counter(unquantized(model) if kind in ("int8", "uint8", "int16x8", "int16") else ())
+    oldest = loading.oldest_runtime(model)
+    hazards = loading.objections(model, oldest or kernels.RELEASES[-1])
     return Description(
         kind,
         inputs=[tensor.describe() for tensor in model.inputs],
         outputs=[tensor.describe() for tensor in model.outputs],
         operators=[{"op": op, "version": version, "count": count} for (op, version), count in counts.most_common()],
         macs=None if compiled else sum(map(macs.count, model.nodes)),
+        oldest_runtime=oldest,
         custom_ops=sorted({node.op for node in nodes if node.custom} - set(kernels.CUSTOM)),
-        caveats=[_PLACEHOLDERS] * any(-1 in tensor.signature[1:] for tensor in model.tensors),
-        warnings=[f"{count} {op} still compute{'s' * (count == 1)} in float" for op, count in in_float.items()],
+        warnings=[
+            *[_PLACEHOLDERS] * any(-1 in tensor.signature[1:] for tensor in model.tensors),
+            *dict.fromkeys(f"{each.reason}\nFix: {each.fix}" for each in hazards),
+            *(f"{count} {op} still compute{'s' * (count == 1)} in float" for op, count in in_float.items()),
+        ],
     )
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from toolchains.formats.tflite.graph import Graph, Node, Tensor, precision
+from toolchains.formats.tflite.loading import REBUILD
 from toolchains.formats.tflite.rewrites.parts import Rewrite
 from toolchains.placement.legalizing.search import REWRITES, Legalized, legalize
-from toolchains.placement.loading import REBUILD
 from toolchains.placement.predict import predict
 from toolchains.placement.rules import Judge
 

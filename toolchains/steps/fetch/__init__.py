@@ -10,7 +10,8 @@ from urllib.parse import unquote, urlsplit
 from toolchains.action import Action, Input, Packed, Worker
 from toolchains.driver import Job, Model, Original, drivers
 from toolchains.envs.pins import Environment
-from toolchains.kinds import HUB_FOLDER
+from toolchains.formats import formats
+from toolchains.formats.kinds import HUB_FOLDER
 
 ENVIRONMENT = Environment("download", Path(__file__).with_name("pins.txt"), megabytes=20, memory_mb=200)
 
@@ -19,6 +20,12 @@ _NETWORK = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
 )
 _HUB = ("HF_ENDPOINT", "HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_DISABLE_XET", "HF_HUB_DOWNLOAD_TIMEOUT")
+
+
+def _worker(module: str, function: str) -> Worker:
+    """It tells a file's kind by the formats' handlers, to which no import leads."""
+    names = (each.name for each in formats().values())
+    return Worker(f"{__name__}.{module}", function, tuple(f"toolchains.formats.{name}" for name in names))
 
 
 def _variables(*names: str) -> dict[str, str]:
@@ -35,7 +42,7 @@ def name_in(url: str) -> str:
 
 def url_action(url: str, digest: str | None) -> Action:
     """Without a digest, it takes whatever the server has."""
-    worker = Worker(f"{__name__}.downloads", "download")
+    worker = _worker("downloads", "download")
     options = {"url": url, "name": name_in(url), "digest": digest}
     netrc = {"NETRC": os.environ.get("NETRC") or os.path.expanduser("~/.netrc")}
     return Action("download", ENVIRONMENT, worker, {}, ("file",), options, "source", _variables() | netrc)
@@ -49,7 +56,7 @@ def from_url(job: Job, url: str, digest: str) -> Model:
 def hub_action(function: str, options: Mapping[str, object], *outputs: str) -> Action:
     home = os.environ.get("HF_HOME") or f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
     login = {"HF_TOKEN_PATH": os.path.expanduser(os.environ.get("HF_TOKEN_PATH") or f"{home}/token")}
-    worker = Worker(f"{__name__}.downloads", function)
+    worker = _worker("downloads", function)
     return Action("download", ENVIRONMENT, worker, {}, outputs, options, "source", _variables(*_HUB) | login)
 
 
@@ -70,7 +77,7 @@ def unpacked(job: Job, archive: Model, file: str | None) -> Model:
     """Takes the model of that name out of the archive, or else its only one."""
 
     def run(job: Job, function: str, **options: Any) -> Any:
-        worker = Worker(f"{__name__}.archives", function)
+        worker = _worker("archives", function)
         return job.run(
             Action("unpack", ENVIRONMENT, worker, {"archive.bin": archive.file}, ("out",), options, "source")
         )

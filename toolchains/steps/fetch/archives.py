@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple
 
 from toolchains import packing
 from toolchains.errors import Mistake, brief
-from toolchains.kinds import FOLDER_MARKS, checked_suffix
+from toolchains.formats.kinds import FOLDER_MARKS, checked_suffix
 
 _ARCHIVE = "archive.bin"
 _MOST_FILES, _MOST_GB = 100_000, 20

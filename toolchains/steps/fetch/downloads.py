@@ -17,7 +17,8 @@ from requests.adapters import HTTPAdapter, Retry
 
 from toolchains import packing
 from toolchains.errors import Mistake, ToolFailure, brief
-from toolchains.kinds import checked_suffix
+from toolchains.formats import formats
+from toolchains.formats.kinds import checked_suffix
 
 _SILENT_SECONDS = 60
 _SETTINGS = ("config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json")
@@ -28,7 +29,7 @@ _WEIGHTS = (
     ("pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"),
 )
 """The forms that a checkpoint comes in, the best first."""
-_MODELS = (".onnx", ".tflite", ".pt", ".pt2", ".h5", ".keras")
+_MODELS = (*formats(), ".pt", ".pt2", ".h5", ".keras")
 _LOGIN = "If it is private or gated, accept its terms on the hub, and set HF_TOKEN or run `hf auth login`"
 
 

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from toolchains.envs import warm
+from toolchains.envs import forking
 
-pytestmark = pytest.mark.skipif(not warm.AVAILABLE, reason="fork servers are for Linux")
+pytestmark = pytest.mark.skipif(not forking.AVAILABLE, reason="fork servers are for Linux")
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def start(tmp_path):
     def start(library=""):
         (tmp_path / "library.py").write_text(library)
         env = {"PYTHONPATH": str(tmp_path), "OF_THE_SERVER": "1"}
-        servers.append(server := warm.Server([sys.executable, "-B"], ["library"], tmp_path, env))
+        servers.append(server := forking.Server([sys.executable, "-B"], ["library"], tmp_path, env))
 
         def run(code, timeout=60, **variables):
             folder = tmp_path / os.urandom(4).hex()
@@ -62,6 +62,6 @@ def test_a_worker_ends_as_a_process_of_its_own_would(start):
 def test_a_server_that_cannot_import_or_fork_starts_no_worker(start, tmp_path, library):
     run = start(library)
     for _ in range(2):
-        with pytest.raises(warm.Unserved):
+        with pytest.raises(forking.ServerGone):
             run(f"open({str(tmp_path / 'started')!r}, 'w')")
     assert not (tmp_path / "started").exists()

@@ -4,6 +4,7 @@ import posixpath
 from pathlib import Path
 
 from toolchains.errors import Mistake
+from toolchains.formats import formats
 
 ARCHIVE = ".zip"
 """This suffix stands for every kind of archive."""
@@ -22,10 +23,9 @@ _ZIP_MARKS = {
 
 # Offset, magic bytes, what they show, and the suffixes that suit them.
 _MAGIC: tuple[tuple[int, bytes, str, tuple[str, ...]], ...] = (
-    (4, b"TFL3", "a TFLite model", (".tflite",)),
+    *((*each.magic, each.magic_shows, (each.suffix,)) for each in formats().values()),
     (0, b"\x89HDF\r\n", "an HDF5 file", (".h5", ".hdf5", ".keras")),
     (0, b"PK\x03\x04", "a zip archive (as .keras and PyTorch files are)", (".keras", ".pt", ".pt2", ".torchscript")),
-    (0, b"\x08", "an ONNX model or another protobuf file", (".onnx",)),
     (0, b"\x89PNG", "a PNG image", ()),
     (0, b"\xff\xd8\xff", "a JPEG image", ()),
     (0, b"\x93NUMPY", "a NumPy array", ()),

@@ -41,7 +41,7 @@ def _read_line(descriptor: int, seconds: float) -> bytes | None:
     return line
 
 
-class Unserved(Exception):
+class ServerGone(Exception):
     """The server has gone, and the worker was not started, so the caller may start it in the ordinary way."""
 
 
@@ -77,7 +77,7 @@ class Server:
     def run(
         self, argv: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str], log: Path, timeout: float
     ) -> int | None:
-        """Works like `process.run`, but `argv` starts with a folder that has a `__main__.py`. May raise Unserved."""
+        """Works like `process.run`, but `argv` starts with a folder that has a `__main__.py`. May raise ServerGone."""
         process.raise_if_stopping()
         request = json.dumps({"argv": list(map(str, argv)), "cwd": str(cwd), "env": dict(env)}).encode()
         with ExitStack() as ours:
@@ -95,13 +95,13 @@ class Server:
                     with self._sending:
                         socket.send_fds(self._socket, [request], [lifeline, output, status_writer])
                 except OSError:
-                    raise Unserved from None
+                    raise ServerGone from None
             deadline = time.monotonic() + timeout
             while (pid := _read_line(status_pipe, 0.05)) is None:
                 process.raise_if_stopping()
                 if time.monotonic() > deadline:
                     return None
             if not pid or int(pid) <= 1:  # That is an exit status, so the worker died before it could begin.
-                raise Unserved
+                raise ServerGone
             worker = _ForkedWorker(int(pid), status_pipe)
             return process.supervise(worker.pid, worker.poll, deadline)
