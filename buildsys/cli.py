@@ -12,6 +12,12 @@ from buildsys.text import printable
 from toolchains.errors import Mistake, ToolFailure
 from toolchains.vendor import first_targets
 
+_SHARED_MODULES = {
+    **dict.fromkeys(("certificates", "scheduler", "worker"), "cluster"),
+    **dict.fromkeys(("install", "pin", "lock"), "tools"),
+}
+"""Every other command has a module of its own name in `buildsys.commands`."""
+
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="modelmake", description="make for edge models. Build with `doit`.")
@@ -99,10 +105,11 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(make_parser().parse_args(argv))
-    command = importlib.import_module(f"buildsys.commands.{arguments.pop('command')}")
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that children are stopped
+    name = arguments.pop("command")
+    module = importlib.import_module(f"buildsys.commands.{_SHARED_MODULES.get(name, name)}")
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # This stops the children too.
     try:
-        result = command.run(**arguments)
+        result = getattr(module, f"run_{name}" if name in _SHARED_MODULES else "run")(**arguments)
         text, status = (result, Status.PASSED) if isinstance(result, str) else result
         print(printable(text, sys.stdout.encoding), flush=True)
         return int(status)
@@ -110,7 +117,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(printable(str(error)), file=sys.stderr)
         return Status.MISTAKE if isinstance(error, Mistake) else Status.TOOL_FAILED
     except BrokenPipeError:
-        sys.stdout = sys.stderr  # or Python would complain as it flushes
+        sys.stdout = sys.stderr  # Otherwise Python would complain as it flushes.
     except OSError as error:
         print(printable(f"{error.filename or 'modelmake'}: {error.strerror}"), file=sys.stderr)
         return Status.TOOL_FAILED

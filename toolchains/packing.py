@@ -1,7 +1,5 @@
 """Packs a folder into one file, since a cache entry holds only files. The same files give the same bytes."""
 
-from __future__ import annotations
-
 import posixpath
 import shutil
 import tarfile

@@ -1,7 +1,5 @@
 """Says which precisions can stand for each other. Workers import this, so it uses only the standard library."""
 
-from __future__ import annotations
-
 from toolchains.errors import Mistake
 
 INTEGER = ("int8", "uint8", "int16x8")

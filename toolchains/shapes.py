@@ -1,7 +1,5 @@
 """Applies a recipe's `shapes` to a model's inputs, and counts a layer's multiplications from its shapes."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """Decodes UTF-8, or the UTF-16 with a byte-order mark that PowerShell writes. The encoding is never guessed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Calls a user's function inside a worker, and reports its exceptions as mistakes in the user's own files."""
 
-from __future__ import annotations
-
 import difflib
 import importlib.util
 import os

@@ -9,13 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import tomli
 
 from toolchains.errors import brief
 
 T = TypeVar("T")
+Unit = Literal["share", "score", "db", "count", "bytes", "ms", "number"]
+"""A metric's unit. A share and a score both run from 0 to 1, and a share is shown as a percentage."""
 _TOP = Path(__file__).parent
 _NEUTRAL = {
     "targets": _TOP / "targets/profiles",
@@ -57,6 +59,8 @@ class Vendor(NamedTuple):
     drivers: Mapping[str, str] = {}
     """For each driver's name, the full name of the module that defines `DRIVER`."""
     compiled: Sequence[CompiledOp] = ()
+    metrics: Mapping[str, tuple[Unit, str]] = {}
+    """The unit and the description of each figure that its compiler reports. A recipe may set limits on those."""
 
 
 def vendors() -> tuple[Vendor, ...]:
@@ -155,7 +159,9 @@ def _described(vendor: Vendor) -> Vendor:
         stated = tomli.loads((vendor.folder / "vendor.toml").read_text("utf-8"))
     except (OSError, ValueError) as error:
         raise ValueError(f"its vendor.toml cannot be read: {brief(error)}") from None
-    drivers, compiled = (_checked(key, stated.pop(key, {}), dict) for key in ("drivers", "compiled"))
+    drivers, compiled, metrics = (
+        _checked(key, stated.pop(key, {}), dict) for key in ("drivers", "compiled", "metrics")
+    )
     _require_keys("", stated, ("description", "needs", "first_targets", "suffixes"), ("description",))
     for key, value in stated.items():
         for each in [value] if key == "description" else _checked(key, value, list):
@@ -164,8 +170,13 @@ def _described(vendor: Vendor) -> Vendor:
         _require_keys(f"compiled.{op}.", _checked(op, table, dict), CompiledOp._fields[1:], ("compiler", "npu"))
         for key, value in table.items():
             table[key] = f"{vendor.package}.{value}" if key == "reader" else _checked(key, value, str)
+    for name, table in metrics.items():
+        _require_keys(f"metrics.{name}.", _checked(name, table, dict), ("unit", "description"), ("unit", "description"))
+        if table["unit"] not in get_args(Unit):
+            raise ValueError(f"metrics.{name}.unit in its vendor.toml must be one of {', '.join(get_args(Unit))}")
     return vendor._replace(
         **stated,
+        metrics={name: (table["unit"], table["description"]) for name, table in metrics.items()},
         drivers={name: f"{vendor.package}.{_checked(name, module, str)}" for name, module in drivers.items()},
         compiled=[CompiledOp(op, **table) for op, table in compiled.items()],
     )

@@ -1,5 +1,6 @@
 """Loads the project's tasks for a doit command, and wraps that command."""
 
+import atexit
 import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -49,6 +50,8 @@ def load_tasks(command: Any, params: Any, receipts: Receipts, shortcut: Shortcut
         return
     if command:
         _wrap(command, params, session)
+    else:  # Another command, such as `doit strace`, may run a task too.
+        atexit.register(builder.close)
     yield from build_tasks(builder, tasks)
     if shortcut:  # No other task is selected.
         return

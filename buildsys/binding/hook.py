@@ -1,12 +1,10 @@
-"""Reaches the doit command that is loading our tasks.
+"""Loads a project's tasks for the doit command that is running, unless receipts show that there is nothing to do.
 
-doit has no hook before or after a command, and a `dodo.py` cannot name a task loader. Yet only there can
-a pattern with no match be refused, a signal be handled, or `doit ignore` be kept from skipping validation.
-This module and `commands` lean on doit's insides, which is why doit's version is held.
+doit has no hook before or after a command. Yet only there can a pattern with no match be refused, a signal be handled,
+or `doit ignore` be kept from skipping validation. So the binding wraps the command, and doit's version is held.
 """
 
 import gc
-import inspect
 import sys
 import time
 from collections.abc import Iterator
@@ -15,10 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from doit import doit_cmd
-from doit.cmd_base import DoitCmdBase
 from doit.task import Task
 
-from buildsys.binding.reporter import Reporter
+from buildsys.binding.plug_ins import RUNNING, Reporter
 from buildsys.build.receipts import Receipts, Shortcut
 from buildsys.console.terminal import Terminal
 from buildsys.events import Status
@@ -30,7 +27,7 @@ CONFIG = {"default_tasks": ["validate"], "continue": True, "reporter": Reporter,
 
 def load_tasks() -> Iterator[Task]:
     with _without_gc():
-        started, (command, params) = time.monotonic(), _running_command()
+        started, (command, params) = time.monotonic(), RUNNING.get()
         if command:
             _keep_config(command, params)
         receipts = Receipts(Path.cwd(), _namespace(command).get("__file__", "dodo.py"))
@@ -56,13 +53,6 @@ def _without_gc() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-
-
-def _running_command() -> tuple[Any, Any]:
-    frame = inspect.currentframe()
-    while frame and frame.f_code is not DoitCmdBase.execute.__code__:
-        frame = frame.f_back
-    return (frame.f_locals["self"], frame.f_locals["params"]) if frame else (None, None)
 
 
 def _namespace(command: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from doit.task import Task
 
-from buildsys.binding.reporter import Reporter
+from buildsys.binding.plug_ins import Reporter
 from buildsys.binding.tasks import OurTask
 from buildsys.build import stages
 from buildsys.build.builder import Builder

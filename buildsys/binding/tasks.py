@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from doit.exceptions import BaseFail, TaskError, TaskFailed
 from doit.task import Task as DoitTask
 
-from buildsys.binding.reporter import QuietTask
+from buildsys.binding.plug_ins import QuietTask
 from buildsys.build import boards
 from buildsys.build.builder import Builder
 from buildsys.build.stages import Task

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from buildsys.manifest import document
 from buildsys.manifest.document import Manifest
-from buildsys.project.layout import BOARD_LOG, BOARD_MANIFEST, MANIFEST
+from buildsys.project.layout import BOARD_FAILURES, BOARD_LOG, BOARD_MANIFEST, MANIFEST, open_ledger
 from buildsys.project.plan import Plan
-from buildsys.project.state import BOARD_FAILURES, open_ledger
 from buildsys.project.variants import PlannedVariant
 from buildsys.verdict.boards import BoardRun
 from toolchains.errors import Mistake

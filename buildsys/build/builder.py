@@ -18,8 +18,8 @@ from buildsys.build.stages import FilesKeepChanging, Stages, Task, TaskResults
 from buildsys.events import ActionEvent, Failure, Listener, Status
 from buildsys.execute.keys import Keys
 from buildsys.execute.workspace import ActionFailed
+from buildsys.project.layout import open_ledger
 from buildsys.project.plan import Plan
-from buildsys.project.state import open_ledger
 from buildsys.verdict.judge import quantizing_lost_accuracy
 from cache.memo import DigestMemo
 from toolchains.driver import Job

@@ -15,8 +15,7 @@ from buildsys.execute.keys import Keys
 from buildsys.execute.workspace import blob_of
 from buildsys.manifest.document import Manifest
 from buildsys.manifest.outgoing import Outgoing
-from buildsys.project.layout import MANIFEST
-from buildsys.project.state import lock_file
+from buildsys.project.layout import MANIFEST, lock_file
 from buildsys.project.variants import PlannedVariant
 from buildsys.verdict.boards import amended
 from cache.digest import Digest, digest_bytes

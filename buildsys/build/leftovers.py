@@ -6,9 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from buildsys.build.ownership import OwnFiles
-from buildsys.project.layout import ARCHIVE_SUFFIX, BUILD, PACKAGES, PAGE, REPORTS
+from buildsys.project.layout import ARCHIVE_SUFFIX, BUILD, PACKAGES, PAGE, REPORTS, open_ledger
 from buildsys.project.plan import Plan
-from buildsys.project.state import open_ledger
 
 _PRIVATE = "written with private_samples"
 _SYNTHETIC = "holds no real sample"

@@ -7,7 +7,7 @@ from buildsys.build.actions import Actions, NoResult
 from buildsys.build.records import Records
 from buildsys.build.stages import Stages, Task
 from buildsys.execute.keys import KeyParts, Keys
-from buildsys.project.state import open_ledger
+from buildsys.project.layout import open_ledger
 from cache.entry import Entry
 from cache.tiers import Cache
 from toolchains.action import Action

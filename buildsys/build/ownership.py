@@ -13,8 +13,7 @@ from pathlib import Path
 
 from buildsys.build import recognition
 from buildsys.project.file_queries import listing
-from buildsys.project.layout import BUILD, MANIFEST, PACKAGES, is_variant_folder
-from buildsys.project.state import FOLDER, lock_file, open_ledger
+from buildsys.project.layout import BUILD, FOLDER, MANIFEST, PACKAGES, is_variant_folder, lock_file, open_ledger
 from cache import atomic
 from cache.digest import Digest, digest_bytes
 from cache.locks import locked

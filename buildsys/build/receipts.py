@@ -17,8 +17,7 @@ from buildsys.build.ownership import OwnFiles
 from buildsys.events import ActionEvent
 from buildsys.project import file_queries
 from buildsys.project.file_queries import Hash, listing
-from buildsys.project.layout import BUILD, OF_A_RUN
-from buildsys.project.state import BOARD_FAILURES, open_ledger
+from buildsys.project.layout import BOARD_FAILURES, BUILD, OF_A_RUN, open_ledger
 from cache.digest import Digest, digest_json
 from cache.memo import DigestMemo
 from toolchains.errors import Mistake

@@ -7,7 +7,7 @@ from functools import partial
 from buildsys.build.builder import Builder
 from buildsys.build.records import Records
 from buildsys.build.stages import Task
-from buildsys.project.state import open_ledger
+from buildsys.project.layout import open_ledger
 from cache.entry import Entry
 from cache.store import Store
 from cache.withdrawals import fingerprint

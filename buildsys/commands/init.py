@@ -13,12 +13,11 @@ from typing import Any
 from buildsys.build.sources import describe_source
 from buildsys.console.terminal import Terminal
 from buildsys.project import plan
-from buildsys.project.layout import BUILD
+from buildsys.project.layout import BUILD, FOLDER
 from buildsys.project.preflight import source_fault
 from buildsys.project.problems import Problems
 from buildsys.project.recipe import Preprocess
 from buildsys.project.sources import unknown_kind
-from buildsys.project.state import FOLDER
 from buildsys.project.targets import Targets
 from toolchains.driver import exporter_for
 from toolchains.errors import Mistake

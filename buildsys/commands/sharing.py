@@ -18,9 +18,9 @@ from buildsys.execute.executor import open_cache
 from buildsys.execute.keys import Keys, user_files
 from buildsys.execute.sealing import is_unsealed_report
 from buildsys.project import plan
+from buildsys.project.layout import open_ledger
 from buildsys.project.problems import closest
 from buildsys.project.settings import Settings
-from buildsys.project.state import open_ledger
 from buildsys.text import counted
 from cache import layout
 from cache.backends.address import Address

@@ -9,9 +9,8 @@ from buildsys.build.stages import Task
 from buildsys.delivery import contents, readings
 from buildsys.delivery.contents import Contents
 from buildsys.events import Failure, Status
-from buildsys.project.layout import BOARD_LOG
+from buildsys.project.layout import BOARD_LOG, lock_file
 from buildsys.project.settings import DeviceTable
-from buildsys.project.state import lock_file
 from buildsys.project.variants import PlannedVariant
 from buildsys.verdict.boards import BoardRun, amended
 from cache.digest import digest_json

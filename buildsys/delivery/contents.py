@@ -16,9 +16,8 @@ import numpy as np
 from buildsys.delivery import labels as naming
 from buildsys.execute.workspace import ActionFailed, blob_of
 from buildsys.manifest.document import Manifest
-from buildsys.project.layout import ARCHIVE_SUFFIX, ARCHIVE_TIME, MANIFEST
+from buildsys.project.layout import ARCHIVE_SUFFIX, ARCHIVE_TIME, FOLDER, MANIFEST
 from buildsys.project.plan import Plan
-from buildsys.project.state import FOLDER
 from buildsys.project.variants import PlannedVariant
 from cache import atomic
 from cache.digest import read_chunks

@@ -10,8 +10,7 @@ from buildsys.build.leftovers import note_written
 from buildsys.build.stages import Task
 from buildsys.delivery.labels import labels_of, misfit
 from buildsys.events import Failure
-from buildsys.project.layout import PACKAGES
-from buildsys.project.state import open_ledger
+from buildsys.project.layout import PACKAGES, open_ledger
 from buildsys.text import show_size
 from cache.digest import digest_file, digest_json
 from cache.tiers import Cache
@@ -38,7 +37,7 @@ class Packages:
         """The digest of all the code and data that shape a package."""
         top, ours = Path(toolchains.__file__).parent, Path(__file__).parent
         folders = [ours, ours.with_name("manifest"), top / "launch", top / "targets", top / "steps/example"]
-        folders += (vendor.folder / name for vendor in vendors() for name in ("runners", "templates"))
+        folders += (vendor.folder / "runners" for vendor in vendors())
         files = (path for folder in folders for path in sorted(folder.rglob("*")) if path.is_file())
         quoted = (top / f"{name}.py" for name in MODULES)
         return digest_json([digest_file(path) for path in (*files, *quoted) if path.suffix != ".pyc"])

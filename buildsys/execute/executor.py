@@ -13,8 +13,8 @@ from buildsys.execute.environments import needed_from
 from buildsys.execute.keys import KeyParts, Keys
 from buildsys.execute.machine import Announce, Machine
 from buildsys.execute.workspace import ActionFailed, InputChanged, Workspace
+from buildsys.project.layout import FOLDER
 from buildsys.project.plan import Plan
-from buildsys.project.state import FOLDER
 from buildsys.project.variants import PlannedVariant
 from cache import size_estimate
 from cache.backends import BackendError

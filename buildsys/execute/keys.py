@@ -8,8 +8,8 @@ from typing import Any
 
 from buildsys.execute.sdks import Sdks
 from buildsys.execute.worker_code import WorkerCode
+from buildsys.project.layout import open_ledger
 from buildsys.project.plan import Plan
-from buildsys.project.state import open_ledger
 from cache.digest import ActionKey, Digest, digest_json
 from cache.memo import DigestMemo
 from toolchains.action import Action, File, Folder, Input, Packed, Product, Program

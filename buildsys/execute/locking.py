@@ -9,10 +9,9 @@ from pathlib import Path
 from buildsys.execute.environments import needed_by
 from buildsys.execute.executor import Executor
 from buildsys.project import lockfile
-from buildsys.project.layout import in_ci
+from buildsys.project.layout import FOLDER, in_ci
 from buildsys.project.lockfile import Pin, Unlocked, hub_key, may_move, requirements_key
 from buildsys.project.plan import Plan
-from buildsys.project.state import FOLDER
 from cache.digest import digest_json
 from cache.entry import Entry
 from cache.locks import locked

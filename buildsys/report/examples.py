@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from pydantic import Field, ValidationError
 
 from buildsys.manifest.document import Part
+from buildsys.project.layout import FOLDER
 from buildsys.project.plan import Plan
-from buildsys.project.state import FOLDER
 from buildsys.report.variants import Variant
 from cache import layout
 from cache.digest import digest_bytes

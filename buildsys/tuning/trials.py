@@ -18,11 +18,11 @@ from buildsys.execute.workspace import ActionFailed
 from buildsys.manifest.document import Manifest
 from buildsys.manifest.outgoing import Outgoing
 from buildsys.project.documents import Document, Layer, Layers
+from buildsys.project.layout import open_ledger
 from buildsys.project.lockfile import Unlocked
 from buildsys.project.plan import Plan, PlannedRecipe
 from buildsys.project.problems import Problems
 from buildsys.project.recipe import Recipe
-from buildsys.project.state import open_ledger
 from buildsys.project.targets import Targets
 from buildsys.project.variants import Expansion, PlannedVariant
 from cache.entry import Entry

@@ -65,4 +65,4 @@ def test_every_recipe_here_is_on_the_page_of_known_good_ones_and_its_tests_exist
     shown = {block.file for block in manual.blocks("toml") if block.page == "docs/known-good.md"}
     assert shown == {f"recipes/{path.name}" for path in (ROOT / "recipes").glob("*.toml")}
     tests = re.findall(r"`(test_\w+\.py)`", (ROOT / "docs/known-good.md").read_text())
-    assert tests and [name for name in tests if not (ROOT / "tests/end_to_end" / name).exists()] == []
+    assert tests and [name for name in tests if not any((ROOT / "tests").rglob(name))] == []

@@ -72,7 +72,7 @@ def mistakes(project, block):
 @pytest.mark.parametrize("block", manual.blocks("toml"), ids=str)
 def test_the_loader_takes_it(project, block):
     if block.page == "docs/drivers.md" and block.file in guide_files():
-        assert tomli.loads(block.text)  # test_conformance.py installs the plug-in, and builds with it
+        assert tomli.loads(block.text)  # test_plug_in.py installs the plug-in, and builds with it
     else:
         assert mistakes(project, block) == []
     if block.file.startswith("recipes/") and (ROOT / block.file).exists():

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from buildsys.project.state import FOLDER
+from buildsys.project.layout import FOLDER
 from cache.ledger import Ledger
 from tests.project import chain, wrapped
 

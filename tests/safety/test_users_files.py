@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from buildsys.build.ownership import OwnFiles
-from buildsys.project.state import open_ledger
+from buildsys.project.layout import open_ledger
 from cache.memo import DigestMemo
 from tests import servers
 from tests.project import chain, wrapped

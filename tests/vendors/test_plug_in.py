@@ -52,7 +52,7 @@ def acme(_installed, project, tmp_path, monkeypatch):
 
 def test_the_guide_s_plug_in_is_short():
     lines = {name: len(text.splitlines()) for name, text in guide_files().items()}
-    assert sum(count for name, count in lines.items() if not re.search("/(rules|runners|logs)/|metrics", name)) < 80
+    assert sum(count for name, count in lines.items() if not re.search("/(rules|runners|logs)/", name)) < 80
     assert sum(lines.values()) < 120
 
 
@@ -124,6 +124,10 @@ def test_its_second_run_takes_the_fast_path_and_an_edit_to_it_is_noticed(acme, p
         ('description = "A"\nneeds = "other"', "needs in its vendor.toml must be a list"),
         ('description = "A"\ndrivers.acme = 1', "acme in its vendor.toml must be text in quotes"),
         ('description = "A"\ncompiled.Op.npu = "N"', 'lacks the key "compiled.Op.compiler"'),
+        (
+            'description = "A"\nmetrics.x = { unit = "kg", description = "X." }',
+            "metrics.x.unit in its vendor.toml must",
+        ),
         ('description = "A"\nneeds = ["other"]', 'the vendor "acme" needs the vendor "other", which is not installed'),
     ],
 )

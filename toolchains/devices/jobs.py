@@ -1,7 +1,5 @@
 """Copies files to a board, runs steps there under a time limit, and cleans up."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import random

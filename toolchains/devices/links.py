@@ -1,7 +1,5 @@
 """Connects to a board by ssh or adb. Each uses the user's own settings, and neither ever prompts."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -3,8 +3,6 @@
 A folder's `__init__.py` defines `FORMAT` and imports nothing heavy. Its `contents.py` does what `Contents` lists.
 """
 
-from __future__ import annotations
-
 import importlib
 import pkgutil
 from collections.abc import Hashable, Iterator, Mapping, Sequence

@@ -3,8 +3,6 @@
 Packages get a copy of most of these functions, so their bodies keep to Python 3.6.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Quotes our own functions in a package, so that a board runs the very code that the build did."""
 
-from __future__ import annotations
-
 import ast
 from functools import cache
 from pathlib import Path

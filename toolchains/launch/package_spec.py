@@ -1,7 +1,5 @@
 """Holds the facts that the programs of a package are filled in from."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Makes an NNStreamer pipeline. The grammar is that of gsttensor_transform.c in nnstreamer/nnstreamer."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

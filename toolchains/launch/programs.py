@@ -1,7 +1,5 @@
 """Writes a package's programs and README. Users' text reaches them only through the filters `py`, `sh` and `code`."""
 
-from __future__ import annotations
-
 import pprint
 import re
 import shlex

@@ -3,8 +3,6 @@
 The fields of `Runner` are the keys of `runners/*.toml`. The long texts among them are Jinja templates.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Joins the outputs that `split_outputs` took apart."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

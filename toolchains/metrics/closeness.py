@@ -1,7 +1,5 @@
 """Measures how close one model's outputs are to another's, whatever they mean, a sample at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field

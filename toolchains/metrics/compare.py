@@ -1,7 +1,5 @@
 """Measures a built model against its source, in two passes that each hold one sample at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace

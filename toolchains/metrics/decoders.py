@@ -1,7 +1,5 @@
 """Recognises how a detector lays out its outputs, and turns them into boxes with coordinates from 0 to 1."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

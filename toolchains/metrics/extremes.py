@@ -3,8 +3,6 @@
 For example, a detector's scores (0 to 1) all round to zero if they share a scale with its boxes (0 to 640).
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A scorer computes one task's metrics. This module has its interface, and what all scorers share."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -5,15 +5,9 @@ The scorers beside this module measure the values. The default limits are in `bu
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
-import tomli
-
-from toolchains.errors import Mistake, brief
-from toolchains.vendor import Vendor, vendors
-
-Unit = Literal["share", "score", "db", "count", "bytes", "ms", "number"]
-"""A share and a score both run from 0 to 1. A share is shown as a percentage."""
+from toolchains.vendor import Unit, vendors
 
 
 class Metric(NamedTuple):
@@ -131,24 +125,8 @@ _UNIT_BY_ENDING: dict[str, Unit] = {"db": "db", "ms": "ms", "bytes": "bytes"}
 def metrics() -> Mapping[str, Metric]:
     """Every metric that is known by name: those above, and those that vendors' compilers report."""
     ours = ACCURACIES | PLACEMENT | COSTS
-    return ours | {
-        name: each for vendor in vendors() for name, each in _reported_by(vendor).items() if name not in ours
-    }
-
-
-def _reported_by(vendor: Vendor) -> dict[str, Metric]:
-    if not (path := vendor.folder / "metrics.toml").is_file():
-        return {}
-    try:
-        found = {name: Metric("either", **each) for name, each in tomli.loads(path.read_text("utf-8-sig")).items()}
-        if wrong := next((each.unit for each in found.values() if each.unit not in get_args(Unit)), None):
-            raise ValueError(f'"{wrong}" is not a unit')
-    except (OSError, TypeError, ValueError) as error:
-        raise Mistake(
-            f'metrics.toml of the vendor "{vendor.name}" cannot be read: {brief(error)}.\n'
-            f"Fix: give each metric a table with a description and a unit ({', '.join(get_args(Unit))})"
-        ) from None
-    return found
+    reported = ((name, each) for vendor in vendors() for name, each in vendor.metrics.items() if name not in ours)
+    return ours | {name: Metric("either", *each) for name, each in reported}
 
 
 def task_of(metric: str) -> str | None:

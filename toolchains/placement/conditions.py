@@ -1,7 +1,5 @@
 """The `when` of a rule: a Python expression about one node, from a closed vocabulary."""
 
-from __future__ import annotations
-
 import ast
 import difflib
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """Works out how much memory a TFLite model needs on a board."""
 
-from __future__ import annotations
-
 import re
 import struct
 from collections.abc import Collection

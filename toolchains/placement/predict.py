@@ -1,7 +1,5 @@
 """Predicts the `placement` of a manifest from a graph and a target's rules."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass

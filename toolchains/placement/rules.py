@@ -1,7 +1,5 @@
 """The engine that reads a target's rules, and applies them to a node."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Reads `.npy` and `.npz` files a sample at a time, fits their arrays to a model's inputs, and reads labels."""
 
-from __future__ import annotations
-
 import math
 import os
 import zipfile

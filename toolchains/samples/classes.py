@@ -1,7 +1,5 @@
 """Finds the labels of sample files: in the names of their folders, or in files of their own."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re

@@ -1,7 +1,5 @@
 """Makes samples with a user's own function."""
 
-from __future__ import annotations
-
 import inspect
 import itertools
 import random

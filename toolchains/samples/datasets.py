@@ -1,7 +1,5 @@
 """Finds samples through the files that list them: a text file of paths, or a YOLO dataset's YAML."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re

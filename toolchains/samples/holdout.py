@@ -4,8 +4,6 @@ That depends only on a sample's own name or bytes. So it is the same on every ma
 samples come or go. This module uses only the standard library.
 """
 
-from __future__ import annotations
-
 import posixpath
 import unicodedata
 import zlib

@@ -1,7 +1,5 @@
 """Decodes and resizes pictures. Packages get a copy of some of these functions, whose bodies keep to Python 3.6."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Where an input keeps its height, width and channels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 _CHANNELS = (1, 3)

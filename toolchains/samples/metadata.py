@@ -1,7 +1,5 @@
 """Turns what a model's metadata says about its pictures into `[preprocess]` keys, with the standard library only."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

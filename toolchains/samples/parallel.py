@@ -1,7 +1,5 @@
 """Spreads samples over the cores. The libraries that do the work let other threads run meanwhile."""
 
-from __future__ import annotations
-
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator

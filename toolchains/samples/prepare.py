@@ -1,7 +1,5 @@
 """Turns users' files into samples that fit a model's inputs."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

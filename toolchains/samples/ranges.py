@@ -1,7 +1,5 @@
 """Finds the range of each tensor of a model, a sample at a time. The samples' order does not count."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial

@@ -1,7 +1,5 @@
 """Finds the files that a recipe names. This runs on every build, so it uses only the standard library."""
 
-from __future__ import annotations
-
 import glob
 import os
 import posixpath

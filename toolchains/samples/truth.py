@@ -1,7 +1,5 @@
 """Reads each sample's labels, and moves boxes, keypoints and masks as `[preprocess]` moved its picture."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Reads evenly spaced frames of a video."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial

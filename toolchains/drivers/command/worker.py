@@ -1,7 +1,5 @@
 """Runs the user's command. Standard library only."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Writes `examples.json`: small pictures of the worst samples, with what both models made of them."""
 
-from __future__ import annotations
-
 import base64
 import colorsys
 import io

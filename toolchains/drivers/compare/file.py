@@ -1,7 +1,5 @@
 """What a TFLite file shows without being run."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from toolchains.formats.tflite import reader

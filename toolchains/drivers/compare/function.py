@@ -1,7 +1,5 @@
 """Measures with the user's own Python function."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Describes a TFLite source, repairs it, and reads from its metadata how to prepare its pictures."""
 
-from __future__ import annotations
-
 import math
 import re
 import shutil

@@ -3,8 +3,6 @@
 Vendors' own environments import this, so it needs nothing but the `onnx` package.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypedDict

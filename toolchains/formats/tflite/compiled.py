@@ -1,7 +1,5 @@
 """Reads a TFLite file in which a vendor's compiler has replaced operators with a custom one of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 
 from toolchains.errors import Mistake, ToolFailure

@@ -1,7 +1,5 @@
 """A model as plain, frozen values. It uses only the standard library, so any tool's environment can import it."""
 
-from __future__ import annotations
-
 import math
 import struct
 from collections import Counter

@@ -4,8 +4,6 @@ The tables were measured by giving every operator version to one x86-64 build of
 stands for what only LiteRT 2.3 has.
 """
 
-from __future__ import annotations
-
 from functools import cache
 
 from toolchains.formats.tflite import versions

@@ -1,7 +1,5 @@
 """Finds what keeps a release of the TFLite runtime from loading a model or computing it correctly."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 

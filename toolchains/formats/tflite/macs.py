@@ -1,7 +1,5 @@
 """Counts multiply-accumulates, which is how NPUs' work is measured."""
 
-from __future__ import annotations
-
 import math
 
 from toolchains.formats.tflite.graph import Node

@@ -1,7 +1,5 @@
 """Reads a file's bytes into a `Graph`, and checks every index and size on the way."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

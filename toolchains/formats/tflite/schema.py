@@ -1,7 +1,5 @@
 """The parts of TFLite's `schema.fbs` that we read without its generated code. A test holds them to LiteRT's."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 _OPERATORS = """

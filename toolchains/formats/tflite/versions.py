@@ -4,8 +4,6 @@ A runtime refuses a version that it lacks. With a version that is too low, it ru
 wrong numbers. The rules follow `tensorflow/lite/tools/versioning/op_version.cc`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """Reads what a board printed: where the model ran, what went wrong, and what to change."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 

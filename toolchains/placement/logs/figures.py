@@ -1,7 +1,5 @@
 """Reads the facts in a run's lines: nodes, time, tensors, refused operators and the runtime's version."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence

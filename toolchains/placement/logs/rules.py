@@ -8,8 +8,6 @@ last one of its kind in its file, or 50. In a pattern, <NAME> matches any word t
 A plug-in's file is checked by itself, so it must define each list that its own patterns use.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

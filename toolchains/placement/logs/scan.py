@@ -1,7 +1,5 @@
 """Cleans up a console's output, finds the lines that the rules know, and divides them into runs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field

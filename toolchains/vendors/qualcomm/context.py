@@ -1,7 +1,5 @@
 """Tells what a model with Qualcomm's context binaries in it was compiled for."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Rewrites a model, exactly, for the versions of Vela before 5. Boards ship those, and they take fewer operators."""
 
-from __future__ import annotations
-
 import math
 import shutil
 from collections import Counter

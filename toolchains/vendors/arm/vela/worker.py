@@ -1,7 +1,5 @@
 """Runs Vela, checks its result, and reads from its output what it left on the CPU and what it estimates."""
 
-from __future__ import annotations
-
 import csv
 import multiprocessing
 import os

@@ -1,7 +1,5 @@
 """Runs NXP's Neutron converter, checks its result, and reads its statistics."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

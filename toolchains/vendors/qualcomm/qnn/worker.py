@@ -11,13 +11,14 @@ from typing import Any
 
 import onnx
 import onnxruntime
-import onnxruntime_qnn
+import onnxruntime_qnn  # type: ignore[import-not-found]
 
 from toolchains.errors import Mistake, ToolFailure, brief
-from toolchains.formats.onnx import context, graph
+from toolchains.formats.onnx import graph
 from toolchains.formats.onnx.casts import CASTS
 from toolchains.formats.onnx.runtime import Runtime
 from toolchains.steps.onnx.worker import run_samples
+from toolchains.vendors.qualcomm import context
 
 _PROVIDER = onnxruntime_qnn.get_ep_name()
 _LOG = Path("provider.log")

@@ -1,7 +1,5 @@
 """Reads what rknn-toolkit2 prints: where each layer runs, and why it failed."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from itertools import groupby

@@ -4,8 +4,6 @@ It reads `settings.json`, `model.onnx` and perhaps `calibration.bin`, and writes
 Given `samples.bin`, it also writes the simulator's `outputs.bin`.
 """
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence

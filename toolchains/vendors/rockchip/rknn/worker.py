@@ -1,7 +1,5 @@
 """Runs the toolkit, and checks what it made."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

@@ -1,17 +1,47 @@
-"""`modelmake worker`"""
+"""`modelmake certificates`, `scheduler` and `worker` set up a cluster and run its processes."""
+
+from pathlib import Path
 
 from buildsys.execute import capacity, sdk_files
 from buildsys.execute.cluster.fulfil import own_plan
 from buildsys.execute.cluster.orders import resource
-from buildsys.execute.cluster.roster import chosen_scheduler
+from buildsys.execute.cluster.roster import chosen_scheduler, require_dask
 from buildsys.execute.sdks import Sdks, how_to_get
+from buildsys.project import settings
+from buildsys.project.cluster import CERTIFICATES
+from buildsys.project.layout import find_root
+from buildsys.project.problems import Problems
 from buildsys.text import counted, printable
 from cache.ledger import Ledger
 from cache.memo import DigestMemo
 from toolchains.errors import Mistake, ToolFailure
 
 
-def run(scheduler: str | None, slots: int | None, name: str | None, host: str | None) -> str:
+def run_certificates(folder: str | None) -> str:
+    require_dask()
+    from buildsys.execute.cluster import tls
+
+    # The settings' mistakes are not raised, since one of them may be the very lack of TLS.
+    usual = settings.load(find_root(), Problems()).cluster.certificates
+    tls.make_certificates(place := Path(folder).absolute() if folder else usual)
+    return (
+        f"wrote {tls.AUTHORITY} and {tls.MEMBER} in {place}; they last {tls.YEARS} years\n"
+        "Whoever has them can run code on the cluster, so never commit them.\n"
+        f"Copy the folder to the same place on the scheduler and on each worker, or name it in {CERTIFICATES}."
+    )
+
+
+def run_scheduler(address: str | None) -> str:
+    cluster = own_plan().settings.cluster
+    chosen = chosen_scheduler(cluster, address)
+    from buildsys.execute.cluster import node, tls
+
+    security = tls.security(chosen, cluster.certificates, "scheduler")
+    node.schedule(chosen, security, lambda listening: print(f"The scheduler listens on {listening}", flush=True))
+    return "Stopped."
+
+
+def run_worker(scheduler: str | None, slots: int | None, name: str | None, host: str | None) -> str:
     here = own_plan()
     if slots is not None and slots < 1:
         raise Mistake("--slots must be at least 1")
