@@ -1,6 +1,7 @@
 """The classes through which doit's own extension points reach modelmake: commands, a backend and a reporter.
 
-doit imports this module for every project, ours or not, so it imports little, and changes nothing by itself.
+doit imports this module for every project, ours or not, so it changes nothing by itself. Nor does it import anything
+of ours at the top, since our `cache` package would hide that project's own `cache.py`.
 """
 
 from contextvars import ContextVar
@@ -12,8 +13,6 @@ from doit.cmd_base import DoitCmdBase
 from doit.exceptions import BaseFail
 from doit.reporter import ConsoleReporter
 from doit.task import Task
-
-from buildsys.project.layout import STAGES
 
 RUNNING: ContextVar[tuple[Any, Any]] = ContextVar("running", default=(None, None))
 """The command that is running, and its parameters."""
@@ -43,9 +42,10 @@ class Backend:
     desc = "SQLite in .modelmake/, written through"
 
     def __init__(self, name: str, codec: Any, *, module_name: str | None = None) -> None:
-        from buildsys.project.layout import open_ledger
+        from buildsys.project.layout import STAGES, open_ledger
 
         self.name = name
+        self._stages = STAGES
         self._ledger = open_ledger(Path.cwd())
         self._tasks = self._ledger.items(_KIND)
 
@@ -56,7 +56,7 @@ class Backend:
         return task in self._tasks
 
     def set(self, task: str, key: str, value: Any) -> None:
-        if task.partition(":")[0] in STAGES:  # Our own keys judge those tasks.
+        if task.partition(":")[0] in self._stages:  # Our own keys judge those tasks.
             return
         self._tasks.setdefault(task, {})[key] = value
         self._ledger.put(_KIND, {task: self._tasks[task]})

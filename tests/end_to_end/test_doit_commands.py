@@ -139,3 +139,14 @@ def test_a_terminal_shows_live_progress_and_the_closing_table(project):
     assert build.wait() == 0
     assert b"0:00:00" in shown
     assert shown.rindex(b"\x1b[?25h") < shown.index(b"build/a/cpu-int8/a.txt")  # the cursor is back
+
+
+def test_a_doit_project_that_is_not_ours_runs_as_it_would_without_modelmake(project):
+    project.write("cache.py", 'GREETING = "echo hello > out"')
+    project.write(
+        "dodo.py", 'import cache\ndef task_greet(): return {"actions": [cache.GREETING], "clean": ["rm out"]}'
+    )
+    assert project.doit() == ".  greet\n" and (project / "out").read_text() == "hello\n"
+    assert project.doit("list").split() == ["greet"]
+    project.doit("clean")
+    assert not (project / "out").exists() and not (project / ".modelmake").exists()
