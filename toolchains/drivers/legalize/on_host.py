@@ -6,8 +6,8 @@ import importlib
 import os
 from importlib.util import find_spec
 
-from toolchains.errors import ToolFailure, brief
-from toolchains.formats.tflite.runner import Axes, TfliteSession
+from toolchains.errors import brief
+from toolchains.formats.tflite.runner import Axes, TfliteSession, failing_as
 from toolchains.samples import stream
 
 # The oldest releases come only as part of TensorFlow.
@@ -40,9 +40,7 @@ def try_once() -> dict[str, str | None]:
 
 
 def infer(input_axes: Axes, output_axes: Axes) -> None:
-    try:
+    with failing_as(f"TFLite {_PACKAGE.__version__} cannot run the model"):
         runner = _open()
         results = (runner.run(sample, input_axes, output_axes) for sample in stream.read("samples.bin"))
         stream.write("outputs.bin", results, [{"name": str(index)} for index in range(len(output_axes))])
-    except (RuntimeError, ValueError) as error:
-        raise ToolFailure(f"TFLite {_PACKAGE.__version__} cannot run the model: {brief(error)}") from None

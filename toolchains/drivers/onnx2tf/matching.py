@@ -182,7 +182,7 @@ def _stored(model: Any, constants: Sequence[Constant]) -> tuple[dict[int, list[f
     for operator in main.operators:
         op = file.op_name(model, operator)
         for position, index in enumerate(operator.inputs):
-            values = file.values_of(model, main.tensors[index]) if index >= 0 else None
+            values = file.constant_at(model, index)
             if values is None or values.dtype != np.float32:
                 continue
             candidates, shape = by_size[values.size], file.shape_of(main.tensors[index])
@@ -190,9 +190,9 @@ def _stored(model: Any, constants: Sequence[Constant]) -> tuple[dict[int, list[f
                 axis = LAYERS[op][3] if op in LAYERS else len(shape) - 1 - bool(operator.builtinOptions.adjY)
                 if position == 1 and (steps := _steps(values.reshape(shape), axis, candidates)) is not None:
                     weights[index] = steps
-            elif same := next((each for each in candidates if each.scale and _equal(values, each)), None):
-                others[index] = same.scale
-    return weights, {index: scale for index, scale in others.items() if scale}
+            elif scale := next((each.scale for each in candidates if each.scale and _equal(values, each)), None):
+                others[index] = scale
+    return weights, others
 
 
 def _equal(values: Array, constant: Constant) -> bool:
@@ -211,12 +211,9 @@ def _steps(weights: Array, axis: int, candidates: Sequence[Constant]) -> list[fl
     """
     rows, rescaled = _rows(weights, axis), None
     channels, tops = len(rows), rows[:, -1]
-    for counts, steps, scale in candidates:
-        if (
-            scale
-            and np.array_equal(tops.max(), np.abs(counts).max() * steps)
-            and _equal(weights, Constant(counts, steps, scale))
-        ):
+    for candidate in candidates:
+        counts, steps, scale = candidate
+        if scale and np.array_equal(tops.max(), np.abs(counts).max() * steps) and _equal(weights, candidate):
             return [scale.step] if np.abs(counts).max() <= _MOST_STEPS else []
         for own_axis in (each for each, size in enumerate(counts.shape) if size == channels):
             others = tuple(each for each in range(counts.ndim) if each != own_axis)

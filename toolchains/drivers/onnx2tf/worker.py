@@ -16,6 +16,7 @@ from toolchains.errors import Mistake, ToolFailure, brief
 from toolchains.formats.onnx import graph
 from toolchains.formats.onnx.runtime import Runtime as OnnxRuntime
 from toolchains.formats.tflite import edges, file, reader, repair
+from toolchains.formats.tflite.runner import failing_as
 from toolchains.formats.tflite.runtime import Runtime
 
 _TOLERANCE = 0.02
@@ -28,9 +29,7 @@ _EDGE = re.compile(r"edge_(?:input|output)_\d+")
 
 def convert(scaled: bool, fixed_inputs: Collection[str]) -> dict[str, Any]:
     source = graph.load("model.onnx")
-    newest = onnx.defs.onnx_opset_version()
-    opset = graph.opset(source)
-    if opset > newest:
+    if (opset := graph.opset(source)) > (newest := onnx.defs.onnx_opset_version()):
         raise Mistake(
             f"the model has opset {opset}, and onnx2tf reads up to {newest}.\nFix: export it with a lower opset"
         )
@@ -127,9 +126,7 @@ def _restore_names(model: Any, marked: Mapping[str, tuple[str, str]], own_names:
     `own_names` has the source's names of inputs and outputs, by the names that onnx2tf saw.
     """
     for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors):
-        name = re.sub(
-            "^wa/", "/", (tensor.name or b"").decode(errors="replace")
-        )  # That is how it spells a leading slash.
+        name = re.sub("^wa/", "/", file.name_of(tensor))  # That is how it spells a leading slash.
         name = _MARK.sub(lambda found: marked[found[1]][found[2] != "_input"] if found[1] in marked else found[0], name)
         name = _CAST_NAME.sub("", name)
         tensor.name = _EDGE.sub(lambda found: own_names.get(found[0], found[0]), name).encode()
@@ -159,7 +156,7 @@ def _verified(source: str, data: dict[str, Any], unstable: bool, warnings: list[
     """Adds `axes`, `rewrites` and `warnings`, once the result has given the source's numbers."""
     reference = OnnxRuntime(source)
     sample = reference.probe()
-    try:
+    with failing_as("onnx2tf made a model that LiteRT cannot run"):
         runtime = Runtime("result.tflite")
         match = matching.match_axes(
             sample,
@@ -167,8 +164,6 @@ def _verified(source: str, data: dict[str, Any], unstable: bool, warnings: list[
             [tensor["shape"] for tensor in data["inputs"]],
             lambda orders: runtime.run(sample, orders, [None] * len(data["outputs"])),
         )
-    except (RuntimeError, ValueError) as error:
-        raise ToolFailure(f"onnx2tf made a model that LiteRT cannot run: {brief(error)}") from None
     if match is None:
         raise ToolFailure("onnx2tf changed the size of an input")
 

@@ -46,10 +46,7 @@ class QuantizerOptions(calibration.CalibrationOptions):
 
 def check(stage: str, variant: Variant, options: QuantizerOptions) -> Iterator[tuple[str, str]]:
     if variant.precision == "int16":
-        yield (
-            "precision",
-            'TFLite has no 16-bit weights, so it cannot make int16.\nFix: precision = "int16x8"',
-        )
+        yield "precision", 'TFLite has no 16-bit weights, so it cannot make int16.\nFix: precision = "int16x8"'
         return
     yield from calibration.check_edge_types(variant, options, edge_types(variant.precision))
     yield from calibration.check_samples(variant)
@@ -62,7 +59,8 @@ def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
     model = job.read(source, ".tflite")
     if model.quantization.source_scales and not satisfies(source.precision, job.variant.precision):
         raise calibration.already_quantized(source, job.variant.precision)
-    asked = _asked_types(job, options)
+    implied = "uint8" if job.variant.precision == "uint8" else None
+    asked = {"input_type": options.input_type or implied, "output_type": options.output_type or implied}
     if satisfies(model.precision, job.variant.precision):
         if (options.keep_16bit or options.keep_float) and model.precision != "fp32":
             job.warn(f"keep_16bit and keep_float have no effect: the source is already {model.precision}")
@@ -71,11 +69,6 @@ def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
         result = _quantized(job, source, model, options)
     chosen = tuple(side for side, dtype in asked.items() if dtype)
     return replace(result, quantization=replace(result.quantization, chosen_types=chosen))
-
-
-def _asked_types(job: Job, options: QuantizerOptions) -> dict[str, str | None]:
-    implied = "uint8" if job.variant.precision == "uint8" else None
-    return {"input_type": options.input_type or implied, "output_type": options.output_type or implied}
 
 
 def _quantized(job: Job, source: Model, model: Model, options: QuantizerOptions) -> Model:
@@ -135,23 +128,17 @@ def _settings(job: Job, model: Model, options: QuantizerOptions) -> dict[str, ob
 
 def _calibrate(job: Job, source: Model, model: Model, options: QuantizerOptions) -> Product:
     settings = {"input_axes": litert.axes_of(model.inputs), **calibration.method(job, options)}
-    action = Action(
-        "calibrate",
-        litert.ENVIRONMENT,
-        Worker(f"{__name__}.in_litert", "calibrate"),
-        inputs={"model.tflite": model.file, "samples.bin": calibration.prepared(job, source)},
-        outputs=("ranges.json",),
-        options=settings,
-    )
+    worker = Worker(f"{__name__}.in_litert", "calibrate")
+    inputs = {"model.tflite": model.file, "samples.bin": calibration.prepared(job, source)}
+    action = Action("calibrate", litert.ENVIRONMENT, worker, inputs, ("ranges.json",), settings)
     return job.run(action).outputs["ranges.json"]
 
 
 def _passed_through(job: Job, model: Model, types: Mapping[str, str | None]) -> Model:
     """A source at the right precision keeps its bytes, unless other edge types are asked for."""
     sides = zip(types.values(), (model.inputs, model.outputs), strict=True)
-    if all(dtype in (None, tensor["dtype"]) for dtype, tensors in sides for tensor in tensors):
-        return model
-    if job.variant.precision not in INTEGER:
+    as_asked = all(dtype in (None, tensor["dtype"]) for dtype, tensors in sides for tensor in tensors)
+    if as_asked or job.variant.precision not in INTEGER:
         return model
     worker = Worker(f"{__name__}.in_litert", "cast")
     action = Action("cast", litert.ENVIRONMENT, worker, {"model.tflite": model.file}, ("result.tflite",), types)

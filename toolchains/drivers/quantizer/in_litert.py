@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from toolchains.errors import ToolFailure, brief
 from toolchains.formats.tflite import edges, file, reader
-from toolchains.formats.tflite.runner import Array, Axes
+from toolchains.formats.tflite.runner import Array, Axes, failing_as
 from toolchains.formats.tflite.runtime import Runtime
 from toolchains.samples import parallel, ranges, stream
 
 
 def calibrate(input_axes: Axes, percentile: float | None) -> dict[str, int]:
-    try:
+    with failing_as("LiteRT cannot run the float model"):
         runtime = Runtime("model.tflite", keep_tensors=True)
         count = parallel.threads_for(runtime.memory())
         found = ranges.find_in_shares(
@@ -25,8 +24,6 @@ def calibrate(input_axes: Axes, percentile: float | None) -> dict[str, int]:
             [tensor["index"] for tensor in runtime.interpreter.get_output_details()],
             percentile,
         )
-    except (RuntimeError, ValueError) as error:
-        raise ToolFailure(f"LiteRT cannot run the float model: {brief(error)}") from None
     Path("ranges.json").write_text(json.dumps(found))
     return {"tensors": len(found)}
 
@@ -61,8 +58,6 @@ def finish(model: Any, input_type: str | None, output_type: str | None) -> dict[
     edges.set_types(model, input_type, output_type)
     file.raise_versions(model)
     file.save(model, "result.tflite")
-    try:
+    with failing_as("LiteRT refuses the quantized model"):
         Runtime("result.tflite")
-    except (RuntimeError, ValueError) as error:
-        raise ToolFailure(f"LiteRT refuses the quantized model: {brief(error)}") from None
     return reader.view("result.tflite").describe()

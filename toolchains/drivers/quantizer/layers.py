@@ -35,11 +35,10 @@ def layers_of(model: Any) -> dict[int, Layer]:
     """Gives the layers that read or write floats, by the index of their first output."""
     main, floats, found = model.subgraphs[0], computed_floats(model), {}
     for operator in main.operators:
-        inputs, outputs = (
-            tuple(each for each in side if each in floats) for side in (operator.inputs, operator.outputs)
-        )
+        inputs = tuple(index for index in operator.inputs if index in floats)
+        outputs = tuple(index for index in operator.outputs if index in floats)
         if operator.outputs and (inputs or outputs):
-            name = main.tensors[operator.outputs[0]].name.decode(errors="replace")
+            name = file.name_of(main.tensors[operator.outputs[0]])
             weights = operator.inputs[1] if len(operator.inputs) > 1 else None
             found[operator.outputs[0]] = Layer(name, file.op_name(model, operator), inputs, outputs, weights)
     return found
@@ -107,34 +106,31 @@ class Trained:
     weights: Mapping[int, list[float]]
     """A step for each channel, or one for all, or none if TFLite cannot hold the source's."""
 
+    @classmethod
+    def load(cls, path: Path) -> "Trained":
+        stored = json.loads(path.read_text())
+        return cls(**{part: {int(index): each for index, each in table.items()} for part, table in stored.items()})
 
-def load_trained(path: str) -> Trained | None:
-    if not Path(path).exists():
-        return None
-    stored = json.loads(Path(path).read_text())
-    return Trained(**{part: {int(index): each for index, each in table.items()} for part, table in stored.items()})
-
-
-def magnitudes(trained: Trained, layer: Layer, rank: int) -> NDArray[Any] | None:
-    """Gives the magnitudes that lead to the source's steps for the layer's weights, in a shape that broadcasts."""
-    steps = trained.weights.get(-1 if layer.weights is None else layer.weights)
-    if not steps or (len(steps) > 1 and layer.op not in LAYERS):
-        return None
-    axis = LAYERS[layer.op][3] if layer.op in LAYERS else 0
-    return np.reshape(_MOST * np.array(steps), [-1 if each == axis else 1 for each in range(rank)])
+    def magnitudes(self, layer: Layer, rank: int) -> NDArray[Any] | None:
+        """Gives the magnitudes that lead to the source's steps for the layer's weights, in a shape that broadcasts."""
+        steps = self.weights.get(-1 if layer.weights is None else layer.weights)
+        if not steps or (len(steps) > 1 and layer.op not in LAYERS):
+            return None
+        axis = LAYERS[layer.op][3] if layer.op in LAYERS else 0
+        return np.reshape(_MOST * np.array(steps), [-1 if each == axis else 1 for each in range(rank)])
 
 
 def drop_idle_activations(model: Any) -> None:
     """Removes from a quantized model each RELU that was put back for the float model, and was not fused."""
     main = model.subgraphs[0]
-    for operator in [each for each in main.operators if file.op_name(model, each) == "RELU"]:
+    for operator in file.operators(model, "RELU"):
         given, result = operator.inputs[0], operator.outputs[0]
         tensors = main.tensors[given], main.tensors[result]
         scales = [file.scales_of(each) for each in tensors]
         if not scales[0] or scales[0] != scales[1] or result in main.outputs:
             continue
         if all(each.quantization.zeroPoint[0] == -128 for each in tensors):
-            main.operators = [each for each in main.operators if each is not operator]
+            main.operators.remove(operator)
             for reader in main.operators:
                 reader.inputs = [given if index == result else index for index in reader.inputs]
 
@@ -146,11 +142,11 @@ def account(
     tensors, floats = after.subgraphs[0].tensors, before.subgraphs[0].tensors
     same, changed, rounded, clipped = 0, [], [], 0
     for index, (step, zero_point) in trained.stated.items():
-        if file.TYPE_NAMES[tensors[index].type] == dtype and (steps := file.scales_of(tensors[index])):
+        if file.type_of(tensors[index]) == dtype and (steps := file.scales_of(tensors[index])):
             if steps == [step] and tensors[index].quantization.zeroPoint[0] == zero_point:
                 same += 1
             else:
-                changed.append(f'"{floats[index].name.decode(errors="replace")}"')
+                changed.append(f'"{file.name_of(floats[index])}"')
     for layer in (each for each in layers if each.op in (*LAYERS, "BATCH_MATMUL") and each.weights is not None):
         index = int(layer.weights or 0)
         values, steps = file.values_of(before, floats[index]), file.scales_of(tensors[index])
@@ -159,7 +155,7 @@ def account(
         if np.array_equal(np.array(trained.weights.get(index, ()), np.float32), steps):
             same += 1
             shape = file.shape_of(floats[index])
-            most = magnitudes(trained, layer, len(shape))
+            most = trained.magnitudes(layer, len(shape))
             clipped += int((np.abs(values.reshape(shape)) * _MOST > (_MOST + 0.5) * np.asarray(most)).sum())
         else:
             rounded.append(f'"{layer.name}"')

@@ -121,17 +121,14 @@ def quantized(float_model: Any, forms: Forms, bounds: Bounds, inputs: Form | Non
 def _unread(model: Any) -> list[int]:
     main = model.subgraphs[0]
     read = {*main.outputs, *(index for operator in main.operators for index in operator.inputs)}
-    splits = (each for each in main.operators if file.op_name(model, each) in ("SPLIT", "SPLIT_V", "UNPACK"))
+    splits = file.operators(model, "SPLIT", "SPLIT_V", "UNPACK")
     return [index for operator in splits for index in operator.outputs if index not in read]
 
 
 def _set_inner_graphs_aside(model: Any) -> list[Any]:
     """The bodies of loops and branches cannot be calibrated, so they stay in float, with their own weights."""
-    inner, model.subgraphs, model.signatureDefs = (
-        model.subgraphs[1:],
-        model.subgraphs[:1],
-        model.signatureDefs[:1],
-    )
+    inner = model.subgraphs[1:]
+    del model.subgraphs[1:], model.signatureDefs[1:]
     for tensor in (tensor for subgraph in inner for tensor in subgraph.tensors):
         if file.values_of(model, tensor) is not None:
             model.buffers.append(copy.copy(model.buffers[tensor.buffer]))

@@ -7,21 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from toolchains.drivers.quantizer import library
-from toolchains.drivers.quantizer.layers import (
-    FLOAT,
-    Layer,
-    Trained,
-    chosen,
-    layers_of,
-    listing,
-    load_trained,
-    magnitudes,
-    with_moves_between,
-)
+from toolchains.drivers.quantizer.layers import FLOAT, Layer, Trained, chosen, layers_of, listing, with_moves_between
 from toolchains.drivers.quantizer.library import Bounds, Form, Forms
 from toolchains.errors import Mistake
 from toolchains.formats.tflite import conditioning, edges, file, repair, weights
 
+_RANGES, _SCALES = Path("ranges.json"), Path("scales.json")
 _ACTIVATION_BITS = {"int8": 8, "uint8": 8, "int16x8": 16}
 
 
@@ -38,7 +29,7 @@ class Plan:
     edges: tuple[Form | None, Form | None]
     trained: Trained | None
     rewrites: list[str]
-    lost_signatures: int
+    signatures: int
     balanced: bool
 
     def quantized(self, forms: Forms, inputs: Form | None, outputs: Form | None) -> Any:
@@ -65,9 +56,9 @@ def make(
     `float_ops` has, by bits, the operators that the runtime lacks. The weights of the operators in `one_scale` get one
     scale even if the source has one for each channel.
     """
-    model, trained = file.load("model.tflite"), load_trained("scales.json")
+    model, trained = file.load("model.tflite"), Trained.load(_SCALES) if _SCALES.exists() else None
     rewrites = weights.to_float32(model)
-    lost = 0 if precision in ("fp32", "fp16") else len((model.signatureDefs or [])[1:])
+    signatures = len(model.signatureDefs or ())
     repair.close_shapes(model)
     repair.drop_dead_operators(model)
     main, ranges = model.subgraphs[0], _ranges(trained)
@@ -94,7 +85,7 @@ def make(
             continue
         by_channel = {"FULLY_CONNECTED": per_channel_dense, "BATCH_MATMUL": False}.get(layer.op, per_channel)
         if trained and layer.weights is not None:
-            most = magnitudes(trained, layer, len(file.shape_of(main.tensors[layer.weights])))
+            most = trained.magnitudes(layer, len(file.shape_of(main.tensors[layer.weights])))
             if most is not None and (most.size == 1 or layer.op not in one_scale):
                 stated[layer.weights], by_channel = most, most.size > 1
         forms[key] = Form(width, by_channel)
@@ -104,9 +95,9 @@ def make(
         if trained:
             edge_tensors = (*main.inputs * (not float_inputs), *main.outputs * (not float_outputs))
             rewrites += _require_ranges(model, [layers[key] for key in forms], edge_tensors, ranges, trained)
-        _refuse_infinities(model, forms)
+        conditioning.refuse_infinities(model, forms)
         # Widened weights were computed when they were calibrated, and are constants now.
-        bounds = {index: each for index, each in ranges.items() if file.values_of(model, main.tensors[index]) is None}
+        bounds = {index: each for index, each in ranges.items() if file.constant_at(model, index) is None}
         roomier = conditioning.weight_bounds(model, ranges, forms, stated)
         bounds |= {index: (-each, each) for index, each in (stated | roomier).items()}
         bounds |= trained.constants if trained else {}
@@ -114,20 +105,12 @@ def make(
             rewrites.append(f"raised the weight scales of {len(roomier)} layers, so that their biases fit")
     edge = Form(bits) if bits else None
     sides = (None if float_inputs else edge, None if float_outputs else edge)
-    return Plan(model, bits, layers, forms, kept, bounds, sides, trained, rewrites, lost, balanced)
+    return Plan(model, bits, layers, forms, kept, bounds, sides, trained, rewrites, signatures, balanced)
 
 
 def _ranges(trained: Trained | None) -> conditioning.Ranges:
-    measured = json.loads(Path("ranges.json").read_text()) if Path("ranges.json").exists() else {}
+    measured = json.loads(_RANGES.read_text()) if _RANGES.exists() else {}
     return {int(index): (low, high) for index, (low, high) in (measured | (trained.ranges if trained else {})).items()}
-
-
-def _refuse_infinities(model: Any, forms: Forms) -> None:
-    if culprit := next(conditioning.infinite_constants(model, forms), None):
-        raise Mistake(
-            f"{culprit} reads a constant that is infinite, or nearly, and no scale can hold that.\n"
-            "Fix: use a value near the others in the source model, or choose fp16 or dynamic-int8"
-        )
 
 
 def _require_ranges(
@@ -136,16 +119,16 @@ def _require_ranges(
     """Returns a line for the manifest if any had to be calibrated."""
     tensors = model.subgraphs[0].tensors
     needed = {index for layer in layers for index in (*layer.inputs, *layer.outputs)}
-    needed |= {index for index in edge_tensors if file.TYPE_NAMES[tensors[index].type] == "float32"}
+    needed |= {index for index in edge_tensors if file.type_of(tensors[index]) == "float32"}
 
     def names(indices: Collection[int]) -> str:
-        return listing([f'"{tensors[index].name.decode(errors="replace")}"' for index in sorted(indices)])
+        return listing([f'"{file.name_of(tensors[index])}"' for index in sorted(indices)])
 
     if missing := needed - ranges.keys():
         raise Mistake(
             f"the source has no scale for {names(missing)}, which an integer model needs.\n"
             "Fix: set files in [calibration]; they are used only for the tensors without a scale"
         )
-    measured = needed - trained.ranges.keys() if Path("ranges.json").exists() else set()
+    measured = needed - trained.ranges.keys() if _RANGES.exists() else set()
     line = f"calibrated {len(measured)} tensors for which the source has no scale: {names(measured)}"
     return [line] * bool(measured)

@@ -13,7 +13,7 @@ from toolchains.drivers.quantizer.plan import Plan, make
 from toolchains.errors import Mistake, ToolFailure, brief
 from toolchains.formats.tflite import file, graph, macs, reader, weights
 from toolchains.formats.tflite.conditioning import MOVES
-from toolchains.formats.tflite.runner import Array, Axes
+from toolchains.formats.tflite.runner import Array, Axes, failing_as
 from toolchains.formats.tflite.runtime import Runtime
 from toolchains.precisions import satisfies
 from toolchains.samples import stream
@@ -53,10 +53,10 @@ def quantize(precision: str, **settings: Any) -> dict[str, object]:
     if plan.bits and (floats := Counter(graph.unquantized(reader.view("result.tflite"))) - asked):
         listed = ", ".join(f"{count} {op}" for op, count in floats.items())
         warnings.append(f"these operators stay in float, which no integer NPU runs: {listed}")
-    lost = f"only the first of the model's {plan.lost_signatures + 1} signatures is quantized and kept"
-    checks = [{"name": "lost-signatures", "message": f"{lost}.\nFix: export each by itself"}] * bool(
-        plan.lost_signatures
-    )
+    checks = []
+    if plan.signatures > 1 and precision not in ("fp32", "fp16"):
+        lost = f"only the first of the model's {plan.signatures} signatures is quantized and kept"
+        checks.append({"name": "lost-signatures", "message": f"{lost}.\nFix: export each by itself"})
     return data | {"rewrites": rewrites, "warnings": warnings, "checks": checks}
 
 
@@ -68,7 +68,7 @@ def _kept(plan: Plan, model: Any) -> Iterator[str]:
         if key in plan.kept:
             how = "in float"
             if plan.kept[key] != FLOAT:
-                floating = any(file.TYPE_NAMES[tensors[index].type] == "float32" for index in layer.outputs)
+                floating = any(file.type_of(tensors[index]) == "float32" for index in layer.outputs)
                 how = "in float, for lack of a 16-bit form" if floating else "at 16 bits"
             groups.setdefault(how, []).append(f'{layer.op} "{layer.name}"')
     for how, names in groups.items():
@@ -81,10 +81,8 @@ def rank(input_axes: Axes, **settings: Any) -> dict[str, object]:
     keys = [key for key in plan.forms if plan.layers[key].op not in MOVES]
     per_sample = len(keys) * sum(map(macs.count, reader.view("float.tflite").nodes))
     samples = _spread(max(1, min(_MOST_SAMPLES, int(_WORK / max(per_sample, 1)))))
-    try:
+    with failing_as("LiteRT cannot run the float model"):
         expected = list(_outputs("float.tflite", samples, input_axes))
-    except (RuntimeError, ValueError) as error:
-        raise ToolFailure(f"LiteRT cannot run the float model: {brief(error)}") from None
 
     ranked = []
     for key in keys:

@@ -20,15 +20,9 @@ def describe(job: Job, source: Model) -> Mapping[str, Any]:
 
 
 def export(job: Job, source: Model, options: ShapeOptions) -> Model:
-    action = Action(
-        "export",
-        litert.ENVIRONMENT,
-        Worker(f"{__name__}.worker", "export"),
-        inputs={"source.tflite": source.file},
-        outputs=("result.tflite",),
-        options={"shapes": options.shapes, "compilers": _compilers()},
-    )
-    result = job.run(action)
+    worker, inputs = Worker(f"{__name__}.worker", "export"), {"source.tflite": source.file}
+    settings = {"shapes": options.shapes, "compilers": _compilers()}
+    result = job.run(Action("export", litert.ENVIRONMENT, worker, inputs, ("result.tflite",), settings))
     return samples.with_metadata(job, litert.model_from(result, source), result.data["preprocess"])
 
 

@@ -9,13 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
 from toolchains.errors import Mistake, brief
 from toolchains.formats.tflite import compiled, file, reader, repair
 from toolchains.formats.tflite.flatbuffer import Damaged, root
 from toolchains.formats.tflite.graph import Graph, Tensor
-from toolchains.formats.tflite.runtime import Runtime, details_after_a_run
+from toolchains.formats.tflite.runtime import Runtime, details_after_a_run, open_with
 from toolchains.samples.metadata import of_ultralytics
 from toolchains.shapes import fix_shapes
 
@@ -50,7 +48,7 @@ def _declared(tensor: Tensor) -> list[int | None]:
 def describe(compilers: Compilers) -> dict[str, object]:
     _, graph = _open(compilers)
     inputs = [tensor.describe() | {"shape": _declared(tensor)} for tensor in graph.inputs]
-    return graph.describe() | {"inputs": inputs, "preprocess": _preprocess(_SOURCE, graph)}
+    return graph.describe() | {"inputs": inputs, "preprocess": _preprocess(graph)}
 
 
 def export(shapes: Mapping[str, Sequence[int]], compilers: Compilers) -> dict[str, object]:
@@ -70,7 +68,7 @@ def export(shapes: Mapping[str, Sequence[int]], compilers: Compilers) -> dict[st
 
     if rewrites:
         file.keep_attachments(Path(_SOURCE).read_bytes(), _RESULT)
-    data = reader.view(_RESULT).describe() | {"rewrites": rewrites, "preprocess": _preprocess(_SOURCE, graph)}
+    data = reader.view(_RESULT).describe() | {"rewrites": rewrites, "preprocess": _preprocess(graph)}
     try:
         Runtime(_RESULT)
     except (RuntimeError, ValueError) as error:
@@ -82,35 +80,28 @@ def export(shapes: Mapping[str, Sequence[int]], compilers: Compilers) -> dict[st
 
 
 def _resize(model: Any, shapes: Sequence[Sequence[int]]) -> None:
-    main = model.subgraphs[0]
     try:
-        interpreter = Interpreter(
-            model_path=_RESULT, experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        )
-        for index, shape in zip(main.inputs, shapes, strict=True):
-            interpreter.resize_tensor_input(index, shape)
-        interpreter.allocate_tensors()
+        interpreter = open_with(_RESULT, "BUILTIN_WITHOUT_DEFAULT_DELEGATES", shapes=shapes)
         interpreter.invoke()  # some shapes are known only then
         details = interpreter.get_tensor_details()
     except (RuntimeError, ValueError) as error:
-        raise Mistake(
-            f"{_SOURCE} does not run with these shapes: {brief(error)}\nFix: check shapes in [export]"
-        ) from None
+        fix = "check shapes in [export]"
+        raise Mistake(f"{_SOURCE} does not run with these shapes: {brief(error)}\nFix: {fix}") from None
     del interpreter  # it maps the file that is about to be rewritten
     repair.store_shapes(model, details)
     repair.close_shapes(model)
     file.save(model, _RESULT)
 
 
-def _preprocess(path: str, graph: Graph) -> dict[str, object]:
+def _preprocess(graph: Graph) -> dict[str, object]:
     """Gives the keys of `[preprocess]` that the metadata states, unless no input takes real values."""
     if not any(each.scale or each.dtype.startswith("float") for each in graph.inputs):
         return {}
-    return _of_attachment(path) or _of_normalization(graph)
+    return _of_attachment() or _of_normalization(graph)
 
 
-def _of_attachment(path: str) -> dict[str, object]:
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as attached:
+def _of_attachment() -> dict[str, object]:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(_SOURCE) as attached:
         for name in set(_OF_ULTRALYTICS).intersection(attached.namelist()):
             with attached.open(name) as file:
                 stated = dict(re.findall(rb"""["'](author|task)["']: ["'](\w+)""", file.read(10_000)))
@@ -124,11 +115,9 @@ def _of_normalization(graph: Graph) -> dict[str, object]:
     stated = set()
     with suppress(Damaged, LookupError):
         for tensor in root(graph.metadata["TFLITE_METADATA"]).tables(_SUBGRAPHS)[0].tables(_INPUTS):
-            units = (
-                each for each in tensor.tables(_PROCESS_UNITS) if each.number(_OPTIONS_TYPE, "B") == _NORMALIZATION
-            )
-            for options in filter(None, (each.table(_OPTIONS) for each in units)):
-                stated.add((options.numbers(_MEAN, "f"), options.numbers(_STD, "f")))
+            for unit in tensor.tables(_PROCESS_UNITS):
+                if unit.number(_OPTIONS_TYPE, "B") == _NORMALIZATION and (options := unit.table(_OPTIONS)):
+                    stated.add((options.numbers(_MEAN, "f"), options.numbers(_STD, "f")))
     mean, std = stated.pop() if len(stated) == 1 else ((), ())
     if not (mean and std and all(std) and math.isfinite(sum(mean + std))):
         return {}

@@ -1,13 +1,14 @@
 """The ranges of a float model's tensors: those that follow from others, and the edits that they call for."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
+from toolchains.errors import Mistake
 from toolchains.formats.tflite import file
 
 HUGE = 1e30
@@ -45,14 +46,6 @@ _FIXED = {"LOGISTIC": (0.0, 1.0), "SOFTMAX": (0.0, 1.0), "TANH": (-1.0, 1.0)}
 _ARITHMETIC = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}
 
 
-def _operators(model: Any, *names: str) -> list[Any]:
-    return [operator for operator in model.subgraphs[0].operators if file.op_name(model, operator) in names]
-
-
-def _constant(model: Any, index: int) -> NDArray[Any] | None:
-    return file.values_of(model, model.subgraphs[0].tensors[index]) if index >= 0 else None
-
-
 def _counted(count: int, line: str) -> list[str]:
     return [line.format(count)] if count else []
 
@@ -68,8 +61,8 @@ def condition(model: Any, ranges: Ranges, bits: int) -> list[str]:
 def _finite_padding(model: Any, ranges: Ranges) -> list[str]:
     """Max-pools are padded with -3.4e38, which no scale can hold. The least value seen does the same job."""
     count = 0
-    for operator in _operators(model, "PADV2"):
-        value = _constant(model, operator.inputs[2])
+    for operator in file.operators(model, "PADV2"):
+        value = file.constant_at(model, operator.inputs[2])
         if value is None or value[0] > -HUGE or operator.inputs[0] not in ranges:
             continue
         count += 1
@@ -86,11 +79,11 @@ def _finite_padding(model: Any, ranges: Ranges) -> list[str]:
 def _finite_masks(model: Any, ranges: Ranges) -> list[str]:
     """An attention mask of -10000 or -infinity would take up the whole range of the scores that it masks."""
     main, count = model.subgraphs[0], 0
-    for operator in _operators(model, "ADD", "SELECT", "SELECT_V2"):
+    for operator in file.operators(model, "ADD", "SELECT", "SELECT_V2"):
         result = operator.outputs[0]
         readers = {file.op_name(model, each) for each in main.operators if result in each.inputs}
-        mask_at = -1 if _constant(model, operator.inputs[-1]) is not None else -2
-        mask, scores = _constant(model, operator.inputs[mask_at]), operator.inputs[-3 - mask_at]
+        mask_at = -1 if file.constant_at(model, operator.inputs[-1]) is not None else -2
+        mask, scores = file.constant_at(model, operator.inputs[mask_at]), operator.inputs[-3 - mask_at]
         if readers != {"SOFTMAX"} or result in main.outputs or mask is None or scores not in ranges:
             continue
         low, high = ranges[scores]
@@ -98,9 +91,8 @@ def _finite_masks(model: Any, ranges: Ranges) -> list[str]:
         floor = (float(mask.max()) - (high - low) if added else low) - _SOFTMAX_MARGIN
         if mask.min() < floor:
             count += 1
-            operator.inputs[mask_at] = file.add_tensor(
-                model, operator.inputs[mask_at], np.maximum(mask, np.float32(floor))
-            )
+            raised = np.maximum(mask, np.float32(floor))
+            operator.inputs[mask_at] = file.add_tensor(model, operator.inputs[mask_at], raised)
             ranges[result] = (low + floor, high + float(mask.max())) if added else (floor, high)
     return _counted(count, "raised {} softmax masks to just below the values that they mask")
 
@@ -108,18 +100,18 @@ def _finite_masks(model: Any, ranges: Ranges) -> list[str]:
 def _nonzero_divisors(model: Any, ranges: Ranges, bits: int) -> list[str]:
     """A LayerNorm's epsilon rounds to zero, and the integer DIV then stops the program on a flat input."""
     main, count = model.subgraphs[0], 0
-    for operator in _operators(model, "DIV"):
+    for operator in file.operators(model, "DIV"):
         divisor = operator.inputs[1]
         low, high = ranges.get(divisor, (-1, 0))
-        if low < 0 or not high or _constant(model, divisor) is not None:
+        if low < 0 or not high or file.constant_at(model, divisor) is not None:
             continue
         count += 1
         step = file.add_tensor(model, divisor, np.array([high / (255 if bits == 8 else 32767)], np.float32))
         main.tensors[step].shape = [1]
         operator.inputs[1] = file.add_tensor(model, divisor)
         ranges[operator.inputs[1]] = low, high
-        position = next(position for position, each in enumerate(main.operators) if each is operator)
-        main.operators.insert(position, file.new_operator(model, "MAXIMUM", [divisor, step], operator.inputs[1]))
+        maximum = file.new_operator(model, "MAXIMUM", [divisor, step], operator.inputs[1])
+        main.operators.insert(main.operators.index(operator), maximum)
     return _counted(count, "kept {} divisors at least one step above zero")
 
 
@@ -129,30 +121,32 @@ def products_to_dense(model: Any, wanted: Callable[[int], bool]) -> None:
     `wanted` is given the index of the weights, and tells whether to do so.
     """
     main = model.subgraphs[0]
-    for operator in main.operators:
-        if file.op_name(model, operator) != "BATCH_MATMUL" or not wanted(operator.inputs[1]):
-            continue
+    for operator in file.operators(model, "BATCH_MATMUL"):
         tensor, options = main.tensors[operator.inputs[1]], operator.builtinOptions
         values, shape = file.values_of(model, tensor), file.shape_of(tensor)
         shared = sum(operator.inputs[1] in each.inputs for each in main.operators) > 1
-        if values is None or len(shape) != 2 or options.adjX or shared:
+        if values is None or len(shape) != 2 or options.adjX or shared or not wanted(operator.inputs[1]):
             continue
         if not options.adjY:
             file.set_values(model, tensor, values.reshape(shape).T)
             tensor.shape = shape[::-1]
         operator.opcodeIndex, operator.inputs = file.code_index(model, "FULLY_CONNECTED"), [*operator.inputs, -1]
         operator.builtinOptionsType = schema.BuiltinOptions.FullyConnectedOptions
-        operator.builtinOptions = schema.FullyConnectedOptionsT()
-        operator.builtinOptions.keepNumDims = len(file.shape_of(main.tensors[operator.outputs[0]])) != 2
+        rank = len(file.shape_of(main.tensors[operator.outputs[0]]))
+        operator.builtinOptions = schema.FullyConnectedOptionsT(keepNumDims=rank != 2)
 
 
-def infinite_constants(model: Any, among: Collection[int]) -> Iterator[str]:
-    """Names each operator that reads an infinite constant, if its first output is `among` those tensors."""
+def refuse_infinities(model: Any, among: Collection[int]) -> None:
+    """Refuses an operator that reads an infinite constant, if its first output is `among` those tensors."""
     main = model.subgraphs[0]
     for operator in (each for each in main.operators if each.outputs and each.outputs[0] in among):
-        constants = (_constant(model, index) for index in operator.inputs)
+        constants = (file.constant_at(model, index) for index in operator.inputs)
         if any(each is not None and each.dtype == np.float32 and not np.abs(each).max() < HUGE for each in constants):
-            yield f'{file.op_name(model, operator)} "{main.tensors[operator.outputs[0]].name.decode()}"'
+            raise Mistake(
+                f'{file.op_name(model, operator)} "{file.name_of(main.tensors[operator.outputs[0]])}" reads a constant '
+                "that is infinite, or nearly, and no scale can hold that.\n"
+                "Fix: use a value near the others in the source model, or choose fp16 or dynamic-int8"
+            )
 
 
 def weight_bounds(
@@ -168,10 +162,10 @@ def weight_bounds(
     """
     main = model.subgraphs[0]
     bounds: dict[int, NDArray[Any]] = {}
-    for operator in _operators(model, *LAYERS):
+    for operator in file.operators(model, *LAYERS):
         *positions, axis = LAYERS[file.op_name(model, operator)]
         data, kernel, offset = ([*operator.inputs, -1, -1][position] for position in positions)
-        weights, bias = _constant(model, kernel), _constant(model, offset)
+        weights, bias = file.constant_at(model, kernel), file.constant_at(model, offset)
         bits, per_channel = forms.get(operator.outputs[0], (None, False))
         if weights is None or bias is None or data not in ranges or not bits:
             continue
@@ -192,20 +186,20 @@ def weight_bounds(
 def rank_integers(model: Any) -> None:
     """Takes away the DEQUANTIZE before an ARG_MAX or ARG_MIN, which finds the same index among the integers."""
     main = model.subgraphs[0]
-    casts = {each.outputs[0]: each for each in _operators(model, "DEQUANTIZE")}
-    for operator in _operators(model, "ARG_MAX", "ARG_MIN"):
+    casts = {each.outputs[0]: each for each in file.operators(model, "DEQUANTIZE")}
+    for operator in file.operators(model, "ARG_MAX", "ARG_MIN"):
         cast = casts.get(operator.inputs[0])
-        if cast and file.TYPE_NAMES[main.tensors[cast.inputs[0]].type] == "int8":
+        if cast and file.type_of(main.tensors[cast.inputs[0]]) == "int8":
             operator.inputs[0] = cast.inputs[0]
             if not any(cast.outputs[0] in each for each in (main.outputs, *(other.inputs for other in main.operators))):
-                main.operators = [each for each in main.operators if each is not cast]
+                main.operators.remove(cast)
 
 
 def computed_floats(model: Any) -> set[int]:
     """Gives the indices of the main graph's float inputs and results."""
     main = model.subgraphs[0]
     indices = {*main.inputs, *(index for operator in main.operators for index in operator.outputs)}
-    return {index for index in indices if file.TYPE_NAMES[main.tensors[index].type] == "float32"}
+    return {index for index in indices if file.type_of(main.tensors[index]) == "float32"}
 
 
 def implied_ranges(model: Any, known: Ranges) -> Ranges:
@@ -232,7 +226,7 @@ def _result(model: Any, operator: Any, given: list[tuple[float, float] | None]) 
     op, known = file.op_name(model, operator), [each for each in given if each]
     if op in _FIXED or not known or len(known) < len(given):
         return _FIXED.get(op)
-    stored = [file.values_of(model, model.subgraphs[0].tensors[index]) for index in operator.inputs if index >= 0]
+    stored = [file.constant_at(model, index) for index in operator.inputs if index >= 0]
     if op in _WITHIN_INPUTS:
         joined = [each for each in stored if each is not None and each.dtype == np.float32 and op != "PADV2"]
         return _union([*known, *((float(each.min()), float(each.max())) for each in joined)])

@@ -15,11 +15,8 @@ Edges = Sequence[tuple[str, int]]
 
 def edges_of(model: Any) -> tuple[Edges, Edges]:
     main = model.subgraphs[0]
-    inputs, outputs = (
-        [((main.tensors[index].name or b"").decode(errors="replace"), index) for index in indices]
-        for indices in (main.inputs, main.outputs)
-    )
-    return inputs, outputs
+    inputs = [(file.name_of(main.tensors[index]), index) for index in main.inputs]
+    return inputs, [(file.name_of(main.tensors[index]), index) for index in main.outputs]
 
 
 def signature_of(model: Any) -> tuple[dict[str, int], dict[str, int]]:
@@ -48,20 +45,10 @@ def set_edges(model: Any, inputs: Edges, outputs: Edges) -> None:
                 tensor.name = (tensor.name or b"tensor") + b"_%d" % index
             taken.add(tensor.name)
 
-    signature = schema.SignatureDefT()
-    signature.signatureKey = b"serving_default"
-    signature.inputs = [_entry(name, index) for name, index in inputs]
-    signature.outputs = [_entry(name, index) for name, index in outputs]
-    model.signatureDefs = [
-        signature,
-        *(each for each in model.signatureDefs or () if each.subgraphIndex != 0),
-    ]
-
-
-def _entry(name: str, index: int) -> Any:
-    entry = schema.TensorMapT()
-    entry.name, entry.tensorIndex = name.encode(), index
-    return entry
+    signature = schema.SignatureDefT(signatureKey=b"serving_default")
+    signature.inputs = [schema.TensorMapT(name=name.encode(), tensorIndex=index) for name, index in inputs]
+    signature.outputs = [schema.TensorMapT(name=name.encode(), tensorIndex=index) for name, index in outputs]
+    model.signatureDefs = [signature, *(each for each in model.signatureDefs or () if each.subgraphIndex != 0)]
 
 
 def set_types(model: Any, input_type: str | None, output_type: str | None) -> None:
@@ -77,12 +64,12 @@ def set_types(model: Any, input_type: str | None, output_type: str | None) -> No
 
 def _cast_input(model: Any, index: int, dtype: str) -> int:
     main = model.subgraphs[0]
-    if file.TYPE_NAMES[main.tensors[index].type] == dtype:
+    if file.type_of(main.tensors[index]) == dtype:
         return index
     readers = [operator for operator in main.operators if index in operator.inputs]
     cast = len(readers) == 1 and file.op_name(model, readers[0]) == "QUANTIZE" and index not in main.outputs
     if cast and _casts_directly(main.tensors[readers[0].outputs[0]], dtype):
-        main.operators = [operator for operator in main.operators if operator is not readers[0]]
+        main.operators.remove(readers[0])
         index = readers[0].outputs[0]
     edge = _retyped(model, index, dtype)
     if edge != index:
@@ -92,32 +79,31 @@ def _cast_input(model: Any, index: int, dtype: str) -> int:
 
 def _cast_output(model: Any, index: int, dtype: str) -> int:
     main = model.subgraphs[0]
-    if file.TYPE_NAMES[main.tensors[index].type] == dtype:
+    if file.type_of(main.tensors[index]) == dtype:
         return index
     writer = next((operator for operator in main.operators if index in operator.outputs), None)
     read_again = any(index in operator.inputs for operator in main.operators)
     if writer and file.op_name(model, writer) in CASTS and _casts_directly(main.tensors[writer.inputs[0]], dtype):
         index = writer.inputs[0]
         if not read_again:
-            main.operators = [operator for operator in main.operators if operator is not writer]
+            main.operators.remove(writer)
     edge = _retyped(model, index, dtype)
     if edge != index:
-        main.operators.append(
-            file.new_operator(model, "DEQUANTIZE" if dtype == "float32" else "QUANTIZE", [index], edge)
-        )
+        op = "DEQUANTIZE" if dtype == "float32" else "QUANTIZE"
+        main.operators.append(file.new_operator(model, op, [index], edge))
     return edge
 
 
 def _casts_directly(inner: Any, dtype: str) -> bool:
     """Runtimes have no cast between uint8 and int16."""
-    return bool(file.scales_of(inner)) and {file.TYPE_NAMES[inner.type], dtype} != {"uint8", "int16"}
+    return bool(file.scales_of(inner)) and {file.type_of(inner), dtype} != {"uint8", "int16"}
 
 
 def _retyped(model: Any, index: int, dtype: str) -> int:
     """Adds a tensor of `dtype` with the same range, and gives its index. Gives `index` if there is nothing to cast."""
     main = model.subgraphs[0]
     inner = main.tensors[index]
-    inner_type = file.TYPE_NAMES[inner.type]
+    inner_type = file.type_of(inner)
     if inner_type == dtype or "int" not in inner_type or not file.scales_of(inner):
         return index
     added = file.add_tensor(model, index)
@@ -127,9 +113,8 @@ def _retyped(model: Any, index: int, dtype: str) -> int:
         old, new = np.iinfo(inner_type), np.iinfo(dtype)
         stretch = 2.0 ** (old.bits - new.bits)
         zero_point = round((int(inner.quantization.zeroPoint[0]) - old.min) / stretch) + new.min
-        edge.quantization = schema.QuantizationParametersT()
-        edge.quantization.scale = [file.scales_of(inner)[0] * stretch]
-        edge.quantization.zeroPoint = [zero_point]
+        scale = file.scales_of(inner)[0] * stretch
+        edge.quantization = schema.QuantizationParametersT(scale=[scale], zeroPoint=[zero_point])
     return added
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from toolchains.formats.tflite import reader, versions
 from toolchains.formats.tflite.schema import OPERATORS, TYPES
 
-OP_NAMES, TYPE_NAMES = dict(enumerate(OPERATORS)), dict(enumerate(TYPES))
+OP_NAMES, _TYPE_NAMES = dict(enumerate(OPERATORS)), dict(enumerate(TYPES))
 _LARGEST_OLD_CODE = 127
 
 
@@ -80,19 +80,26 @@ def keep_attachments(original: bytes, path: str) -> None:
 def raise_versions(model: Any) -> None:
     """Raises each operator code to the highest version that any of the nodes that share it needs."""
     graph = reader.read(pack(model))
-    operators = (operator for subgraph in model.subgraphs for operator in subgraph.operators)
-    for operator, node in zip(operators, (*graph.nodes, *graph.inner), strict=True):
+    for operator, node in zip(every_operator(model), (*graph.nodes, *graph.inner), strict=True):
         code = model.operatorCodes[operator.opcodeIndex]
         code.version = max(code.version, versions.least(node))
 
 
 def _drop_unused_codes(model: Any) -> None:
     # A runtime refuses a file that lists a code it lacks, used or not.
-    operators = [operator for subgraph in model.subgraphs for operator in subgraph.operators]
-    used = sorted({operator.opcodeIndex for operator in operators})
+    used = sorted({operator.opcodeIndex for operator in every_operator(model)})
     model.operatorCodes = [model.operatorCodes[index] for index in used]
-    for operator in operators:
+    for operator in every_operator(model):
         operator.opcodeIndex = used.index(operator.opcodeIndex)
+
+
+def every_operator(model: Any) -> list[Any]:
+    return [operator for subgraph in model.subgraphs for operator in subgraph.operators]
+
+
+def operators(model: Any, *names: str) -> list[Any]:
+    """Gives the main graph's operators of those kinds."""
+    return [operator for operator in model.subgraphs[0].operators if op_name(model, operator) in names]
 
 
 def op_name(model: Any, operator: Any) -> str:
@@ -113,6 +120,14 @@ def code_index(model: Any, name: str) -> int:
     return [*names, name].index(name)
 
 
+def name_of(tensor: Any) -> str:
+    return str((tensor.name or b"").decode(errors="replace"))
+
+
+def type_of(tensor: Any) -> str:
+    return _TYPE_NAMES[tensor.type]
+
+
 def shape_of(tensor: Any) -> list[int]:
     return _indices(tensor.shape)
 
@@ -125,13 +140,17 @@ def scales_of(tensor: Any) -> list[float]:
 def values_of(model: Any, tensor: Any) -> NDArray[Any] | None:
     """Gives a constant's values as a flat array, or None if the tensor is no constant."""
     data = model.buffers[tensor.buffer].data
-    return None if data is None or not len(data) else np.asarray(data, np.uint8).view(TYPE_NAMES[tensor.type])
+    return None if data is None or not len(data) else np.asarray(data, np.uint8).view(type_of(tensor))
+
+
+def constant_at(model: Any, index: int) -> NDArray[Any] | None:
+    """Gives the values of a tensor of the main graph. The index of an input that was left out is -1."""
+    return values_of(model, model.subgraphs[0].tensors[index]) if index >= 0 else None
 
 
 def set_values(model: Any, tensor: Any, values: NDArray[Any]) -> None:
     """Stores the values in a new buffer, since tensors may share the old one."""
-    model.buffers.append(schema.BufferT())
-    model.buffers[-1].data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    model.buffers.append(schema.BufferT(data=np.ascontiguousarray(values).reshape(-1).view(np.uint8)))
     tensor.buffer = len(model.buffers) - 1
     tensor.type = getattr(schema.TensorType, values.dtype.name.upper())
 
@@ -148,9 +167,7 @@ def add_tensor(model: Any, like: int, values: NDArray[Any] | None = None) -> int
 
 def new_operator(model: Any, name: str, inputs: list[int], output: int) -> Any:
     """Makes an operator, which the caller must insert into the graph."""
-    operator = schema.OperatorT()
-    operator.opcodeIndex, operator.inputs, operator.outputs = code_index(model, name), inputs, [output]
-    return operator
+    return schema.OperatorT(opcodeIndex=code_index(model, name), inputs=inputs, outputs=[output])
 
 
 def drop_unused_tensors(model: Any) -> None:

@@ -188,9 +188,5 @@ def precision(graph: Graph) -> str:
 
 def unquantized(graph: Graph) -> list[str]:
     """Lists the operators that compute on floats."""
-    return [
-        node.op
-        for node in graph.nodes
-        if node.op not in (*CASTS, "SHAPE")
-        and any(each.dtype == "float32" and not each.constant for each in node.inputs)
-    ]
+    working = (node for node in graph.nodes if node.op not in (*CASTS, "SHAPE"))
+    return [node.op for node in working if any(each.dtype == "float32" and not each.constant for each in node.inputs)]

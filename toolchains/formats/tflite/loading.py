@@ -1,5 +1,6 @@
 """Finds what keeps a release of the TFLite runtime from loading a model or computing it correctly."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ from toolchains.formats.tflite.graph import Code, Graph, Node, Tensor
 _RESOLVER = "TensorFlow, lite/core/api/op_resolver.cc and lite/kernels/register.cc"
 _BUILDER = "TensorFlow, lite/interpreter_builder.cc"
 _MEASURED = "measured in the x86-64 builds of TensorFlow Lite 2.2 to 2.21"
+_OUT_OF_REACH = "(in a loop's body or another signature, where no rewrite reaches)"
 REBUILD = "build it for the target, which rewrites the file so that this no longer happens"
 EFFECTS = ("warning", "cpu", "no-delegate", "wrong", "no-load")
 """From mildest to worst: a warning, this node on the CPU, every node on the CPU, wrong numbers, and no run at all."""
@@ -61,13 +63,8 @@ def of_node(node: Node, runtime: str, custom_ops: Collection[str] = ()) -> Itera
         yield Objection(effect, reason, _newer(kernels.first_runtime(node.op, needed)), _MEASURED, verbatim=False)
     elif kernels.older(runtime, since := kernels.first_with_type(node.op, dtype)):
         fix = "build it from the float model, which leaves this operator in float"
-        yield Objection(
-            "no-load",
-            f"{node.op} has no {dtype.replace('hybrid', 'dynamic-range')} kernel before TFLite {since}",
-            fix,
-            _MEASURED,
-            False,
-        )
+        reason = f"{node.op} has no {dtype.replace('hybrid', 'dynamic-range')} kernel before TFLite {since}"
+        yield Objection("no-load", reason, fix, _MEASURED, verbatim=False)
     elif kernels.older(runtime, since := kernels.first_correct(node)):
         reason = f"before TFLite {since}, {node.op} with a scale per channel runs, and gives wrong numbers"
         yield Objection("wrong", reason, "quantize the float model with per_channel_dense = false", _MEASURED, False)
@@ -98,9 +95,7 @@ def of_file(graph: Graph, runtime: str, custom_ops: Collection[str] = ()) -> Ite
             yield Objection("no-load", reason, REBUILD, _MEASURED, verbatim=False)
     for node in graph.inner:
         for each in of_node(node, runtime, custom_ops):
-            yield replace(
-                each, reason=f"{each.reason} (in a loop's body or another signature, where no rewrite reaches)"
-            )
+            yield replace(each, reason=f"{each.reason} {_OUT_OF_REACH}")
     if graph.weights_outside and kernels.older(runtime, "2.14"):
         reason = "its weights lie after the flatbuffer, where TFLite before 2.14 finds that a tensor lacks data"
         yield Objection("no-load", reason, REBUILD, _MEASURED, verbatim=False)
@@ -114,17 +109,14 @@ def of_file(graph: Graph, runtime: str, custom_ops: Collection[str] = ()) -> Ite
 def objections(graph: Graph, runtime: str) -> list[Objection]:
     """Gives the objections of a runtime that has been given the model's custom operators."""
     custom = {node.op for node in (*graph.nodes, *graph.inner) if node.custom}
-    return [
-        *of_file(graph, runtime, custom),
-        *(each for node in graph.nodes for each in of_node(node, runtime, custom)),
-    ]
+    of_nodes = (each for node in graph.nodes for each in of_node(node, runtime, custom))
+    return [*of_file(graph, runtime, custom), *of_nodes]
 
 
 def oldest_runtime(graph: Graph, correct: bool = False) -> str | None:
     """Finds the oldest of `kernels.RELEASES` that loads it, and with `correct` also computes it correctly."""
-    low, high = 0, len(kernels.RELEASES)
-    while low < high:
-        middle = (low + high) // 2
-        refused = any(correct or each.effect == "no-load" for each in objections(graph, kernels.RELEASES[middle]))
-        low, high = (middle + 1, high) if refused else (low, middle)
-    return kernels.RELEASES[low] if low < len(kernels.RELEASES) else None
+
+    def takes(release: str) -> bool:
+        return not any(correct or each.effect == "no-load" for each in objections(graph, release))
+
+    return (*kernels.RELEASES, None)[bisect_left(kernels.RELEASES, True, key=takes)]

@@ -11,10 +11,6 @@ from toolchains.formats.tflite.runner import Details
 _RECURRENT = ("LSTM", "RNN", "SVDF")
 
 
-def _tensors(model: Any) -> list[Any]:
-    return [tensor for subgraph in model.subgraphs for tensor in subgraph.tensors]
-
-
 def close_shapes(model: Any) -> None:
     """Marks no size as open, in a model whose inputs are fixed. Compilers leave any open tensor to the CPU."""
     for tensor in model.subgraphs[0].tensors:
@@ -40,11 +36,8 @@ def store_shapes(model: Any, details: Sequence[Details]) -> list[str]:
 
 def quantized_dimensions(model: Any) -> list[str]:
     """Old converters gave a bias the channel axis of its weights, which today's runtimes refuse."""
-    wrong = [
-        tensor
-        for tensor in _tensors(model)
-        if len(file.shape_of(tensor)) == 1 and tensor.quantization and tensor.quantization.quantizedDimension
-    ]
+    vectors = (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors if len(file.shape_of(tensor)) == 1)
+    wrong = [tensor for tensor in vectors if tensor.quantization and tensor.quantization.quantizedDimension]
     for tensor in wrong:
         tensor.quantization.quantizedDimension = 0
     return [f"set quantized_dimension to 0 on {len(wrong)} vectors"] if wrong else []
@@ -53,9 +46,8 @@ def quantized_dimensions(model: Any) -> list[str]:
 def stateful(model: Any) -> list[Any]:
     """Gives the operators of the main graph that read or write a variable."""
     main = model.subgraphs[0]
-    return [
-        each for each in main.operators if any(main.tensors[index].isVariable for index in each.inputs if index >= 0)
-    ]
+    variables = {index for index, tensor in enumerate(main.tensors) if tensor.isVariable}
+    return [operator for operator in main.operators if variables.intersection(operator.inputs)]
 
 
 def drop_dead_operators(model: Any) -> None:
@@ -63,7 +55,7 @@ def drop_dead_operators(model: Any) -> None:
     main, kept = model.subgraphs[0], []
     needed, with_effects = set(main.outputs), stateful(model)
     for operator in reversed(main.operators):
-        if not operator.outputs or needed & set(operator.outputs) or any(operator is each for each in with_effects):
+        if not operator.outputs or needed & set(operator.outputs) or operator in with_effects:
             kept.append(operator)
             needed.update(operator.inputs)
     main.operators = kept[::-1]
@@ -82,7 +74,7 @@ def settle_state(model: Any) -> list[str]:
         if tensor.isVariable and index not in written:
             tensor.isVariable = False
             if file.values_of(model, tensor) is None:
-                file.set_values(model, tensor, np.zeros(file.shape_of(tensor), file.TYPE_NAMES[tensor.type]))
+                file.set_values(model, tensor, np.zeros(file.shape_of(tensor), file.type_of(tensor)))
     if not any(tensor.isVariable for tensor in main.tensors):
         return []
     return ["its recurrent layers keep their state, unlike the source's: call reset_all_variables() before each run"]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Optional, Sequence, TypedDict
+from contextlib import contextmanager
+from typing import Any, Iterator, Optional, Sequence, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from toolchains import scales
+from toolchains.errors import ToolFailure, brief
 
 Array = NDArray[Any]
 Axes = Sequence[Optional[Sequence[int]]]
@@ -35,11 +37,12 @@ class TfliteSession:
         for index, tensor in enumerate(self.inputs):
             values, axes = sample[index], input_axes[index]
             moved = values if axes is None else values.transpose(axes)
-            self.interpreter.set_tensor(tensor["index"], _encode(moved, tensor).reshape(tensor["shape"]))
+            encoded = scales.encode(moved, tensor["dtype"], *tensor["quantization"])
+            self.interpreter.set_tensor(tensor["index"], encoded.reshape(tensor["shape"]))
         self.interpreter.invoke()
         results = []
         for tensor, axes in zip(self.interpreter.get_output_details(), output_axes):
-            values = _decode(self.interpreter.get_tensor(tensor["index"]), tensor)
+            values = scales.decode(self.interpreter.get_tensor(tensor["index"]), *tensor["quantization"])
             results.append(values if axes is None else values.transpose(np.argsort(axes)))
         return results
 
@@ -52,13 +55,15 @@ class TfliteSession:
                 sample.append(np.asarray(random.random_sample(shape), dtype))
             else:
                 low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if tensor["quantization"][0] else (0, 1)
-                sample.append(_decode(np.asarray(random.randint(low, high + 1, shape), dtype), tensor))
+                steps = np.asarray(random.randint(low, high + 1, shape), dtype)
+                sample.append(scales.decode(steps, *tensor["quantization"]))
         return sample
 
 
-def _encode(values: Array, tensor: Details) -> Array:
-    return scales.encode(values, tensor["dtype"], *tensor["quantization"])
-
-
-def _decode(values: Array, tensor: Details) -> Array:
-    return scales.decode(values, *tensor["quantization"])
+@contextmanager
+def failing_as(what: str) -> Iterator[None]:
+    """Turns an interpreter's refusal of a model or a sample into a ToolFailure that starts with `what`."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        raise ToolFailure(f"{what}: {brief(error)}") from None

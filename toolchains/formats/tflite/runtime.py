@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -43,13 +43,15 @@ class Runtime(TfliteSession):
         self._idle.append(runtime)
 
 
-def open_with(path: str, kernels: str, keep_tensors: bool = False) -> Any:
-    """`kernels` names an OpResolverType."""
+def open_with(path: str, kernels: str, keep_tensors: bool = False, shapes: Sequence[Sequence[int]] = ()) -> Any:
+    """`kernels` names an OpResolverType. With `shapes`, the inputs are resized to those."""
     interpreter = Interpreter(
         model_path=path,
         experimental_preserve_all_tensors=keep_tensors,
         experimental_op_resolver_type=OpResolverType[kernels],
     )
+    for place, shape in enumerate(shapes):
+        interpreter.resize_tensor_input(interpreter.get_input_details()[place]["index"], shape)
     interpreter.allocate_tensors()
     return interpreter
 

@@ -20,11 +20,10 @@ def to_float16(model: Any, spared: Collection[int] = ()) -> None:
     The runtime widens them again when it loads the model.
     """
     main = model.subgraphs[0]
-    layers = (each for each in main.operators if file.op_name(model, each) in (*WEIGHTED, "GATHER"))
-    layers = (each for each in layers if each.outputs[0] not in spared)
+    layers = (each for each in file.operators(model, *WEIGHTED, "GATHER") if each.outputs[0] not in spared)
     widening = []
     for index in sorted({index for layer in layers for index in layer.inputs if index >= 0}):
-        values = file.values_of(model, main.tensors[index])
+        values = file.constant_at(model, index)
         if values is not None and values.dtype == np.float32 and np.abs(values).max() <= np.finfo(np.float16).max:
             stored = file.add_tensor(model, index, values.astype(np.float16))
             widening.append(file.new_operator(model, "DEQUANTIZE", [stored], index))
@@ -34,15 +33,13 @@ def to_float16(model: Any, spared: Collection[int] = ()) -> None:
 
 def to_float32(model: Any) -> list[str]:
     """Turns float16 weights back into float32 constants, which is how the quantizer needs them."""
-    main, kept = model.subgraphs[0], []
-    for operator in main.operators:
-        source = main.tensors[operator.inputs[0]] if file.op_name(model, operator) == "DEQUANTIZE" else None
-        values = file.values_of(model, source) if source else None
+    main, widened = model.subgraphs[0], 0
+    for operator in file.operators(model, "DEQUANTIZE"):
+        values = file.constant_at(model, operator.inputs[0])
         if values is not None and values.dtype == np.float16:
             file.set_values(model, main.tensors[operator.outputs[0]], values.astype(np.float32))
-        else:
-            kept.append(operator)
-    widened, main.operators = len(main.operators) - len(kept), kept
+            main.operators.remove(operator)
+            widened += 1
     return [f"widened {widened} fp16 constants to float32"] if widened else []
 
 
@@ -70,13 +67,11 @@ def balance(float_model: Any, model: Any) -> None:
     weights' errors. Rounding a few weights the other way brings that sum near zero for each kernel, and then for each
     output channel. It needs no samples. The idea is that of SQuant (Guo and others, ICLR 2022).
     """
-    before, tensors = float_model.subgraphs[0], model.subgraphs[0].tensors
-    orders = {
-        each.inputs[1]: _ORDERS[op] for each in before.operators if (op := file.op_name(float_model, each)) in _ORDERS
-    }
+    layers = file.operators(float_model, *_ORDERS)
+    orders = {layer.inputs[1]: _ORDERS[file.op_name(float_model, layer)] for layer in layers}
     for index, order in orders.items():
-        tensor, exact = tensors[index], file.values_of(float_model, before.tensors[index])
-        if exact is None or exact.dtype != np.float32 or file.TYPE_NAMES[tensor.type] != "int8":
+        tensor, exact = model.subgraphs[0].tensors[index], file.constant_at(float_model, index)
+        if exact is None or exact.dtype != np.float32 or file.type_of(tensor) != "int8":
             continue
         moved = exact.reshape(file.shape_of(tensor)).transpose(order)
         rows = moved.reshape(*moved.shape[:2], -1)

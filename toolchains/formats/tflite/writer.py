@@ -25,9 +25,8 @@ def write(data: bytes, read: Graph, edited: Graph) -> Any:
             main.tensors.append(_tensor(model, tensor, tensor.name if edge else f"{tensor.name}_{places[tensor]}"))
 
     main.operators = [_operator(main.operators, read, node, places) for node in edited.nodes]
-    operators = (operator for subgraph in model.subgraphs for operator in subgraph.operators)
     codes: dict[tuple[str, int], int] = {}
-    for operator, node in zip(operators, (*edited.nodes, *edited.inner), strict=True):
+    for operator, node in zip(file.every_operator(model), (*edited.nodes, *edited.inner), strict=True):
         if not node.custom:  # Each version gets an entry of its own, so that no node raises another's.
             if (node.op, node.version) not in codes:
                 codes[node.op, node.version] = len(model.operatorCodes)

@@ -1,7 +1,6 @@
 """Runs a TFLite model on every sample."""
 
-from toolchains.errors import ToolFailure, brief
-from toolchains.formats.tflite.runner import Axes
+from toolchains.formats.tflite.runner import Axes, failing_as
 from toolchains.formats.tflite.runtime import Runtime
 from toolchains.samples import parallel, stream
 
@@ -11,12 +10,10 @@ def infer(input_axes: Axes, output_axes: Axes) -> dict[str, list[str]]:
         with runtime.borrowed() as own:
             return own.run(sample, input_axes, output_axes)
 
-    try:
+    with failing_as("LiteRT cannot run the model"):
         runtime = Runtime("model.tflite")
         results = parallel.in_order(run, stream.read("samples.bin"), parallel.threads_for(runtime.memory()))
         stream.write("outputs.bin", results, [{"name": str(index)} for index in range(len(output_axes))])
-    except (RuntimeError, ValueError) as error:
-        raise ToolFailure(f"LiteRT cannot run the model: {brief(error)}") from None
     if runtime.delegate_refused:
         return {"warnings": ["LiteRT's XNNPACK delegate refuses this model: load it without default delegates"]}
     return {}

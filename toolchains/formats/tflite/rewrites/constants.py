@@ -54,9 +54,9 @@ class Constants:
     def _fold(self, node: Node) -> list[Node] | None:
         if self.knows(node.output):
             return reshaped(self._stored(node.output), node.output)
-        return (
-            [replace(node, inputs=tuple(map(self._stored, node.inputs)))] if any(map(self.knows, node.inputs)) else None
-        )
+        if not any(map(self.knows, node.inputs)):
+            return None
+        return [replace(node, inputs=tuple(map(self._stored, node.inputs)))]
 
 
 def _opaque(node: Node) -> bool:
@@ -75,11 +75,7 @@ def _evaluate(node: Node) -> NDArray[Any]:
         return np.stack(list(map(array, node.inputs)), node.option("axis"))
     tensors = (*node.inputs, node.output)
     plain = all(each.dtype in ("int32", "int64") and not each.scale and each.size <= _LONGEST_SHAPE for each in tensors)
-    if (
-        node.op not in _ON_INTEGERS
-        or not plain
-        or node.option("fused_activation_function")
-        or node.option("batch_dims")
-    ):
+    does_more = node.option("fused_activation_function") or node.option("batch_dims")
+    if node.op not in _ON_INTEGERS or not plain or does_more:
         raise ValueError("not arithmetic on shapes")
     return np.asarray(_ON_INTEGERS[node.op](node, *map(array, node.inputs)))

@@ -65,9 +65,8 @@ def strided_slice(node: Node) -> Nodes | None:
     if not alike(node.data, node.output) or not all(span and span.step == 1 for span in spans):
         return None
     nodes, size = Nodes(), tuple(map(len, spans))
-    piece = nodes.cut(
-        node.data, [span.start for span in spans], size, node.output if size == node.output.shape else None
-    )
+    begin = [span.start for span in spans]
+    piece = nodes.cut(node.data, begin, size, node.output if size == node.output.shape else None)
     if piece is not node.output:
         nodes.reshape(piece, node.output.shape, node.output)
     return nodes
@@ -120,9 +119,8 @@ def _sources(before: int, after: int, corners: bool = False, centers: bool = Fal
     It computes in float32, as the kernel does, because rounding shows even for a whole factor such as 41.
     """
     spans = (before - 1, after - 1) if corners and after > 1 else (before, after)
-    places = (np.arange(after, dtype=np.float32) + np.float32(centers / 2)) * (
-        np.float32(spans[0]) / np.float32(spans[1])
-    )
+    stride = np.float32(spans[0]) / np.float32(spans[1])
+    places = (np.arange(after, dtype=np.float32) + np.float32(centers / 2)) * stride
     nearest = np.floor(places.astype(np.float64) + corners / 2)
     return [int(index) for index in np.minimum(nearest, before - 1)]
 

@@ -7,6 +7,7 @@ import numpy as np
 from toolchains.formats.tflite.graph import Node, Tensor
 from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, array, changed, holding, only, shaped
 
+_CONV, _DENSE = ("CONV_2D",), ("FULLY_CONNECTED",)
 _MOST_CHANNELS = 1 << 20
 _ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}
 
@@ -55,9 +56,8 @@ def groups(node: Node) -> Nodes | None:
     for group in range(weights.shape[0] // width):
         own = slice(group * width, (group + 1) * width)
         inputs = [nodes.part(node.data, 3, group * depth, depth), _channels(weights, own), _channels(bias, own)]
-        results.append(
-            nodes.add("CONV_2D", inputs, shaped(node.output, (*node.output.shape[:3], width)), **node.options)
-        )
+        result = shaped(node.output, (*node.output.shape[:3], width))
+        results.append(nodes.add("CONV_2D", inputs, result, **node.options))
     nodes.join(results, 3, node.output)
     return nodes
 
@@ -102,19 +102,11 @@ def unfuse(node: Node) -> Nodes | None:
 
 REWRITES = (
     Rewrite("unfuse", ("TRANSPOSE_CONV",), unfuse, "its activation made an operator of its own", any_shape=True),
+    Rewrite("bias", (*_CONV, "DEPTHWISE_CONV_2D", *_DENSE), add_bias, "given a bias of zeros", any_shape=True),
     Rewrite(
-        "bias", ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), add_bias, "given a bias of zeros", any_shape=True
+        "depthwise", _CONV, depthwise, "made DEPTHWISE_CONV_2D, as each group has one input channel", any_shape=True
     ),
-    Rewrite(
-        "depthwise",
-        ("CONV_2D",),
-        depthwise,
-        "made DEPTHWISE_CONV_2D, as each group has one input channel",
-        any_shape=True,
-    ),
-    Rewrite("groups", ("CONV_2D",), groups, "made a SLICE and a CONV_2D for each group, and a CONCATENATION"),
-    Rewrite("flat-dense", ("FULLY_CONNECTED",), flat_dense, "keep_num_dims cleared, and the result reshaped"),
-    Rewrite(
-        "dense-as-conv", ("FULLY_CONNECTED",), dense_as_convolution, "made a 1x1 CONV_2D, for its channels' scales"
-    ),
+    Rewrite("groups", _CONV, groups, "made a SLICE and a CONV_2D for each group, and a CONCATENATION"),
+    Rewrite("flat-dense", _DENSE, flat_dense, "keep_num_dims cleared, and the result reshaped"),
+    Rewrite("dense-as-conv", _DENSE, dense_as_convolution, "made a 1x1 CONV_2D, for its channels' scales"),
 )

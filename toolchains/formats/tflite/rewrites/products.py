@@ -64,13 +64,10 @@ def matmul(node: Node) -> Nodes | None:
         return [nodes.part(stacked, 0, index * rows, rows) for index in range(count)]
 
     results = []
-    for data, weights in zip(
-        matrices(left, node.option("adj_x")), matrices(right, not node.option("adj_y")), strict=True
-    ):
-        result = shaped(node.output, (data.shape[0], weights.shape[0]))
-        results.append(
-            nodes.add("FULLY_CONNECTED", [data, weights, zero_bias(data, weights, weights.shape[0])], result)
-        )
+    pairs = zip(matrices(left, node.option("adj_x")), matrices(right, not node.option("adj_y")), strict=True)
+    for data, weights in pairs:
+        inputs = [data, weights, zero_bias(data, weights, weights.shape[0])]
+        results.append(nodes.add("FULLY_CONNECTED", inputs, shaped(node.output, (data.shape[0], weights.shape[0]))))
     order = [*shared, *of_left, rank - 2, *of_right, rank - 1]
     joined = nodes.join(results, 0)
     if order == sorted(order):
