@@ -116,11 +116,12 @@ def from_json(stored: Any) -> Entry:
         raise DamagedEntry(str(error)) from error
 
 
-def parse(raw: bytes, key: ActionKey) -> Entry:
+def parse(raw: bytes, key: ActionKey) -> Entry | Miss:
+    """Reads the file that a store has for that key. Another key's entry counts as damage."""
     try:
         entry = from_json(json.loads(raw))
-    except (ValueError, RecursionError) as error:
-        raise DamagedEntry(str(error)) from error
-    if entry.key != key:
-        raise DamagedEntry("it is another key's")
-    return entry
+    except NewerEntry:
+        return Miss.NEWER
+    except (DamagedEntry, ValueError, RecursionError):
+        return Miss.DAMAGED
+    return entry if entry.key == key else Miss.DAMAGED

@@ -9,10 +9,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 
-class _Busy(Exception):
-    pass
-
-
 @contextmanager
 def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
     """`on_wait` is called many times a second while another holds the lock; it may raise to give up."""
@@ -71,17 +67,15 @@ def _try_filelock(path: Path) -> Callable[[], None] | None:
     return None
 
 
-def _give_up() -> None:
-    raise _Busy
-
-
 def is_held(path: Path) -> bool:
-    with suppress(_Busy), locked(path, _give_up):
-        return False
-    return True
+    if release := _try_lock(path):
+        release()
+    return not release
 
 
 def remove_if_idle(path: Path) -> None:
     """This is safe, because whoever then wins a lock on the removed file sees that it is gone, and tries again."""
-    with suppress(_Busy, OSError), locked(path, _give_up):
-        path.unlink()
+    with suppress(OSError), ExitStack() as stack:
+        if release := _try_lock(path):
+            stack.callback(release)
+            path.unlink()

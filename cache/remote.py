@@ -1,6 +1,7 @@
 """A remote is a store that a team shares. Whatever goes wrong with it costs a bounded time and one warning."""
 
 import itertools
+import json
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from cache import layout, withdrawals
 from cache.backends import Backend, BackendError, Refused
 from cache.backends.address import Address
 from cache.digest import ActionKey, digest_file, read_chunks
-from cache.entry import LARGEST, Blob, DamagedEntry, Entry, Miss, NewerEntry, parse
+from cache.entry import LARGEST, Blob, Entry, Miss, parse
 from cache.store import Store, WrongBytes
 
 T = TypeVar("T")
@@ -101,10 +102,6 @@ class Remote:
             return parse(self._call(lambda backend: read_entry(backend, layout.path_of(layout.ENTRIES, key))), key)
         except FileNotFoundError:
             return Miss.ABSENT
-        except NewerEntry:
-            return Miss.NEWER
-        except DamagedEntry:
-            return Miss.DAMAGED
 
     def has(self, blob: Blob) -> bool:
         stored = self._call(lambda backend: backend.stat(layout.path_of(layout.BLOBS, blob.digest)))
@@ -155,7 +152,7 @@ class Remote:
             for _ in range(_ATTEMPTS):
                 if (wanted := withdrawals.amended(listed := self.withdrawn(), old, new)) == listed:
                     return
-                self._write(withdrawals.FILE, withdrawals.encode(wanted), overwrite=True)
+                self._write(withdrawals.FILE, json.dumps(wanted).encode(), overwrite=True)
 
     def _write(self, path: str, raw: bytes, overwrite: bool) -> bool:
         return self._call(lambda backend: backend.write(path, [raw], len(raw), overwrite), writing=True)

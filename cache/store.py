@@ -14,7 +14,7 @@ from pathlib import Path
 
 from cache import atomic, layout
 from cache.digest import ActionKey, digest_chunks, digest_file
-from cache.entry import Blob, DamagedEntry, Entry, Miss, NewerEntry, parse
+from cache.entry import Blob, Entry, Miss, parse
 from cache.leases import Lease
 from cache.locks import locked
 
@@ -63,17 +63,17 @@ class Store:
         self._lease.hold([key])
         path = self._path(layout.ENTRIES, key)
         try:
-            entry = parse(path.read_bytes(), key)
+            found = parse(path.read_bytes(), key)
         except FileNotFoundError:
             return Miss.ABSENT
-        except NewerEntry:
-            return Miss.NEWER
-        except (OSError, DamagedEntry):
+        except OSError:
+            found = Miss.DAMAGED
+        if found is Miss.DAMAGED:
             _evict(path)
-            return Miss.DAMAGED
-        with suppress(OSError):
-            os.utime(path)  # Clean-up takes this for the time of the entry's last use.
-        return entry
+        elif isinstance(found, Entry):
+            with suppress(OSError):
+                os.utime(path)  # Clean-up takes this for the time of the entry's last use.
+        return found
 
     def put(self, entry: Entry) -> bool:
         """Returns False if a later release's entry is in the way. Add the blobs first, and hold the key's lock."""

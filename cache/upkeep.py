@@ -12,7 +12,7 @@ from cache import atomic, layout
 from cache.backends import Backend, Stored
 from cache.backends.folder import FolderBackend
 from cache.digest import ActionKey, digest_chunks
-from cache.entry import DamagedEntry, NewerEntry, parse
+from cache.entry import Miss, parse
 from cache.leases import leased
 from cache.locks import remove_if_idle
 from cache.remote import read_entry
@@ -89,10 +89,9 @@ def verify(store: StoreView) -> tuple[Totals, Totals]:
     sound_names = {blob.name for blob in blobs} - damaged_names
 
     def is_sound(stored: Stored, raw: bytes) -> bool:
-        try:
-            entry = parse(raw, ActionKey(stored.name))
-        except (NewerEntry, DamagedEntry) as error:
-            return isinstance(error, NewerEntry)
+        entry = parse(raw, ActionKey(stored.name))
+        if isinstance(entry, Miss):
+            return entry is Miss.NEWER
         if store.local:  # A local entry may lack the blobs that nobody has fetched.
             return not any(blob.digest in damaged_names for blob in entry.blobs)
         return all(blob.digest in sound_names for blob in entry.shared_blobs)

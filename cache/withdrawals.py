@@ -32,7 +32,3 @@ def amended(listed: Sequence[str], old: Entry | None, new: Entry) -> list[str]:
     """Adds the old result to the list, and takes the new one off it, since that may have been withdrawn before."""
     withdrawn = dict.fromkeys([*listed, *([fingerprint(old)] if old else ())])
     return [each for each in withdrawn if each != fingerprint(new)][-_MOST:]
-
-
-def encode(listed: Sequence[str]) -> bytes:
-    return json.dumps(listed).encode()

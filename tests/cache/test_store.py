@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from cache.digest import digest_bytes, digest_json
-from cache.entry import DamagedEntry, Miss, parse
+from cache.entry import Miss, parse
 from cache.store import WrongBytes
 from tests.cache.entries import KEY, entry_of
 
@@ -53,13 +53,11 @@ def test_no_change_to_an_entry_gives_another_entry(store):
 @pytest.mark.parametrize("name", ["../out", "/etc/out", "..", "a\\b"])
 def test_an_entry_cannot_name_a_path(store, name):
     entry = entry_of(store, b"model")
-    with pytest.raises(DamagedEntry):
-        parse(replace(entry, outputs={name: entry.log}).encode(), KEY)
+    assert parse(replace(entry, outputs={name: entry.log}).encode(), KEY) is Miss.DAMAGED
 
 
 def test_an_entry_under_another_key_is_damage(store):
-    with pytest.raises(DamagedEntry):
-        parse(entry_of(store, b"model").encode(), "cd" * 16)
+    assert parse(entry_of(store, b"model").encode(), "cd" * 16) is Miss.DAMAGED
 
 
 def test_a_later_releases_entry_is_a_miss_and_is_left_alone(store):
