@@ -7,7 +7,7 @@ import re
 import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from toolchains.devices.links import Connection
@@ -76,12 +76,10 @@ def run(connection: Connection, job: Job, tell: Callable[[str], None]) -> Outcom
         for name, path in files.items():
             connection.copy(connection.link.put(path, f"{folder}/{name}"), path.stat().st_size)
         printed = _run_when_free(connection, job, folder, tell)
-        outcome = Outcome(_steps(printed))
-        if not outcome.steps:
+        if not (steps := _steps(printed)):
             raise connection.diagnose(printed, "the job did not start")
-        if f"{_MARK} outputs\n" not in printed:
-            return outcome
-        return replace(outcome, outputs=connection.fetch(f"{folder}/outputs", job.room))
+        has_outputs = f"{_MARK} outputs\n" in printed
+        return Outcome(steps, connection.fetch(f"{folder}/outputs", job.room) if has_outputs else None)
     finally:
         connection.clean_up(f"rm -rf {shlex.quote(folder)}")
 

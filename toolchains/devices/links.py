@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from toolchains.envs import process
 from toolchains.errors import Mistake, ToolFailure
@@ -54,17 +53,6 @@ _KNOWN_FAILURES = (
 )
 
 
-class Link(Protocol):
-    def login(self) -> list[str]:
-        """Gives the command with which a person gets a shell on the board."""
-
-    def shell(self, script: str) -> list[str]: ...
-
-    def put(self, local: Path, remote: str) -> list[str]: ...
-
-    def get(self, remote: str, local: Path) -> list[str]: ...
-
-
 @dataclass(frozen=True)
 class Ssh:
     """Files go through `cat`, since a small board may have neither scp nor sftp."""
@@ -73,6 +61,7 @@ class Ssh:
     arguments: Sequence[str]
 
     def login(self) -> list[str]:
+        """Gives the command with which a person gets a shell on the board."""
         return ["ssh", *self.arguments, self.destination]
 
     def shell(self, script: str) -> list[str]:
@@ -113,7 +102,7 @@ class Adb:
 
 @dataclass(frozen=True)
 class Connection:
-    link: Link
+    link: Ssh | Adb
     cwd: Path
     """Relative paths among the link's arguments start from this folder."""
     scratch: Path

@@ -20,8 +20,7 @@ _SCRIPT = Path(__file__).with_name("forkserver.py")
 
 
 class _ForkedWorker:
-    def __init__(self, pid: int, status_pipe: int) -> None:
-        self.pid = pid
+    def __init__(self, status_pipe: int) -> None:
         self._status_pipe = status_pipe
         self._status: int | None = None
 
@@ -39,6 +38,13 @@ def _read_line(descriptor: int, seconds: float) -> bytes | None:
     while (byte := os.read(descriptor, 1)) not in (b"", b"\n"):
         line += byte
     return line
+
+
+def _pipe(closes_reader: ExitStack, closes_writer: ExitStack) -> tuple[int, int]:
+    reader, writer = os.pipe()
+    closes_reader.callback(os.close, reader)
+    closes_writer.callback(os.close, writer)
+    return reader, writer
 
 
 class ServerGone(Exception):
@@ -82,14 +88,8 @@ class Server:
         request = json.dumps({"argv": list(map(str, argv)), "cwd": str(cwd), "env": dict(env)}).encode()
         with ExitStack() as ours:
             with ExitStack() as theirs:
-                (lifeline, held), (status_pipe, status_writer) = os.pipe(), os.pipe()
-                for stack, descriptor in (
-                    (theirs, lifeline),
-                    (ours, held),
-                    (ours, status_pipe),
-                    (theirs, status_writer),
-                ):
-                    stack.callback(os.close, descriptor)
+                lifeline, _ = _pipe(theirs, ours)
+                status_pipe, status_writer = _pipe(ours, theirs)
                 output = theirs.enter_context(log.open("ab")).fileno()
                 try:
                     with self._sending:
@@ -103,5 +103,4 @@ class Server:
                     return None
             if not pid or int(pid) <= 1:  # That is an exit status, so the worker died before it could begin.
                 raise ServerGone
-            worker = _ForkedWorker(int(pid), status_pipe)
-            return process.supervise(worker.pid, worker.poll, deadline)
+            return process.supervise(int(pid), _ForkedWorker(status_pipe).poll, deadline)

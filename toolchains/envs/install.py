@@ -19,6 +19,14 @@ from toolchains.errors import ToolFailure
 
 Lock = Callable[[Path], AbstractContextManager[None]]
 _CUDA = ("cuda-", "nvidia-", "triton")
+_PINS_FIX = (
+    "if the package index was not reached, check the network or set UV_DEFAULT_INDEX to your mirror. "
+    "A package with no wheel needs a C compiler and Python's headers"
+)
+_WHEEL_FIX = (
+    "keep the wheel's own file name, and use one for this host; "
+    "or install it into a Python of your own, and point at that"
+)
 
 
 def interpreter(folder: Path) -> Path | None:
@@ -47,9 +55,7 @@ def install(
         with tempfile.TemporaryDirectory(prefix=unfinished, dir=folder.parent) as name:
             scratch = Path(name)
             base = _python(pins.python, folder.parent, scratch, lock)
-            _fill(scratch / "env", base, pins, scratch)
-            if wheel:
-                _add_wheel(scratch / "env", wheel, scratch)
+            _fill(scratch / "env", base, pins, wheel, scratch)
             (scratch / "env").rename(folder)
     return folder / "bin" / "python"
 
@@ -72,33 +78,20 @@ def _without_cuda(pins: Pins, env: Path, scratch: Path) -> Pins:
     return replace(pins, packages=tuple(torch if package_name(line) == "torch" else line for line in light))
 
 
-def _pip_install(env: Path, *arguments: str, scratch: Path) -> None:
-    # Workers write no bytecode, and imports take three times as long without it.
-    uv("pip", "install", "--python", env / "bin" / "python", "--compile-bytecode", *arguments, scratch=scratch)
+def _fill(env: Path, base: Path, pins: Pins, wheel: str | None, scratch: Path) -> None:
+    def pip_install(*arguments: str, fix: str) -> None:
+        try:
+            # Workers write no bytecode, and imports take three times as long without it.
+            uv("pip", "install", "--python", env / "bin" / "python", "--compile-bytecode", *arguments, scratch=scratch)
+        except ToolFailure as failure:
+            raise ToolFailure(f"{failure}\nFix: {fix}") from None
 
-
-def _fill(env: Path, base: Path, pins: Pins, scratch: Path) -> None:
     uv("venv", "--no-project", "--relocatable", "--python", base, env, scratch=scratch)
     (env / "pins.txt").write_text(_without_cuda(pins, env, scratch).text(), encoding="utf-8")
-    try:
-        # A tool with no wheel must be compiled against the NumPy that it will run with.
-        _pip_install(env, "--no-deps", "-r", "env/pins.txt", "--build-constraints", "env/pins.txt", scratch=scratch)
-    except ToolFailure as failure:
-        raise ToolFailure(
-            f"{failure}\nFix: if the package index was not reached, check the network or set UV_DEFAULT_INDEX "
-            "to your mirror. A package with no wheel needs a C compiler and Python's headers"
-        ) from None
-
-
-def _add_wheel(env: Path, wheel: str, scratch: Path) -> None:
-    """Also installs what the wheel asks for, since our pinned list cannot know all that a closed wheel needs."""
-    try:
-        _pip_install(env, "-c", "env/pins.txt", wheel, scratch=scratch)
-    except ToolFailure as failure:
-        raise ToolFailure(
-            f"{failure}\nFix: keep the wheel's own file name, and use one for this host; or install it into a "
-            "Python of your own, and point at that"
-        ) from None
+    # A tool with no wheel must be compiled against the NumPy that it will run with.
+    pip_install("--no-deps", "-r", "env/pins.txt", "--build-constraints", "env/pins.txt", fix=_PINS_FIX)
+    if wheel:  # What it asks for is installed too, since our pinned list cannot know all that a closed wheel needs.
+        pip_install("-c", "env/pins.txt", wheel, fix=_WHEEL_FIX)
 
 
 def resolve(python: str, wants: tuple[str, ...], envs: Path, lock: Lock, keep: tuple[str, ...] = ()) -> Pins:
