@@ -10,6 +10,7 @@ from typing import cast
 
 from buildsys.text import counted, printable, table, wrapped
 from toolchains.errors import Mistake
+from toolchains.formats import formats
 from toolchains.placement.logs import ANY_TARGET, Run, diagnose
 from toolchains.placement.logs.rules import knowledge
 from toolchains.placement.logs.scan import blocks_of
@@ -19,7 +20,7 @@ _MOST_RUNS = 50
 _MOST_MB = 200
 _CHUNK = 1 << 17
 _HOW = "Fix: give a file, as in `modelmake diagnose run.log`, or pipe one in: `COMMAND 2>&1 | modelmake diagnose`"
-_MODEL_ENDINGS = (".tflite", ".onnx", ".h5", ".keras", ".pb", ".pt")
+_CHECKPOINTS = (".h5", ".keras", ".pb", ".pt")
 _UNPROVED = {"yes": "probably", "partly": "probably, in part", "no": "probably not", "unknown": "unknown"}
 
 
@@ -28,8 +29,10 @@ def _read(stream: io.BufferedReader, name: str) -> tuple[Run, ...]:
     if not head:
         raise Mistake(f"nothing recognised: {name} is empty\n  Fix: capture standard error too, with 2>&1")
     compiled = (suffix for vendor in vendors() for suffix in vendor.suffixes)
-    if head[4:8] == b"TFL3" or name.lower().endswith((*_MODEL_ENDINGS, *compiled)):
-        file = name if name.lower().endswith(_MODEL_ENDINGS[:2]) else "MODEL.tflite"
+    marks = (each.magic for each in formats().values() if not each.magic_is_optional)
+    is_marked = any(head.startswith(magic, offset) for offset, magic in marks)
+    if is_marked or name.lower().endswith((*formats(), *_CHECKPOINTS, *compiled)):
+        file = name if name.lower().endswith(tuple(formats())) else "MODEL.tflite"
         raise Mistake(f"{name} is a model, not a log\n  Fix: modelmake inspect {file}")
     if head.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ")):
         raise Mistake(f"{name} is compressed\n  Fix: unpack it first, as in `zcat run.log.gz | modelmake diagnose`")

@@ -32,7 +32,6 @@ Description = Mapping[str, Any]
 
 _DODO = "from buildsys.dodo import *  # noqa: F403\n"
 _CALIBRATION = "data/calibration"
-_NCHW = (".onnx", ".pt", ".pt2", ".pth", ".torchscript")
 _VALIDATE = [
     "[validate]  # default limits fail a ruined model; set your own for a good one",
     '# files = "data/holdout"  # without it, a fifth of the calibration samples is held out',
@@ -171,9 +170,7 @@ def _recipe_text(
         ],
         ["[source]", f"path = {_quoted(source)}", *_comments("input", inputs), *_comments("output", outputs)],
         [*_export(inputs), *_SPLIT * model.get("joins_boxes", False)],
-        _stated_preprocess(model, scaling)
-        or _own_preprocess(model)
-        or list(_preprocess(inputs, "nchw" if source.lower().endswith(_NCHW) else "nhwc")),
+        _stated_preprocess(model, scaling) or _own_preprocess(model) or list(_preprocess(inputs)),
         ["[calibration]", f"files = {_quoted(samples)}  # a folder, a glob or a file", "limit = 200"],
         _VALIDATE,
     ]
@@ -217,9 +214,9 @@ def _own_preprocess(model: Description) -> list[str]:
     return ["# The checkpoint says how to prepare its inputs."] * model.get("knows_preprocess", False)
 
 
-def _preprocess(inputs: Sequence[Description], usual: str) -> Iterator[str]:
+def _preprocess(inputs: Sequence[Description]) -> Iterator[str]:
     shapes = [[size or (224 if axis else 1) for axis, size in enumerate(each["shape"] or ())] for each in inputs]
-    if inputs and not any(image_layout(shape, None, usual) for shape in shapes):
+    if inputs and not any(image_layout(shape, None, "nhwc") for shape in shapes):  # The other order counts too.
         return
     yield from (_PREPROCESS, _RESIZE)
     first: Description = inputs[0] if inputs else {"scale": None, "dtype": "float32"}
