@@ -32,6 +32,7 @@ _FIXES = (
     (r"dynamic|defined shape", "set shapes in [export]"),
     (r"batch", "use a batch of 1: set shapes in [export]"),
     (r"stride|kernel|filter|dilat", "use a smaller stride or kernel in the source model"),
+    (r"", "replace the operator in the source model, or move it to your pre- or post-processing"),
 )
 _MEMORIES = ("sram", "dram", "on_chip_flash", "off_chip_flash")
 
@@ -45,17 +46,18 @@ def compile_model(**flags: object) -> dict[str, object]:
     printed = _run_vela(flags)
     try:
         after = reader.view("output/model_vela.tflite")
-        summary = next(Path("output").glob("model_summary_*.csv")).read_text()
+        summary = _summary(next(Path("output").glob("model_summary_*.csv")))
     except (Damaged, OSError, StopIteration):
         raise ToolFailure("Vela exited with status 0, but wrote no readable model") from None
-    if _accelerator(summary) != flags["accelerator_config"]:
-        raise ToolFailure(f"Vela compiled for {_accelerator(summary)}, not {flags['accelerator_config']}")
+    accelerator = summary["accelerator_configuration"].lower().replace("_", "-")
+    if accelerator != flags["accelerator_config"]:
+        raise ToolFailure(f"Vela compiled for {accelerator}, not {flags['accelerator_config']}")
     compiled.require_same_edges("Vela", before, after)
     reasons = reasons_in(printed)
 
     def explain(node: Node) -> tuple[str, str]:
         reason = next((reasons[each.name] for each in node.outputs if each.name in reasons), "Vela gave no reason")
-        return reason, _fix_for(reason)
+        return reason, next(fix for pattern, fix in _FIXES if re.search(pattern, reason, re.I))
 
     placement = compiled.placement("Vela", [_OP], before, after, explain)
     metrics = _estimates(summary)
@@ -114,28 +116,18 @@ def reasons_in(log: str) -> dict[str, str]:
     return {name: " ".join(reason.split()) for pattern in _REFUSALS for name, reason in pattern.findall(log)}
 
 
-def _fix_for(reason: str) -> str:
-    general = "replace the operator in the source model, or move it to your pre- or post-processing"
-    return next((fix for pattern, fix in _FIXES if re.search(pattern, reason, re.I)), general)
-
-
-def _row(summary: str) -> dict[str, str]:
-    names, values, *_ = csv.reader(summary.splitlines())
+def _summary(path: Path) -> dict[str, str]:
+    names, values, *_ = csv.reader(path.read_text().splitlines())
     if len(names) > len(values):  # Vela 3.5 names a column that it no longer writes
         names.remove("total_npu_weights")
     return dict(zip(names, values, strict=True))
 
 
-def _estimates(summary: str) -> dict[str, float]:
-    """Reads the summary CSV. Cycles and time cover the NPU's work only."""
-    row = _row(summary)
+def _estimates(row: dict[str, str]) -> dict[str, float]:
+    """Cycles and time cover the NPU's work only."""
     return {
         "npu_cycles": round(float(row["cycles_total"])),
         "npu_time_ms": float(row["inference_time"]) * 1000,
         "npu_macs": round(float(row["nn_macs"])),
         **{f"{name}_bytes": round(float(row[f"{name}_memory_used"]) * 1024) for name in _MEMORIES},
     }
-
-
-def _accelerator(summary: str) -> str:
-    return _row(summary)["accelerator_configuration"].lower().replace("_", "-")

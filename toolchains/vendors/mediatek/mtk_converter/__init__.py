@@ -90,10 +90,6 @@ def check(stage: str, variant: Variant, options: MtkOptions) -> Iterator[tuple[s
     yield from onnx.check_source(variant, _OPEN_CONVERTER) or calibration.check_samples(variant)
 
 
-def _worker(function: str) -> Worker:
-    return Worker(f"{__name__}.worker", function, needs=(f"{__name__}.calls",))
-
-
 def quantize(job: Job, source: Model, options: MtkOptions) -> Model:
     source, precision = job.read(source, ".onnx"), job.variant.precision
     if source.precision not in ("fp32", "fp16"):
@@ -116,7 +112,8 @@ def quantize(job: Job, source: Model, options: MtkOptions) -> Model:
         "attributes": _attributes(precision, options),
         "export_spec": options.export_spec,
     }
-    converted = job.run(Action("quantize", _TOOL, _worker("convert"), inputs, ("converted.tflite",), settings))
+    worker = Worker(f"{__name__}.worker", "convert")
+    converted = job.run(Action("quantize", _TOOL, worker, inputs, ("converted.tflite",), settings))
 
     types = {key: getattr(options, key) or edge_types(precision)[0] for key in ("input_type", "output_type")}
     action = Action(
@@ -156,7 +153,7 @@ def _adapted(job: Job, model: Model, options: MtkOptions) -> Model:
 
 def _in_executor(model: Model, file: Product) -> Model:
     """The converter's own executor runs what LiteRT cannot: 16-bit weights, and MediaTek's own operators."""
-    worker = _worker("infer")
+    worker = Worker(f"{__name__}.worker", "infer")
     edges = {"inputs": list(model.inputs), "outputs": list(model.outputs)}
     return replace(model, infer=inference(_TOOL, worker, {"model.tflite": file}, **edges))
 

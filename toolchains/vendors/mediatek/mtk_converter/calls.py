@@ -12,7 +12,8 @@ from toolchains.errors import Mistake, ToolFailure, brief
 if TYPE_CHECKING:
     from toolchains.formats.tflite.runner import Array, Axes
 
-    Edges = Sequence[Mapping[str, Any]]
+    Tensor = Mapping[str, Any]
+    Edges = Sequence[Tensor]
 
 _OWN_ENVIRONMENT = "point at its wheel, which is then installed with the versions that it needs"
 
@@ -79,49 +80,28 @@ def convert(
     return {"tool_version": str(package.__version__)}
 
 
-class _Interpreter:
-    """Imitates as much of TFLite's interpreter as `TfliteSession` uses, on the converter's executor."""
-
-    def __init__(self, executor: Any, inputs: Edges, outputs: Edges) -> None:
-        self._executor, self._inputs, self._outputs = executor, inputs, outputs
-        self._given: dict[int, Array] = {}
-        self._results: Sequence[Array] = ()
-
-    def get_input_details(self) -> list[dict[str, object]]:
-        return _details(self._inputs)
-
-    def get_output_details(self) -> list[dict[str, object]]:
-        return _details(self._outputs)
-
-    def reset_all_variables(self) -> None:
-        self._given.clear()
-
-    def set_tensor(self, index: int, values: Array) -> None:
-        self._given[index] = values
-
-    def invoke(self) -> None:
-        self._results = self._executor.run(list(self._given.values()), [each["name"] for each in self._outputs])
-
-    def get_tensor(self, index: int) -> Array:
-        return self._results[index].reshape(self._outputs[index]["shape"])
-
-
-def _details(edges: Edges) -> list[dict[str, object]]:
-    return [
-        {**each, "index": index, "quantization": (each["scale"], each["zero_point"])}
-        for index, each in enumerate(edges)
-    ]
-
-
 def infer(inputs: Edges, outputs: Edges) -> dict[str, object]:
     package = _package()
-    from toolchains.formats.tflite.runner import TfliteSession
-    from toolchains.samples import stream
+    import numpy as np
 
-    input_axes, output_axes = ([each["axes"] for each in side] for side in (inputs, outputs))
+    from toolchains.samples import stream
+    from toolchains.scales import decode, encode
+
+    def stored(values: Array, tensor: Tensor) -> Array:
+        moved = values if tensor["axes"] is None else values.transpose(tensor["axes"])
+        return encode(moved, tensor["dtype"], tensor["scale"], tensor["zero_point"]).reshape(tensor["shape"])
+
+    def real(result: Array, tensor: Tensor) -> Array:
+        values = decode(result.reshape(tensor["shape"]), tensor["scale"], tensor["zero_point"])
+        return values if tensor["axes"] is None else values.transpose(np.argsort(tensor["axes"]))
+
+    def run(executor: Any, sample: Sequence[Array]) -> list[Array]:
+        results = executor.run(list(map(stored, sample, inputs)), [each["name"] for each in outputs])
+        return [real(results[index], tensor) for index, tensor in enumerate(outputs)]
+
     try:
-        runner = TfliteSession(_Interpreter(package.TFLiteExecutor("model.tflite"), inputs, outputs))
-        results = (runner.run(sample, input_axes, output_axes) for sample in stream.read("samples.bin"))
+        executor = package.TFLiteExecutor("model.tflite")
+        results = (run(executor, sample) for sample in stream.read("samples.bin"))
         stream.write("outputs.bin", results, [{"name": str(index)} for index in range(len(outputs))])
     except Exception as error:  # What it raises is not documented.
         raise ToolFailure(

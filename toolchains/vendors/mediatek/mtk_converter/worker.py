@@ -1,15 +1,12 @@
 """Hands each action on to `calls`, which needs the converter's own Python."""
 
-from __future__ import annotations
-
 from toolchains.envs import sdk
-
-_CALLS = "toolchains.vendors.mediatek.mtk_converter.calls"
+from toolchains.vendors.mediatek.mtk_converter import calls
 
 
 def convert(**options: object) -> dict[str, object]:
-    return sdk.call(_CALLS, "convert", **options)
+    return sdk.call(calls.__name__, "convert", **options)
 
 
 def infer(**options: object) -> dict[str, object]:
-    return sdk.call(_CALLS, "infer", **options)
+    return sdk.call(calls.__name__, "infer", **options)

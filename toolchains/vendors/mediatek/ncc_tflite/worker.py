@@ -38,6 +38,11 @@ _OTHER_SPEC = 'set export_spec in [converter] to that of the SDK, such as "npsdk
 _UNGROUP = "it is a grouped convolution, so convert with mtk_converter and decompose_grouped_conv2d_ops = true"
 _BLOCK = re.compile(r"(?:\bOP\[(\d+)\]: (\w+)|\bNIR\[\d+\]: .*<(\d+)>\{(\w+)\}).*((?:\n\W*[├└] .*)*)")
 _IMPORT_FAILED = re.compile(r"Fail to (?:process the given model|create tflite context)|unresolved custom op")
+_GAVE_UP = "ERROR: Fail to "
+_LABELLED_VERSION = re.compile(r"Version:? *(\d+(?:\.\d+)+)", re.I)
+_BARE_VERSION = re.compile(r"\b(\d+\.\d+\.\d+)\b")
+_PLANNED_UNIT = re.compile(r"^\W*Target: (\w+)", re.M)  # --show-exec-plan names one for each step, such as MDLA_5_3
+_FORBIDDEN_BRIDGE = re.compile(r"Bridging is disallowed but gap is detected between (\w+) and (\w+)")
 _REASON = re.compile(r"[├└] (.*\S)")
 # These only move data, and so refuse nearly everything.
 _NO_NEWS = re.compile(r"(?:EDMA|EDPA|GPU)[\d_.]*: unsupported operation", re.I)
@@ -60,13 +65,13 @@ def run(arch: str, flags: Sequence[str], generation: int | None) -> dict[str, ob
     finished = ncc(f"--arch={arch}", *flags, *["--relax-fp32"] * has_floats, *own_flags, _MODEL.name)
 
     report = {"tool_version": version, "operators": len(model.nodes), "rewrites": rewrites}
-    if finished.status or _gave_up(finished.printed) or not (_DLA.is_file() and _DLA.stat().st_size):
+    if finished.status or _GAVE_UP in finished.printed or not (_DLA.is_file() and _DLA.stat().st_size):
         refusals = _refusals(ncc, finished, model, readable)
         if not refusals:
             raise _failure(finished, model)
         _DLA.write_bytes(b"")
         return report | {"refusals": refusals}
-    steps = _planned_units(finished.printed)
+    steps = _PLANNED_UNIT.findall(finished.printed)
     family = f"MDLA_{arch.removeprefix('mdla').partition('.')[0]}_"
     if steps and not any(unit.startswith(family) for unit in steps):
         raise ToolFailure(f"ncc-tflite compiled for {', '.join(dict.fromkeys(steps))}, not {arch}")
@@ -82,10 +87,10 @@ def _table(ncc: Ncc, flag: str) -> str:
 def _version(ncc: Ncc, wanted: int | None) -> tuple[str, Sequence[str]]:
     """Gives the compiler's version, and the flags of its generation."""
     answer = ncc("--version")
-    version = _stated_version(answer.printed)
-    if not version:
+    stated = _LABELLED_VERSION.search(answer.printed) or _BARE_VERSION.search(answer.printed)
+    if not stated:
         raise ToolFailure(f"ncc-tflite --version {answer.ending}, and gave no version")
-    found = int(version.partition(".")[0])
+    version, found = stated[1], int(stated[1].partition(".")[0])
     if wanted not in (None, found):
         raise Mistake(
             f"ncc-tflite {version} is of NeuroPilot {found}, and the board's runtime is of NeuroPilot {wanted}.\n"
@@ -114,11 +119,12 @@ def _refusals(ncc: Ncc, finished: sdk.Finished, model: Graph, readable: Readable
 
 
 def _failure(finished: sdk.Finished, model: Graph) -> Exception:
-    if sides := _forbidden_bridge(finished.printed):
+    if bridge := _FORBIDDEN_BRIDGE.search(finished.printed):
+        sides = bridge.groups()
         option = "suppress_input" if sides[0] == "Input" else "suppress_output" if sides[1] == "Output" else None
         fix = f"set {option} = true in [compiler]" if option else "name the MDLA alone in arch"
         return Mistake(f"data needs converting between {' and '.join(sides)}, and disallow_bridge is set.\nFix: {fix}")
-    if not finished.status and not _gave_up(finished.printed):
+    if not finished.status and _GAVE_UP not in finished.printed:
         return ToolFailure(f"ncc-tflite exited with status 0, but wrote {'an empty' if _DLA.exists() else 'no'} DLA")
     products = [node for node in model.nodes if node.op == "BATCH_MATMUL"]
     suspect = next((node for node in products if node.input(1).constant or node.input(1).widened), None)
@@ -167,11 +173,6 @@ def unread(graph: Graph, readable: Readable, extensions: Collection[str]) -> Ite
             yield node, reason, _UNGROUP if node.grouped else f"{_REPLACE}; or try mtk_converter"
 
 
-def _stated_version(printed: str) -> str | None:
-    found = re.search(r"Version:? *(\d+(?:\.\d+)+)", printed, re.I) or re.search(r"\b(\d+\.\d+\.\d+)\b", printed)
-    return found[1] if found else None
-
-
 def readable_versions(printed: str) -> dict[str, list[int]]:
     """Reads the output of --show-builtin-ops."""
     rows = re.findall(r"^\s*([A-Z][A-Z\d_]+) +(\d+(?:, ?\d+)*)\s*$", printed, re.M)
@@ -188,18 +189,3 @@ def reasons_in(printed: str) -> dict[tuple[int, str], str]:
         node: "; ".join(dict.fromkeys(each for each in lines if not _NO_NEWS.match(each))) or "no reason is given"
         for node, lines in reasons.items()
     }
-
-
-def _planned_units(printed: str) -> list[str]:
-    """Reads from --show-exec-plan which unit runs each step, such as MDLA_5_3."""
-    return re.findall(r"^\W*Target: (\w+)", printed, re.M)
-
-
-def _forbidden_bridge(printed: str) -> tuple[str, str] | None:
-    """Gives the two sides of a conversion that --disallow-bridge forbade."""
-    found = re.search(r"Bridging is disallowed but gap is detected between (\w+) and (\w+)", printed)
-    return (found[1], found[2]) if found else None
-
-
-def _gave_up(printed: str) -> bool:
-    return "ERROR: Fail to " in printed

@@ -49,14 +49,12 @@ def quantize(job: Job, source: Model, options: QdqOptions) -> Model:
         model, function = onnx.within_opsets(job, source, _OLDEST_OPSET[precision], None), "quantize"
         given = {"model.onnx": model.file, "samples.bin": calibration.prepared(job, source)}
         made, method = ("model.prepared.onnx", "ranges.json"), calibration.method(job, options)
-        inputs = dict(job.run(Action("calibrate", onnx.ENVIRONMENT, _worker("calibrate"), given, made, method)).outputs)
+        worker = Worker(f"{__name__}.worker", "calibrate")
+        inputs = dict(job.run(Action("calibrate", onnx.ENVIRONMENT, worker, given, made, method)).outputs)
         settings |= {"bits": 16 if precision == "int16x8" else 8, "per_channel": options.per_channel}
-    result = job.run(Action("quantize", onnx.ENVIRONMENT, _worker(function), inputs, ("result.onnx",), settings))
+    worker = Worker(f"{__name__}.worker", function)
+    result = job.run(Action("quantize", onnx.ENVIRONMENT, worker, inputs, ("result.onnx",), settings))
     return onnx.model_from(result, model)
-
-
-def _worker(function: str) -> Worker:
-    return Worker(f"{__name__}.worker", function)
 
 
 DRIVER = Driver(QdqOptions, (onnx.ENVIRONMENT, samples.ENVIRONMENT), {"quantize": quantize}, check)

@@ -21,7 +21,7 @@ from toolchains.steps.onnx.worker import run_samples
 from toolchains.vendors.qualcomm import context
 
 _PROVIDER = onnxruntime_qnn.get_ep_name()
-_LOG = Path("provider.log")
+_LOG, _TRACE = Path("provider.log"), Path("qnn_op_trace.json")
 _PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 _FIX = "replace it in the source with operators that the HTP has, or cut it off with outputs in [export]"
 
@@ -122,11 +122,6 @@ def _verify(
             )
 
 
-def _unsupported() -> list[dict[str, str]]:
-    trace = Path("qnn_op_trace.json")
-    return list(json.loads(trace.read_text()).get("unsupported_nodes", ())) if trace.is_file() else []
-
-
 def _reason(entry: Mapping[str, str]) -> str:
     return brief(Exception(entry["reason"].partition(f"{entry['op_type']} node `")[0] or entry["reason"]), 200)
 
@@ -135,7 +130,8 @@ def _placement(source: onnx.ModelProto, compiled: onnx.ModelProto) -> dict[str, 
     """What is not in a context binary runs on the CPU."""
     left = [node for node in compiled.graph.node if node.op_type != context.OP]
     on_cpu = _working(compiled) or left
-    reasons = {key: _reason(each) for each in _unsupported() for key in (each["op_type"], each["node_name"])}
+    unsupported = json.loads(_TRACE.read_text()).get("unsupported_nodes", ()) if _TRACE.is_file() else ()
+    reasons = {key: _reason(each) for each in unsupported for key in (each["op_type"], each["node_name"])}
     refusals = [
         {
             "op": node.op_type,

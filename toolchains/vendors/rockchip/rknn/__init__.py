@@ -101,8 +101,11 @@ def build(job: Job, source: Model, options: RknnOptions) -> Model:
     environment = ENVIRONMENTS[_version(variant)]
     settings["outputs"] = [{"name": tensor["name"], "shape": tensor["shape"]} for tensor in source.outputs]
     asked = {"precision": variant.precision, **settings}
-    result = job.run(Action("build", environment, _worker("build"), files, ("result.rknn",), asked))
+    worker = Worker(f"{__name__}.worker", "build", needs=(f"{__name__}.toolkit",))
+    result = job.run(Action("build", environment, worker, files, ("result.rknn",), asked))
     file, data = result.outputs["result.rknn"], result.data
+    # The simulator cannot load a file, so this builds again, and checks that it has built the same.
+    simulate = replace(worker, function="simulate")
     return Model(
         file,
         ".rknn",
@@ -110,17 +113,12 @@ def build(job: Job, source: Model, options: RknnOptions) -> Model:
         precision=data["precision"],
         inputs=tuple(data["inputs"]),
         outputs=tuple(data["outputs"]),
-        # The simulator cannot load a file, so this builds again, and checks that it has built the same.
-        infer=inference(environment, _worker("simulate"), {**files, "delivered.rknn": file}, **settings),
+        infer=inference(environment, simulate, {**files, "delivered.rknn": file}, **settings),
         quantization=Quantization(simulated=True),
         rewrites=(*model.rewrites, *data["rewrites"]),
         placement=Placement.from_json(data["placement"]),
         needs_runtime=f"librknnrt {data['version']}",
     )
-
-
-def _worker(function: str) -> Worker:
-    return Worker(f"{__name__}.worker", function, needs=(f"{__name__}.toolkit",))
 
 
 def deliver(job: Job, model: Model, options: RknnOptions) -> Model:

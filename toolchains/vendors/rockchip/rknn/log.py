@@ -49,7 +49,9 @@ def layers(log: str) -> list[Layer]:
     """Gives the rows of the last table of layers, in the order in which they run."""
     _, title, rest = log.rpartition("Network Layer Information Table")
     rows = map(_ROW.match, rest.partition("Information Table")[0].splitlines() if title else ())
-    return [Layer(row[1], row[2], row[3], _name(row[4]), _macs(row[1], row[4])) for row in rows if row]
+    return [
+        Layer(row[1], row[2], row[3], row[4].partition(":")[2].strip(), _macs(row[1], row[4])) for row in rows if row
+    ]
 
 
 def _macs(op: str, columns: str) -> int:
@@ -58,10 +60,6 @@ def _macs(op: str, columns: str) -> int:
         for column in [*columns.split(), "", ""][:2]
     )
     return multiplications(op, given[0], given[1], made[0]) if len(given) > 1 and made else 0
-
-
-def _name(columns: str) -> str:
-    return columns.partition(":")[2].strip()
 
 
 def compiler_errors(log: str) -> list[str]:

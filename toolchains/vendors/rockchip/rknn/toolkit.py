@@ -42,8 +42,7 @@ def _put_channels_first(inputs: Tensors) -> None:
     if not names:
         return
     model = onnx.load("model.onnx")
-    for node in (node for each in graph.graphs(model.graph) for node in each.node):
-        node.input[:] = [f"{name}_nhwc" if name in names else name for name in node.input]
+    graph.rename(model, {name: f"{name}_nhwc" for name in names})
     for value in (value for value in model.graph.input if value.name in names):
         dims = value.type.tensor_type.shape.dim
         for dim, size in zip(dims, [dims[axis].dim_value for axis in (0, 3, 1, 2)], strict=True):
