@@ -85,14 +85,9 @@ def _warnings(warnings: Sequence[str]) -> str:
     return "\n".join(indented(f"warning: {warning}") for warning in warnings)
 
 
-def _percent(share: float | None) -> str:
-    """It rounds down, so that 100% means all."""
-    return "-" if share is None else f"{math.floor(share * 100)}%"
-
-
 def _counts(placement: Facts) -> str:
-    on = placement["accelerator_ops"]
-    macs = "" if placement["mac_share"] is None else f", {_percent(placement['mac_share'])} of the MACs"
+    on, share = placement["accelerator_ops"], placement["mac_share"]
+    macs = "" if share is None else f", {math.floor(share * 100)}% of the MACs"  # Rounded down, 100% means all.
     return f"{on} of {on + placement['cpu_ops']} nodes{macs}, in {counted(placement['partitions'], 'partition')}"
 
 

@@ -7,9 +7,8 @@ from tests.random_graphs import Case
 from toolchains.errors import Mistake
 from toolchains.formats.tflite import loading, reader, schema
 from toolchains.formats.tflite.graph import Node, Tensor
-from toolchains.placement import conditions
 from toolchains.placement.predict import partitions, predict
-from toolchains.placement.rules import Judge, rule_tables
+from toolchains.placement.rules import Judge, parse_condition, rule_tables
 from toolchains.targets.accelerator import Rule, rule_set
 from toolchains.vendor import data_files
 
@@ -156,7 +155,7 @@ def test_a_version_that_is_stored_too_low_does_not_hide_what_the_runtime_lacks()
 )
 def test_a_condition_has_a_closed_vocabulary(text, message):
     with pytest.raises(ValueError, match=message):
-        conditions.parse(text)
+        parse_condition(text)
 
 
 def test_a_rule_that_fails_on_a_node_is_named():

@@ -52,11 +52,6 @@ class PackageSpec:
         return [tensor for tensor in self.inputs if tensor["layout"]]
 
     @property
-    def picture(self) -> Tensor | None:
-        """The input, if the model takes one picture."""
-        return self.inputs[0] if len(self.inputs) == 1 and self.pictures else None
-
-    @property
     def repeatable(self) -> bool:
         keeps_state = self.runner.keeps_state and any(re.search(self.runner.keeps_state, op) for op in self.ops)
         return bool(self.sample) and not keeps_state

@@ -41,7 +41,7 @@ def obstacle(spec: PackageSpec) -> str | None:
 
 def _channels_first(spec: PackageSpec) -> bool | None:
     """Gives None if frames of video cannot be made into the input."""
-    tensor = spec.picture
+    tensor = spec.inputs[0] if len(spec.inputs) == 1 and spec.pictures else None
     if not tensor or len(tensor["shape"]) != 4 or _stored_shape(tensor) != tensor["shape"]:
         return None
     letters = "".join(tensor["layout"][axis] for axis in tensor["axes"] or range(4))

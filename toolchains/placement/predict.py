@@ -28,10 +28,10 @@ def predict(graph: Graph, judge: Judge) -> Prediction:
     if blocking := next((each for each in errors if each.effect == "no-delegate"), None):
         refused |= {node: [blocking] for node in taken}
         taken = set()
-    limit = judge.accelerator.get("max_partitions", 0)
-    for node in _dropped(partitions(graph.nodes, taken), limit):
-        refused[node] = [_beyond_limit(limit)]
-        taken.remove(node)
+    if limit := judge.accelerator.get("max_partitions"):  # The delegate keeps those that have the most nodes.
+        for dropped in sorted(partitions(graph.nodes, taken), key=len, reverse=True)[limit:]:
+            refused |= {node: [_beyond_limit(limit)] for node in dropped}
+            taken.difference_update(dropped)
 
     work = sum(map(macs.count, graph.nodes))
     refusals = [_refusal(node, objections) for node, objections in refused.items() if objections]
@@ -66,12 +66,6 @@ def partitions(nodes: Sequence[Node], taken: Collection[Node]) -> list[list[Node
         if node in taken:
             by_turn.setdefault(turn, []).append(node)
     return [by_turn[turn] for turn in sorted(by_turn)]
-
-
-def _dropped(found: Sequence[list[Node]], limit: int) -> list[Node]:
-    """A delegate with a limit keeps the partitions that have the most nodes. 0 is no limit."""
-    largest_first = sorted(found, key=len, reverse=True)
-    return [node for partition in largest_first[limit:] for node in partition] if limit else []
 
 
 def _beyond_limit(limit: int) -> Objection:

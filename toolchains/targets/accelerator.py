@@ -12,15 +12,15 @@ from toolchains.vendor import data_files
 
 
 def _condition(text: str) -> str:
-    from toolchains.placement import conditions  # only a project with rules of its own pays for the import
+    from toolchains.placement.rules import parse_condition  # only a project with rules of its own pays for the import
 
-    conditions.parse(text)
+    parse_condition(text)
     return text
 
 
 def _operators(text: str) -> str:
     from toolchains.formats.tflite.schema import OPERATORS
-    from toolchains.placement.conditions import require_known
+    from toolchains.placement.rules import require_known
 
     for name in text.split():
         if name.isupper() or name.upper() in OPERATORS:  # any other is a custom operator's

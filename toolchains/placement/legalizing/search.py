@@ -113,19 +113,12 @@ class _Search:
 
     def _still_needed(self, nodes: Sequence[Node]) -> Iterator[Node]:
         """Gives the nodes, last first, but for those that nothing reads now. XNNPACK up to 2.10 crashes on these."""
-        read, computed = (
-            set(self._graph.outputs),
-            {*self._graph.inputs, *(each for node in nodes for each in node.outputs)},
-        )
+        read = set(self._graph.outputs)
+        computed = {*self._graph.inputs, *(each for node in nodes for each in node.outputs)}
         for node in reversed(nodes):
             stateful = any(not each.constant and each not in computed for each in node.inputs)
-            if (
-                stateful
-                or node.custom
-                or node.op in ("IF", "WHILE")
-                or not node.outputs
-                or read.intersection(node.outputs)
-            ):
+            may_have_effects = stateful or node.custom or node.op in ("IF", "WHILE") or not node.outputs
+            if may_have_effects or read.intersection(node.outputs):
                 read.update(node.inputs)
                 yield node
 
