@@ -11,6 +11,7 @@ from typing import Any
 from doit import cmd_clean, cmd_forget, cmd_ignore, cmd_info, cmd_list, cmd_run
 from doit.cmd_base import DoitCmdBase
 from doit.exceptions import BaseFail
+from doit.plugin import PluginEntry
 from doit.reporter import ConsoleReporter
 from doit.task import Task
 
@@ -19,8 +20,17 @@ RUNNING: ContextVar[tuple[Any, Any]] = ContextVar("running", default=(None, None
 _KIND = "doit"
 
 
-class _Announced(DoitCmdBase):
-    """One of doit's commands, unchanged but for telling `dodo.py` which command is loading it."""
+class _VisibleCommand(DoitCmdBase):
+    """One of doit's commands, unchanged but for letting `dodo.py` see which command is loading it."""
+
+    def __new__(cls, *, config: Any = None, **settings: Any) -> Any:
+        """doit lets our entry points win over a command of the same name in a project's own `doit.cfg`. We do not."""
+        if not (own := (config or {}).get("COMMAND", {}).get(cls.get_name())):
+            return super().__new__(cls)
+        theirs = PluginEntry("COMMAND", cls.get_name(), own).get()
+        command = object.__new__(_visible(theirs) if issubclass(theirs, DoitCmdBase) else theirs)
+        command.__init__(config=config, **settings)
+        return command
 
     def execute(self, params: Any, args: list[str]) -> Any:
         token = RUNNING.set((self, params))
@@ -30,9 +40,12 @@ class _Announced(DoitCmdBase):
             RUNNING.reset(token)
 
 
-Clean, Forget, Ignore, Info, List, Run = (
-    type(command.__name__, (_Announced, command), {})
-    for command in (cmd_clean.Clean, cmd_forget.Forget, cmd_ignore.Ignore, cmd_info.Info, cmd_list.List, cmd_run.Run)
+def _visible(command: type) -> type:
+    return type(command.__name__, (_VisibleCommand, command), {})
+
+
+Clean, Forget, Ignore, Info, List, Run = map(
+    _visible, (cmd_clean.Clean, cmd_forget.Forget, cmd_ignore.Ignore, cmd_info.Info, cmd_list.List, cmd_run.Run)
 )
 
 

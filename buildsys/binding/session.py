@@ -94,7 +94,7 @@ class Session:
         elif builder.failures:  # doit counts a task that waited for a failed one as an error of its own.
             status = max(failure.status for failure in builder.failures.values())
 
-        report = self._account(ours, status, time.monotonic() - started)
+        report = self._summary(ours, status, time.monotonic() - started)
         try:
             lock_what_is_new(builder.plan, terminal.say, terminal.warn)
             run_summary.write(builder.folders.own, report, builder.folders.outgoing)
@@ -106,7 +106,7 @@ class Session:
             terminal.say_last(report.summary)
         return int(status)
 
-    def _account(self, tasks: Sequence[OurTask], status: int, seconds: float) -> run_summary.Run:
+    def _summary(self, tasks: Sequence[OurTask], status: int, seconds: float) -> run_summary.Run:
         builder = self.builder
         covered = {planned for task in tasks if task.actions for each in task.covers for planned in each.variants}
         variants = builder.plan.variants

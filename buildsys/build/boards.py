@@ -59,7 +59,7 @@ def files(amended: Manifest, run: BoardRun) -> dict[str, bytes]:
     return {BOARD_LOG: run.log.encode(), BOARD_MANIFEST: amended.encode(), MANIFEST: amended.encode()}
 
 
-def with_way_out(planned: PlannedVariant, amended: Manifest) -> Manifest:
+def with_hint_to_retry(planned: PlannedVariant, amended: Manifest) -> Manifest:
     """Says how to clear a board's failure, since no tool on the host can."""
     hint = f"This holds until the model changes, or passes `{shlex.join(['doit', planned.task('device')])}`."
     return amended.changed(failures=[*amended.failures[:-1], *(f"{last}\n{hint}" for last in amended.failures[-1:])])

@@ -45,8 +45,7 @@ class Builder:
         self.records = Records(open_ledger(plan.root))
         self.stages = Stages(plan)
         self.folders = Folders(self.keys, self.stages, listener, lambda: self.executor().cache)
-        self.opened: Executor | None = None
-        """The executor, once a task has needed it."""
+        self.executor_if_open: Executor | None = None
         self._freshness = Freshness(self.stages, self.folders, self.keys, self.records, self.events)
         self._activity = threading.Condition()
         self._active = 0
@@ -57,8 +56,8 @@ class Builder:
         from buildsys.execute.executor import Executor  # It imports the caches and installers, which take time.
 
         with self._activity:
-            self.opened = self.opened or Executor(self.keys, self.listener, self.force)
-            return self.opened
+            self.executor_if_open = self.executor_if_open or Executor(self.keys, self.listener, self.force)
+            return self.executor_if_open
 
     def close(self) -> None:
         """Waits for the tasks under way, which after a signal are stopping their tools."""
@@ -66,9 +65,9 @@ class Builder:
             self._activity.wait_for(lambda: not self._active)
         self.keys.memo.save()
         self.records.tidy()
-        if self.opened:
-            self.opened.close()
-            self.opened = None
+        if self.executor_if_open:
+            self.executor_if_open.close()
+            self.executor_if_open = None
 
     def stale(self, task: Task) -> list[str]:
         """Why the task must run. The list is empty if it need not."""
@@ -79,8 +78,8 @@ class Builder:
     def build(self, task: Task) -> Failure | None:
         return self._build_through(task.name, task, lambda: None)
 
-    def follow(self, name: str, task: Task, step: Callable[[Job, "Cache"], Failure | None]) -> Failure | None:
-        """Does the work of the task `name`, which comes after `task`. `step` is repeated if a cached file is lost."""
+    def build_and_then(self, name: str, task: Task, step: Callable[[Job, "Cache"], Failure | None]) -> Failure | None:
+        """Builds `task`, and then does `step` as the task `name`. The step is repeated if a cached file is lost."""
 
         def then() -> Failure | None:
             actions = self._actions(name)
@@ -100,9 +99,9 @@ class Builder:
     def _build_through(self, name: str, last: Task, then: Callable[[], Failure | None]) -> Failure | None:
         visited = [last]
 
-        def visit(task: Task, again: bool) -> Failure | None:
+        def visit(task: Task, redo: bool) -> Failure | None:
             visited.append(task)
-            return self._build(task, again)
+            return self._build(task, redo)
 
         with self._activity:
             self._active += 1
@@ -124,12 +123,12 @@ class Builder:
                 self._active -= 1
                 self._activity.notify_all()
 
-    def _build(self, task: Task, again: bool) -> Failure | None:
+    def _build(self, task: Task, redo: bool) -> Failure | None:
         actions = self._actions(task.name)
         actions.on_start = partial(self.executor().expect, task.stage, task.variants)
         with self.folders.lock(task):
             # This is asked again under the lock, since another process may just have built the task.
-            if not (why := ["a cached file was lost"] if again else self.stale(task)):
+            if not (why := ["a cached file was lost"] if redo else self.stale(task)):
                 return None
             try:
                 self.folders.clear_for(task)
@@ -152,7 +151,7 @@ class Builder:
             return Failure(Status.MISSED_LIMIT, "\n".join(contents.failures))
         self.stages.finished[task] = results
         outcomes = {event.outcome for event in actions.events}
-        if not again and "ran" not in outcomes:
+        if not redo and "ran" not in outcomes:
             self.listener.restored(task.name, "fetched" if "fetched" in outcomes else "no tool needed", "; ".join(why))
         return None
 

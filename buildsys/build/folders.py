@@ -73,7 +73,7 @@ class Folders:
             files[MANIFEST] = manifest.encode()
         if run := boards.recall(self._plan, planned, manifest):
             files |= boards.files(on_board := amended(manifest, run), run)
-            manifest = manifest if planned in self.bound_for_board else boards.with_way_out(planned, on_board)
+            manifest = manifest if planned in self.bound_for_board else boards.with_hint_to_retry(planned, on_board)
         return Contents(files, manifest)
 
     def note(self, task: Task, contents: Contents) -> None:

@@ -79,10 +79,10 @@ class Freshness:
         """
         found: list[str] = []
 
-        def visit(task: Task, again: bool) -> bool:
+        def visit(task: Task, redo: bool) -> bool:
             if found and task.before:
                 found[:] = [after(task.before, reason) for reason in found]
-                if task.before not in self._stages.assumed:
+                if task.before not in self._stages.from_last_run:
                     return True
             found.extend(self._replay(task))
             if not found:
@@ -95,7 +95,7 @@ class Freshness:
     def _replay(self, task: Task) -> list[str]:
         replay = _Replay(task.name, self._keys, self._records)
         try:
-            self._stages.assumed[task] = self._stages.run(task, replay)
+            self._stages.from_last_run[task] = self._stages.run(task, replay)
         except NoResult:
             pass
         except (Mistake, ToolFailure) as error:
@@ -106,7 +106,7 @@ class Freshness:
         return list(dict.fromkeys(replay.reasons))
 
     def _check_folder(self, task: Task) -> list[str]:
-        results = self._stages.assumed[task]
+        results = self._stages.from_last_run[task]
         contents = self._folders.contents(task, results)
         if contents.failures:
             return [failure.partition("\n")[0] for failure in contents.failures]

@@ -51,7 +51,7 @@ class Lookup:
         """Each action up to the first that has no result, on which all later keys depend. No task comes twice."""
         found: list[Found] = []
 
-        def visit(task: Task, again: bool) -> bool:
+        def visit(task: Task, redo: bool) -> bool:
             if task not in self._tried:
                 self._tried.add(task)
                 with suppress(NoResult):

@@ -31,7 +31,9 @@ class _Unsure(Exception):
 
 def write_receipts(receipts: Receipts, builder: Builder, row_of: RowOf) -> None:
     # The next run must read the recipes anyway if it has new locks to see to, or results to push.
-    if not (builder.plan.newly_locked or builder.plan.settings.push or receipts.settings_changed()):
+    if builder.plan.newly_locked or builder.plan.settings.push or receipts.settings_changed():
+        return
+    if not plug_in_folders() or receipts.watch_imported_modules():
         receipts.keep(dict(_Writer(receipts, builder, row_of).every()))
 
 

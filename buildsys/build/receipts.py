@@ -7,6 +7,7 @@ anything is stale: after any difference, `freshness.py` decides.
 
 import os
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
@@ -23,6 +24,9 @@ from cache.memo import DigestMemo
 from toolchains.errors import Mistake
 
 _KIND = "receipt"
+_LIBRARIES = "imported beside a plug-in"
+_CLOCK_TICK_NS = 20_000_000
+"""A file's times may lag the clock by this much."""
 
 
 class Receipt(NamedTuple):
@@ -31,7 +35,7 @@ class Receipt(NamedTuple):
     """The digests of the recipe and of those that it extends. While they hold, it has no mistake."""
     manual: bool
     rows: Sequence[Any] = ()
-    """Its rows in the closing table, if all its variants have passed. They do while `files` and `queries` hold."""
+    """Its rows in the closing table, if all its variants have passed. They still pass if `files` and `queries` hold."""
     actions: Sequence[Sequence[str]] = ()
     """The task and the name of each action."""
     files: Mapping[str, str] = {}
@@ -64,7 +68,10 @@ class Receipts:
         self.hashed = cache(self._hashed)
         self._hash_settings = partial(settings_files, root, dodo, self._hashed)
         self._settings = self._hash_settings()
-        self.stamp = stamp(root, self._settings)
+        self._started = time.time_ns()
+        self._stamp = _stamp(root, self._settings)
+        self._libraries = {path: _stat(path) for path in self._ledger.keys(_LIBRARIES)}
+        self.stamp = digest_json([self._stamp, self._libraries])
         self.files = file_queries.recipe_files(root)
         self.names = list(map(file_queries.recipe_name, self.files))
         self.queries = file_queries.FileQueries(root)
@@ -109,6 +116,18 @@ class Receipts:
         """If so, this run may have read other settings than those that its stamp stands for."""
         return self._hash_settings() != self._settings
 
+    def watch_imported_modules(self) -> bool:
+        """Adds all that a plug-in's code may have imported to the stamp. Gives False if some of it has just changed."""
+        known = {*sys.stdlib_module_names, *_PACKAGES}
+        modules = (module for name, module in list(sys.modules.items()) if name.partition(".")[0] not in known)
+        paths = {path for module in modules if isinstance(path := getattr(module, "__file__", None), str)}
+        new = {path: _stat(path) for path in paths - self._libraries.keys()}
+        self._ledger.put(_LIBRARIES, dict.fromkeys(new, True))
+        self._libraries |= new
+        self.stamp = digest_json([self._stamp, self._libraries])
+        vars(self).pop("_stored", None)
+        return all(found[-1] < self._started - _CLOCK_TICK_NS for found in new.values() if found)
+
     def keep(self, receipts: Mapping[str, Receipt]) -> None:
         self._ledger.put(_KIND, receipts)
 
@@ -151,7 +170,7 @@ def settings_files(root: Path, dodo: str, hashed: Hash) -> Digest:
     return digest_json({path: [os.path.lexists(root / path), hashed(path)] for path in (dodo, *_FILES, *inner)})
 
 
-def stamp(root: Path, files: Digest) -> Digest:
+def _stamp(root: Path, files: Digest) -> Digest:
     """One digest of all that could change any recipe's result: settings, boards' failures, modelmake and plug-ins."""
     variables = {name: value for name, value in os.environ.items() if name.startswith("MODELMAKE_") or name == "HOME"}
     top = Path(__file__).parents[2]
@@ -163,15 +182,17 @@ def stamp(root: Path, files: Digest) -> Digest:
     return digest_json([_FORMAT, str(root), sys.version, files, variables, sorted(code), distributions, failed])
 
 
-def _code(folder: str) -> Iterator[tuple[str, int, int, int]]:
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if not entry.is_dir():
-                with suppress(OSError):  # An editor's lock is a link to nothing.
-                    found = entry.stat()
-                    yield entry.path, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-            elif entry.name != "__pycache__":
-                yield from _code(entry.path)
+def _stat(path: str) -> tuple[int, int, int] | None:
+    with suppress(OSError):  # An editor's lock is a link to nothing.
+        found = os.stat(path)
+        return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return None
+
+
+def _code(folder: str) -> Iterator[tuple[str, tuple[int, int, int]]]:
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = set(folders) - {"__pycache__"}
+        yield from ((path, found) for name in names if (found := _stat(path := f"{parent}/{name}")))
 
 
 def plug_in_folders() -> list[Path]:
@@ -188,5 +209,5 @@ def _distributions() -> Iterator[tuple[str, str]]:
             if name.endswith((".dist-info", ".egg-info")):
                 points = ""
                 with suppress(OSError):
-                    points = (folder / name / "entry_points.txt").read_text("latin-1")
+                    points = (folder / name / "entry_points.txt").read_text("utf-8", "replace")
                 yield f"{folder}/{name}", points

@@ -33,12 +33,12 @@ class Records:
     def key_parts(self, task: str) -> dict[str, Any]:
         """The parts of each action's key. They list every sample, so they are read only to explain a change."""
         stored = self._ledger.get("facts", task) or {}
-        return {name: _with_lists(facts, self._fetch) for name, facts in stored.items()}
+        return {name: _with_lists(parts, self._fetch) for name, parts in stored.items()}
 
     def save(self, task: str, actions: Iterable[FinishedAction]) -> None:
         by_name = {done.action.name: done for done in actions}
-        facts = {name: _with_lists(done.parts.to_json(), self._set_aside) for name, done in by_name.items()}
-        self._ledger.put("facts", {task: facts})
+        parts = {name: _with_lists(done.parts.to_json(), self._set_aside) for name, done in by_name.items()}
+        self._ledger.put("facts", {task: parts})
         self._ledger.remove(_REPLACED, [task])
         self._ledger.put("entries", {task: {name: done.entry.to_json() for name, done in by_name.items()}})
 
@@ -62,9 +62,9 @@ class Records:
         """Removes the lists that no task has any more."""
         if self._added:
             self._added = False
-            stored = (facts for task in self._ledger.items("facts").values() for facts in task.values())
-            parts = (each for facts in stored for part in _LISTING for each in facts[part].values())
-            used = {each[0] for each in parts if isinstance(each, list)}
+            stored = (parts for task in self._ledger.items("facts").values() for parts in task.values())
+            listed = (each for parts in stored for part in _LISTING for each in parts[part].values())
+            used = {each[0] for each in listed if isinstance(each, list)}
             self._ledger.remove("list", set(self._ledger.keys("list")) - used)
 
     def _set_aside(self, files: Any) -> Any:
@@ -86,5 +86,5 @@ class Records:
         return self._lists.get(files[0], {})
 
 
-def _with_lists(facts: dict[str, Any], swap: Callable[[Any], Any]) -> dict[str, Any]:
-    return facts | {part: {name: swap(each) for name, each in facts[part].items()} for part in _LISTING}
+def _with_lists(parts: dict[str, Any], swap: Callable[[Any], Any]) -> dict[str, Any]:
+    return parts | {part: {name: swap(each) for name, each in parts[part].items()} for part in _LISTING}

@@ -30,8 +30,8 @@ class RemoteSync:
     def push_fresh_results(self) -> None:
         """A run that pushes also pushes what it found up to date. Without that, nobody could reach the later stages."""
         builder = self._builder
-        if self._pushing and builder.opened:
-            self._note_offered(builder.opened.cache.offered)
+        if self._pushing and builder.executor_if_open:
+            self._note_offered(builder.executor_if_open.cache.offered)
         for task, entry in self._due():
             cache = builder.executor().cache
             cache.share(entry, partial(builder.listener.transfer, task.name))
@@ -54,7 +54,12 @@ class RemoteSync:
             return False
         if not drop_replaced(builder.records, cache.store, lambda each: fingerprint(each) in cache.withdrawn):
             return False
-        for judged in (builder.stages.finished, builder.stages.assumed, builder.events, builder.folders.manifests):
+        for judged in (
+            builder.stages.finished,
+            builder.stages.from_last_run,
+            builder.events,
+            builder.folders.manifests,
+        ):
             judged.clear()
         return True
 

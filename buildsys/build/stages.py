@@ -5,14 +5,17 @@ A build, the check for freshness, `modelmake tune` and `modelmake cache explain`
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from typing import TypeVar
+
+from pydantic import ValidationError
 
 from buildsys.build.actions import Actions, StageJob, StageResult
 from buildsys.build.sources import source_model
 from buildsys.execute.workspace import InputChanged
-from buildsys.manifest.document import Layer
+from buildsys.manifest.document import Layer, Manifest, fault_in
 from buildsys.project.layout import STAGES
 from buildsys.project.lockfile import Unlocked
 from buildsys.project.plan import Plan
@@ -25,6 +28,7 @@ from toolchains.steps import samples
 T = TypeVar("T")
 TaskResults = Mapping[PlannedVariant, StageResult]
 
+_IN_THE_MANIFEST = ("precision", "inputs", "outputs", "metrics", "rewrites", "needs_runtime")
 _ATTEMPTS = 4
 """How often one file may be lost or may change before the loop gives up."""
 
@@ -69,7 +73,7 @@ class FilesKeepChanging(ToolFailure):
 class Stages:
     def __init__(self, plan: Plan) -> None:
         self.finished: dict[Task, TaskResults] = {}
-        self.assumed: dict[Task, TaskResults] = {}
+        self.from_last_run: dict[Task, TaskResults] = {}
         """What stale tasks gave last time. Going on with that shows whether later tasks have reasons of their own."""
         self._plan = plan
 
@@ -80,21 +84,24 @@ class Stages:
         then: Callable[[], T | None] = lambda: None,
         salvage: Callable[[str], bool] = lambda digest: False,
     ) -> T | None:
-        """Visits each unfinished task from the export to `last`, and then calls `then`. Any answer ends the loop.
+        """Calls `visit` for each unfinished task from the export to `last`, and then calls `then`.
 
-        If a cached file turns out to be lost, or an input changes, one of the finished tasks must make it anew. So the
-        loop starts again and visits those too, with True as the second argument, unless `salvage` restores the file.
+        `visit` runs the task's stage and records it in `finished`. To stop the loop it returns something, such as a
+        failure, which is then returned from here.
+
+        If a cached file turns out to be lost, or an input changes, the loop starts again. Unless `salvage` restores the
+        file, a finished task must make it anew, so those are visited too, with True as the second argument.
         """
-        losses, again = Counter[str](), False
+        losses, redo = Counter[str](), False
         while True:
             try:
                 for task in last.chain:
-                    if (again or task not in self.finished) and (answer := visit(task, again)):
+                    if (redo or task not in self.finished) and (answer := visit(task, redo)):
                         return answer
                 return then()
             except (Lost, InputChanged) as error:
                 losses[str(error)] += 1
-                again = again or not salvage(str(error))
+                redo = redo or not salvage(str(error))
                 if losses[str(error)] == _ATTEMPTS:
                     cause = "the cache keeps losing files" if isinstance(error, Lost) else f"{error} keeps changing"
                     raise FilesKeepChanging(f"{cause}.\nFix: build again when nothing else writes to it") from None
@@ -118,6 +125,10 @@ class Stages:
                 actions.lock(missing, choice.options.timeout)
         if task.stage == "compile" and type(model.file) is not Product:
             raise Mistake('no stage makes a file to deliver.\nFix: give one of them a driver other than "none"')
+        if task.before:
+            with _held_to_the_manifest(choice.name):
+                described = {field: getattr(model, field) for field in _IN_THE_MANIFEST}
+                Manifest(format=1, recipe="", target="", passed=False, placement=asdict(model.placement), **described)
         return job.result(model)
 
     def job(self, after: Task | None, planned: PlannedVariant, actions: Actions, stage: str) -> StageJob:
@@ -127,9 +138,9 @@ class Stages:
         return StageJob(variant, earlier, actions, planned.choices[stage].options.timeout)
 
     def results(self, last: Task | None, planned: PlannedVariant) -> dict[str, StageResult]:
-        """The variant's results by stage, up to that task. Each must have finished, or be assumed."""
+        """The variant's results by stage, up to that task. Those of a stale task are from its last run."""
         chain = last.chain if last else ()
-        return {task.stage: (self.finished.get(task) or self.assumed[task])[planned] for task in chain}
+        return {task.stage: (self.finished.get(task) or self.from_last_run[task])[planned] for task in chain}
 
     def ranked_layers(self, task: Task, actions: Actions) -> tuple[Layer, ...]:
         """The layers that lose most, worst first, if the converter can tell. `task` comes after the quantize stage."""
@@ -138,4 +149,17 @@ class Stages:
         if not rank or not measuring:
             return ()
         prepared = samples.prepare(job, job.read(job.after("export")), measuring).outputs["samples.bin"]
-        return tuple(Layer(**each) for each in rank(job, prepared))
+        with _held_to_the_manifest(task.variants[0].choices["quantize"].name):
+            return tuple(Layer(**each) for each in rank(job, prepared))
+
+
+@contextmanager
+def _held_to_the_manifest(driver: str) -> Iterator[None]:
+    """What a driver tells of its result must fit the manifest, or else the driver has failed."""
+    try:
+        yield
+    except ValidationError as error:
+        raise ToolFailure(
+            f'the driver "{driver}" described its result in a way that no manifest can hold: {fault_in(error)}.\n'
+            "Fix: correct the driver. `modelmake schema manifest` gives each field's type"
+        ) from None

@@ -32,7 +32,7 @@ class BoardRuns:
 
     def run(self, name: str, task: Task) -> Failure | None:
         try:
-            return self._builder.follow(name, task, partial(self._on_every_board, name, task))
+            return self._builder.build_and_then(name, task, partial(self._on_every_board, name, task))
         finally:
             self._listener.idle(name)
 

@@ -114,7 +114,7 @@ def _class_counts(manifest: Manifest) -> list[int]:
     if manifest.classes:
         return [manifest.classes]
     return (
-        class_counts([size or 1 for size in each.shape] for each in manifest.outputs)
+        class_counts([size or 1 for size in each.shape or ()] for each in manifest.outputs)
         if manifest.task in (None, "classification")
         else []
     )

@@ -121,4 +121,4 @@ class Packages:
             if fault:
                 self._listener.warn(f"{planned.archive}: {fault}")
 
-        return self._builder.follow(name, task, step)
+        return self._builder.build_and_then(name, task, step)

@@ -5,7 +5,10 @@ The identity is taken from the syntax tree, so that editing a comment, a docstri
 
 import ast
 import importlib.util
+import re
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +19,7 @@ from toolchains.action import Worker
 from toolchains.errors import Mistake
 
 _BOOTSTRAP = "toolchains.envs.bootstrap"
-_PARSED = "parsed module, format 1"
+_PARSED = f"module parsed by Python 3.{sys.version_info.minor}, format 1"
 
 
 class Module(NamedTuple):
@@ -43,7 +46,9 @@ class WorkerCode:
         return {f"{folder}/__init__.py": b"" for path in code for folder in Path(path).parents[:-1]} | code
 
     def _identity(self, worker: Worker) -> Digest:
-        identities = {module.path: module.identity for module in self.modules(worker)}
+        modules = self.modules(worker)
+        reads_docstrings = any(b"__doc__" in each.source or b"getdoc" in each.source for each in modules)
+        identities = {each.path: digest_bytes(each.source) if reads_docstrings else each.identity for each in modules}
         return digest_json([worker.module, worker.function, identities])
 
     def _modules(self, worker: Worker) -> list[Module]:
@@ -91,11 +96,15 @@ def _module_that_has(name: str) -> str | None:
 
 def parse(source: bytes, package: str) -> tuple[str, list[str]]:
     """Gives a module's identity, and the names that it imports."""
-    try:
+    with suppress(SyntaxError, RecursionError):
         tree = ast.parse(source)
-    except SyntaxError:  # The tool's Python may be newer than ours.
-        return digest_bytes(source), []
-    return digest_json(_meaning(tree)), sorted(set(_imports(tree, package)))
+        return digest_json(_meaning(tree)), sorted(set(_imports(tree, package)))
+    # The tool's Python may be newer than ours. Then the bytes are the identity, and each import is read by itself.
+    names: set[str] = set()
+    for statement in re.findall(rb"^[ \t]*((?:from \S+ )?import (?:\([^)]*\)|.*))", source, re.MULTILINE):
+        with suppress(SyntaxError):
+            names.update(_imports(ast.parse(statement), package))
+    return digest_bytes(source), sorted(names)
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:

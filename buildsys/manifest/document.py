@@ -52,7 +52,7 @@ class Tensor(Part, extra="allow"):
     """An input or an output. A driver may add fields."""
 
     name: str
-    shape: list[int | None]
+    shape: list[int | None] | None
     dtype: str
     scale: float | None = None
     zero_point: int | None = None
@@ -272,10 +272,7 @@ def read(path: Path, shown: str) -> Manifest:
         if manifest.task:
             TypeAdapter(dict[str, Interval]).validate_python(manifest.metrics.get("intervals", {}), strict=True)
     except ValidationError as error:
-        first = error.errors()[0]
-        field = ".".join(map(str, (*within, *first["loc"])))
-        why = f'it has no "{field}"' if first["type"] == "missing" else f'"{field}" is wrong'
-        raise _not_a_manifest(shown, why) from None
+        raise _not_a_manifest(shown, fault_in(error, *within)) from None
     return manifest
 
 
@@ -291,6 +288,12 @@ def read_with_board(path: Path, shown: str) -> tuple[Manifest, Manifest | None]:
     if board.metrics.get("latency_ms") == built.metrics.get("latency_ms"):  # The board left an estimate in place.
         board = board.changed(metrics={name: each for name, each in board.metrics.items() if name != "latency_ms"})
     return built, board
+
+
+def fault_in(error: ValidationError, *within: str) -> str:
+    first = error.errors()[0]
+    field = ".".join(map(str, (*within, *first["loc"])))
+    return f'it has no "{field}"' if first["type"] == "missing" else f'"{field}" is wrong'
 
 
 def _not_a_manifest(shown: str, why: str) -> Mistake:

@@ -67,10 +67,10 @@ def further_limits(written: Mapping[str, object], options: Collection[str]) -> l
     others = [key for key in written if key.startswith(BOUNDS) and key not in _LIMIT_KEYS and key not in options]
     if "function" in written or written.get("driver", "compare") != "compare":
         return others  # What a user's own code reports is known only once it has run.
-    return [key for key in others if _takes_either(key[4:])]
+    return [key for key in others if _may_be_limited(key[4:])]
 
 
-def _takes_either(name: str) -> bool:
+def _may_be_limited(name: str) -> bool:
     metric = table.metrics().get(name.removeprefix("source_"))
     return metric is not None and metric.limit == ("min" if name.startswith("source_") else "either")
 

@@ -192,7 +192,7 @@ class Trials:
         stages = Stages(self._plan)
         *_, last = tasks_of(replace(self._plan, recipes={"": replace(self._recipe, variants=(planned,))})).values()
 
-        def visit(task: Task, again: bool) -> Trial | None:
+        def visit(task: Task, redo: bool) -> Trial | None:
             try:
                 stages.finished[task] = stages.run(task, _TrialActions(task.name, self._budget))
             except (Mistake, ToolFailure) as error:

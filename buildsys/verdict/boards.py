@@ -63,7 +63,7 @@ def amended(built: Manifest, run: BoardRun) -> Manifest:
 
 
 def _findings(built: Manifest, run: BoardRun) -> Iterator[tuple[bool, str]]:
-    """Gives each finding's text, after whether it fails the variant."""
+    """For each finding, gives whether it fails the variant, and its text."""
     if run.fault:
         yield True, run.fault
         return

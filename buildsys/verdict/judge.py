@@ -34,14 +34,14 @@ def judge(build: BuiltVariant) -> Verdict:
     headline = limits.headline(build)
     measured = headline is not None and build.value(headline) is not None
     failing = [each for each in found if each.fails]
-    failures = [_told(each) for each in failing]
+    failures = [_with_waiver_hint(each) for each in failing]
     failed = [place for place, each in enumerate(failing) if each.of_accuracy]
     if failed and not build.passed_through and not any(each.check in input_checks.NAMES for each in failing):
         failures[failed[-1]] += f"\n{advice.for_search(build)}"
     return Verdict(
         failures,
         {each.name: each.bound for each in in_force},
-        [*(_told(each) for each in found if not each.fails), *_notes(build, found, measured)],
+        [*(_with_waiver_hint(each) for each in found if not each.fails), *_notes(build, found, measured)],
         [each.name for each in in_force if each.waiver],
         [
             Check(
@@ -67,7 +67,7 @@ def _unusable(placement: Placement) -> Iterator[str]:
         yield verdict
 
 
-def _told(finding: Finding) -> str:
+def _with_waiver_hint(finding: Finding) -> str:
     if not finding.check:
         return finding.message
     return f'{finding.message}\nTo accept it: waive = ["{finding.check}"] in [validate]'

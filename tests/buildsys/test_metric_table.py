@@ -6,6 +6,7 @@ import pytest
 from buildsys.project.recipe import further_limits, validation_with
 from buildsys.verdict.limits import DEFAULTS
 from tests.outputs import measure
+from tests.project import ROOT
 from toolchains.metrics import table
 
 
@@ -33,3 +34,8 @@ def test_all_that_a_classifier_is_measured_by_is_in_the_table():
     scores = np.eye(10) * 9
     measured = {name for name, value in measure(scores, scores)["metrics"].items() if isinstance(value, int | float)}
     assert "top1_agreement" in measured and measured - {"nonfinite_values"} <= table.metrics().keys()
+
+
+def test_the_manual_names_every_metric_of_a_task():
+    page = (ROOT / "docs/validating.md").read_text()
+    assert [name for task in table.TASKS.values() for name in task.metrics if f"`{name}`" not in page] == []

@@ -1,6 +1,5 @@
 """Which modules a worker is shipped with, and which edits change its key."""
 
-import ast
 import sys
 
 import pytest
@@ -8,7 +7,6 @@ import pytest
 from buildsys.execute import worker_code
 from buildsys.execute.worker_code import WorkerCode, parse
 from cache.ledger import Ledger
-from tests.project import ROOT
 from toolchains.action import Worker
 
 SOURCE = """
@@ -55,11 +53,11 @@ def test_any_edit_to_the_code_changes_it(old, new):
     assert old in SOURCE and identity(SOURCE.replace(old, new)) != identity(SOURCE)
 
 
-def test_no_shipped_code_reads_a_docstring():
-    """An edit to one would then change a result, and no key."""
-    trees = {path: ast.parse(path.read_bytes()) for path in (ROOT / "toolchains").rglob("*.py")}
-    assert len(trees) > 100
-    assert not [path for path, tree in trees.items() if "'__doc__'" in ast.dump(tree)]
+@pytest.mark.parametrize("rest", ["def f(: pass", "total = " + " + ".join("x" * 600)])
+def test_a_module_that_our_python_cannot_walk_is_keyed_on_its_bytes_and_still_has_its_imports(rest):
+    source = f"import a.b\nif True:\n    from . import (\n  c,\n  d)\n{rest}\n"
+    assert parse(source.encode(), "zeta")[1] == ["a.b", "zeta.c", "zeta.d"]
+    assert identity(source) != identity(f"{source}# More.")
 
 
 def test_a_worker_is_shipped_and_keyed_with_what_it_imports(tmp_path, monkeypatch):
@@ -91,3 +89,4 @@ def test_a_worker_is_shipped_and_keyed_with_what_it_imports(tmp_path, monkeypatc
 
     assert after("unused", "OTHER = 2") == after("deep/far", "VALUE = 1  # One.") == before
     assert after("deep/far", "VALUE = 2") != before
+    assert after("near", '"""One."""\nprint(__doc__)') != after("near", '"""Two."""\nprint(__doc__)')

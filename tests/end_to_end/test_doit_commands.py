@@ -150,3 +150,21 @@ def test_a_doit_project_that_is_not_ours_runs_as_it_would_without_modelmake(proj
     assert project.doit("list").split() == ["greet"]
     project.doit("clean")
     assert not (project / "out").exists() and not (project / ".modelmake").exists()
+
+
+def test_a_projects_own_doit_command_wins_over_ours_and_still_builds_safely(project):
+    project.recipe(wrapped())
+    project.write("doit.cfg", "[COMMAND]\nrun = mine:Run")
+    project.write(
+        "mine.py",
+        """
+        from doit import cmd_run
+
+        class Run(cmd_run.Run):
+            def execute(self, params, args):
+                print("MINE")
+                return super().execute(params, args)
+        """,
+    )
+    printed = project.doit(env={"PYTHONPATH": "."})
+    assert printed.count("MINE") == 1 and "1 action ran" in printed

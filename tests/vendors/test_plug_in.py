@@ -114,6 +114,24 @@ def test_its_second_run_takes_the_fast_path_and_an_edit_to_it_is_noticed(acme, p
     assert project.ran() == []
 
 
+def test_an_edit_to_a_library_that_its_driver_imports_is_noticed_too(acme, project):
+    acme.write("acme_common.py", "EXTRA = 1")
+    acme.edit("options.level}", "options.level + __import__('acme_common').EXTRA}", "acme/driver.py")
+    (acme / "acme/loop").symlink_to("loop")
+    project.write("dodo.py", WATCHING)
+    project.doit()
+    assert "pydantic imported: False" in project.doit()
+    acme.write("acme_common.py", "EXTRA = 2 + 1")
+    assert "compile/compile" in project.ran()
+
+
+def test_a_result_that_no_manifest_can_hold_fails_the_variant_and_names_the_driver(acme, project):
+    project.doit()
+    acme.edit('suffix=".lz4"', 'suffix=".lz4", outputs=({"name": "y", "shape": [1]},)', "acme/driver.py")
+    assert 'the driver "acme" described its result in a way' in (printed := project.doit(status=2))
+    assert 'it has no "outputs.0.dtype"' in printed and not project.manifest("a/acme-board-int8")["passed"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
