@@ -67,7 +67,7 @@ class StoredArray:
 
 
 @contextmanager
-def open_arrays(path: str) -> Iterator[dict[str, StoredArray]]:
+def _open_arrays(path: str) -> Iterator[dict[str, StoredArray]]:
     """Gives the file's arrays by name. The only array of an `.npy` file is named ""."""
     try:
         with ExitStack() as stack:
@@ -75,14 +75,10 @@ def open_arrays(path: str) -> Iterator[dict[str, StoredArray]]:
                 yield {"": StoredArray(stack.enter_context(open(path, "rb")), path, os.path.getsize(path))}
                 return
             archive = stack.enter_context(zipfile.ZipFile(path))
-            names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+            members = {each.filename[:-4]: each for each in archive.infolist() if each.filename.endswith(".npy")}
             yield {
-                name: StoredArray(
-                    stack.enter_context(archive.open(f"{name}.npy")),
-                    f'{path}, array "{name}",',
-                    archive.getinfo(f"{name}.npy").file_size,
-                )
-                for name in names
+                name: StoredArray(stack.enter_context(archive.open(each)), f'{path}, array "{name}",', each.file_size)
+                for name, each in members.items()
             }
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise Mistake(
@@ -99,7 +95,7 @@ def describe_inputs(inputs: Sequence[Tensor]) -> str:
     return " and ".join(f'"{tensor["name"]}" {tensor["shape"]}' for tensor in inputs)
 
 
-def arrays_for_inputs(path: str, arrays: Mapping[str, StoredArray], inputs: Sequence[Tensor]) -> list[StoredArray]:
+def _arrays_for(path: str, arrays: Mapping[str, StoredArray], inputs: Sequence[Tensor]) -> list[StoredArray]:
     """Picks for each input the array of its name, or else the only one that is not `labels`."""
     names = [tensor["name"] for tensor in inputs]
     missing = [name for name in names if name not in arrays]
@@ -113,13 +109,17 @@ def arrays_for_inputs(path: str, arrays: Mapping[str, StoredArray], inputs: Sequ
     return [arrays[name if name in arrays else spare[0]] for name in names]
 
 
-def count_samples(path: str, stored: Sequence[StoredArray], inputs: Sequence[Tensor]) -> int:
-    counts = [interpret_shape(array, tensor).samples for array, tensor in zip(stored, inputs, strict=True)]
-    if len(set(counts)) > 1:
-        raise Mistake(f"{path} holds {counts} samples for its inputs.\nFix: give each the same number")
-    for array in stored:
-        array.check_size(counts[0])
-    return counts[0]
+@contextmanager
+def opened(path: str, inputs: Sequence[Tensor]) -> Iterator[tuple[list[StoredArray], int, StoredArray | None]]:
+    """Gives the file's array for each input, the number of samples in them, and the array of labels if there is one."""
+    with _open_arrays(path) as arrays:
+        stored, labels = _arrays_for(path, arrays, inputs), arrays.get("labels")
+        counts = [interpret_shape(array, tensor).samples for array, tensor in zip(stored, inputs, strict=True)]
+        if len(set(counts)) > 1:
+            raise Mistake(f"{path} holds {counts} samples for its inputs.\nFix: give each the same number")
+        for array in stored:
+            array.check_size(counts[0])
+        yield stored, counts[0], None if labels in stored else labels
 
 
 def _squeezed(shape: Sequence[int]) -> list[int]:

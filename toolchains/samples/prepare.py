@@ -12,21 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from toolchains.errors import Mistake
-from toolchains.samples import holdout, images, parallel, stream, video
-from toolchains.samples.arrays import (
-    BOXES_OR_MASK,
-    NO_CLASS,
-    Tensor,
-    arrays_for_inputs,
-    count_samples,
-    describe_inputs,
-    interpret_shape,
-    labels_in,
-    open_arrays,
-    ready_values,
-    samples_in,
-    value_type,
-)
+from toolchains.samples import arrays, holdout, images, parallel, stream, video
+from toolchains.samples.arrays import BOXES_OR_MASK, NO_CLASS, Tensor
 from toolchains.samples.layout import image_size
 from toolchains.samples.select import IMAGE_SUFFIXES, VIDEO_SUFFIXES, halved, spread
 from toolchains.samples.stream import Array
@@ -58,9 +45,8 @@ def choose(inputs: Sequence[Tensor], limit: int | None, half: int | None, held_o
     frames = (limit or _FRAMES) if held_out is None else max(limit or 0, _FRAMES)
     counts = {path: _count_file(path, inputs, frames) for path in sorted(map(str, Path("samples").iterdir()))}
     pool: Sequence[int] = range(sum(counts.values()))
-    held = (
-        [] if held_out is None else [each for path, count in counts.items() for each in _are_held(path, count, inputs)]
-    )
+    sides = (each for path, count in counts.items() for each in _are_held(path, count, inputs))
+    held = [] if held_out is None else list(sides)
     if parted := holdout.are_enough(held):
         pool = [index for index in pool if held[index] == held_out]
     return Chosen(counts, frames, [pool[index] for index in halved(spread(len(pool), limit), half)], parted)
@@ -72,8 +58,8 @@ def _are_held(path: str, count: int, inputs: Sequence[Tensor]) -> Iterator[bool]
     elif path.endswith(VIDEO_SUFFIXES):
         yield from (holdout.frame_is_held(place, count) for place in range(count))
     else:
-        with open_arrays(path) as arrays:
-            for sample in zip(*(array.parts(count) for array in arrays_for_inputs(path, arrays, inputs)), strict=True):
+        with arrays.opened(path, inputs) as (stored, _, _):
+            for sample in zip(*(array.parts(count) for array in stored), strict=True):
                 yield holdout.bytes_are_held(values.tobytes() for values in sample)
 
 
@@ -111,7 +97,7 @@ def prepare(
     Path("labels.json").write_text(json.dumps(labels))
     if not depths.pixels and (any(preprocess["mean"]) or set(preprocess["std"]) != {1}):
         warnings.append("mean and std were not applied: no sample is an image or a uint8 array, so all count as ready")
-    found = _survey("samples.bin", [tensor["name"] for tensor in inputs]) | depths.facts()
+    found = _survey([tensor["name"] for tensor in inputs], count) | depths.facts()
     found |= {"other_labels": other_labels, "parted": chosen.parted}
     return {"count": count, "labelled": sum(label is not None for label in labels), "warnings": warnings, **found}
 
@@ -147,7 +133,8 @@ class Depths:
         (values,), (header,) = sample.arrays, self._headers
         self._brightest = max(self._brightest, float(values.max()))
         scaled = (values - np.array(header["mean"], np.float32)) / np.array(header["std"], np.float32)
-        return [ready_values(np.rint(scaled) if "int" in header["dtype"] else scaled, self._inputs[0], sample.path)]
+        scaled = np.rint(scaled) if "int" in header["dtype"] else scaled
+        return [arrays.ready_values(scaled, self._inputs[0], sample.path)]
 
     def facts(self) -> dict[str, Any]:
         return {"pixels": sorted(self.pixels), "brightest_deep": self._brightest if self._first.get(True) else None}
@@ -160,17 +147,8 @@ def _threads(paths: Sequence[str]) -> int:
     return parallel.threads_for(_BYTES_PER_STORED_BYTE * max(map(os.path.getsize, paths), default=0))
 
 
-def stored_size(path: str, inputs: Sequence[Tensor]) -> tuple[int, int] | None:
-    """Gives the width and height of the pictures in a NumPy file, if it holds pictures."""
-    if not path.endswith((".npy", ".npz")):
-        return None
-    with open_arrays(path) as arrays:
-        _, picture, channels_first = interpret_shape(arrays_for_inputs(path, arrays, inputs)[0], inputs[0])
-    return (picture[1 + channels_first], picture[channels_first]) if picture else None
-
-
 def _header(tensor: Tensor, preprocess: Mapping[str, Any]) -> dict[str, Any]:
-    header = {"name": tensor["name"], "dtype": value_type(tensor)}
+    header = {"name": tensor["name"], "dtype": arrays.value_type(tensor)}
     channels = image_size(tensor["shape"], tensor["layout"])[2] if tensor["layout"] else 1
     for key in ("mean", "std"):
         values = preprocess[key]
@@ -188,8 +166,8 @@ def _header(tensor: Tensor, preprocess: Mapping[str, Any]) -> dict[str, Any]:
 def _count_file(path: str, inputs: Sequence[Tensor], frames: int) -> int:
     if path.endswith((*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)):
         return video.count(path, frames) if path.endswith(VIDEO_SUFFIXES) else 1
-    with open_arrays(path) as arrays:
-        return count_samples(path, arrays_for_inputs(path, arrays, inputs), inputs)
+    with arrays.opened(path, inputs) as (_, count, _):
+        return count
 
 
 def _read_file(
@@ -200,8 +178,8 @@ def _read_file(
     if path.endswith((*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)):
         if len(inputs) > 1 or not inputs[0]["layout"]:
             raise Mistake(
-                f"{path} is an image, but the model takes {describe_inputs(inputs)}, not one grey or colour image.\n"
-                "Fix: give .npy or .npz samples, or set a batch of 1 with shapes in [export]"
+                f"{path} is an image, but the model takes {arrays.describe_inputs(inputs)}, not one grey or colour "
+                "image.\nFix: give .npy or .npz samples, or set a batch of 1 with shapes in [export]"
             )
 
         def fitted(picture: Callable[[], Any]) -> Sample:
@@ -211,23 +189,18 @@ def _read_file(
         pictures = video.frames(path, frames) if path.endswith(VIDEO_SUFFIXES) else [partial(images.decode, path)]
         yield from ((partial(fitted, picture), of_folder) for picture in pictures)
         return
-    with open_arrays(path) as arrays:
-        stored = arrays_for_inputs(path, arrays, inputs)
-        count = count_samples(path, stored, inputs)
-        has_labels = "labels" in arrays and arrays["labels"] not in stored
-        labels = labels_in(arrays["labels"], count) if has_labels else [of_folder] * count
-        columns = [samples_in(array, tensor, preprocess) for array, tensor in zip(stored, inputs, strict=True)]
+    with arrays.opened(path, inputs) as (stored, count, own_labels):
+        labels = arrays.labels_in(own_labels, count) if own_labels else [of_folder] * count
+        columns = [arrays.samples_in(array, tensor, preprocess) for array, tensor in zip(stored, inputs, strict=True)]
         for label, *sample in zip(labels, *columns, strict=True):
             yield partial(Sample, path, sample), label
 
 
-def _survey(path: str, names: Sequence[str]) -> dict[str, Any]:
+def _survey(names: Sequence[str], count: int) -> dict[str, Any]:
     """Counts the distinct samples, and finds the range of the values that each input gets, for the checks."""
     seen: set[tuple[int, ...]] = set()
     lows, highs, squares = np.full(len(names), np.inf), np.full(len(names), -np.inf), np.zeros(len(names))
-    count = 0
-    for sample in stream.read(path):
-        count += 1
+    for sample in stream.read("samples.bin"):
         seen.add(tuple(zlib.crc32(values.tobytes()) for values in sample))
         lows = np.minimum(lows, [values.min() for values in sample])
         highs = np.maximum(highs, [values.max() for values in sample])
@@ -238,3 +211,16 @@ def _survey(path: str, names: Sequence[str]) -> dict[str, Any]:
         if math.isfinite(total)
     }
     return {"distinct": len(seen), "ranges": ranges}
+
+
+def move_axes(axes: Sequence[Sequence[int] | None]) -> None:
+    """This worker gives `samples.bin` the layout that `input_layout` gave the model. Pixels stay bytes."""
+    tensors = stream.tensors_of("samples.bin")
+    for tensor, order in zip(tensors, axes, strict=True):
+        if order:
+            tensor |= {key: np.array(tensor[key], ndmin=4).transpose(order).tolist() for key in ("mean", "std")}
+    moved = (
+        [each.transpose(order) if order else each for each, order in zip(sample, axes, strict=True)]
+        for sample in stream.as_stored("samples.bin")
+    )
+    stream.write("moved.bin", moved, tensors)

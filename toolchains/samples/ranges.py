@@ -1,7 +1,6 @@
 """Finds the range of each tensor of a model, a sample at a time. The samples' order does not count."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
@@ -9,13 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toolchains.errors import Mistake
+from toolchains.samples import parallel
 
 Key = TypeVar("Key")
 Range = tuple[float, float]
-Activations = Iterable[tuple[Key, NDArray[Any]]]
-Share = Callable[[], Activations[Key]]
+Share = Callable[[], Iterable[tuple[Key, NDArray[Any]]]]
 """Each call starts again, and yields the values of every tensor for every sample of the share."""
-Found = TypeVar("Found")
 
 _BINS = 4096
 _HUGE = 1e30
@@ -32,9 +30,7 @@ def find_in_shares(
     shares: Sequence[Share[Key]], inputs: Mapping[Key, str], outputs: Collection[Key], percentile: float | None
 ) -> dict[Key, Range]:
     """Finds the ranges with one thread for each share of the samples."""
-    ranges: dict[Key, Range] = {}
-    for key, (low, high) in (item for each in _at_once(_extremes, shares) for item in each.items()):
-        ranges[key] = _joined(ranges.get(key), low, high)
+    ranges = _union(item for each in parallel.in_order(_extremes, shares, len(shares)) for item in each.items())
     ranges = {key: (low, high) if low <= high else (0, 0) for key, (low, high) in ranges.items()}
     for key, name in inputs.items():
         if ranges.get(key) == (0, 0):
@@ -47,18 +43,17 @@ def find_in_shares(
     # Inputs and outputs are not clipped, since an output's rarest values, such as a detector's best scores, matter
     # most.
     inner = {key: each for key, each in ranges.items() if each[0] < each[1] and key not in (*inputs, *outputs)}
-    counts = _at_once(partial(_histograms, inner), shares)
+    counts = list(parallel.in_order(partial(_histograms, inner), shares, len(shares)))
     return ranges | {key: _clipped(sum(each[key] for each in counts), inner[key], percentile) for key in inner}
 
 
-def _at_once(look: Callable[[Activations[Key]], Found], shares: Sequence[Share[Key]]) -> list[Found]:
-    with ThreadPoolExecutor(len(shares)) as pool:
-        return list(pool.map(lambda share: look(share()), shares))
-
-
-def _joined(known: Range | None, low: float, high: float) -> Range:
+def _union(ranges: Iterable[tuple[Key, Range]]) -> dict[Key, Range]:
     """Adding zero turns -0 into 0. Otherwise the samples' order would decide which of the two is the least."""
-    return (min(known[0], low + 0.0), max(known[1], high + 0.0)) if known else (low + 0.0, high + 0.0)
+    found: dict[Key, Range] = {}
+    for key, (low, high) in ranges:
+        least, most = found.get(key, (low, high))
+        found[key] = min(least, low) + 0.0, max(most, high) + 0.0
+    return found
 
 
 def _ordinary(values: NDArray[Any]) -> tuple[NDArray[Any], float, float]:
@@ -69,16 +64,13 @@ def _ordinary(values: NDArray[Any]) -> tuple[NDArray[Any], float, float]:
     return _ordinary(values[np.abs(values) < np.float64(_HUGE)])
 
 
-def _extremes(activations: Activations[Key]) -> dict[Key, Range]:
-    ranges: dict[Key, Range] = {}
-    for key, values in activations:
-        ranges[key] = _joined(ranges.get(key), *_ordinary(values)[1:])
-    return ranges
+def _extremes(share: Share[Key]) -> dict[Key, Range]:
+    return _union((key, _ordinary(values)[1:]) for key, values in share())
 
 
-def _histograms(ranges: Mapping[Key, Range], activations: Activations[Key]) -> dict[Key, NDArray[np.int64]]:
+def _histograms(ranges: Mapping[Key, Range], share: Share[Key]) -> dict[Key, NDArray[np.int64]]:
     counts = {key: np.zeros(_BINS, np.int64) for key in ranges}
-    for key, values in activations:
+    for key, values in share():
         if key in counts:
             counts[key] += np.histogram(_ordinary(values)[0].astype(np.float64), _BINS, ranges[key])[0]
     return counts

@@ -39,14 +39,22 @@ def write(path: str, samples: Iterable[Sequence[Array]], tensors: Sequence[Mappi
 
 def read(path: str, share: int = 0, shares: int = 1) -> Iterator[list[Array]]:
     """Yields all the samples, or one of several equal shares of them."""
+    tensors = tensors_of(path)
+    for sample in itertools.islice(as_stored(path), share, None, shares):
+        yield list(map(_ready, sample, tensors))
+
+
+def tensors_of(path: str) -> list[dict[str, Any]]:
+    with open(path, "rb") as file:
+        return list(json.loads(file.readline())["tensors"])
+
+
+def as_stored(path: str) -> Iterator[list[Array]]:
+    """Yields the samples without normalizing their pixels."""
     with open(path, "rb") as file:
         tensors = json.loads(file.readline())["tensors"]
-        for index in itertools.count():
-            if not file.peek(1):
-                return
-            stored = [(_load(file), tensor) for tensor in tensors]
-            if index % shares == share:
-                yield [_ready(array, tensor) for array, tensor in stored]
+        while file.peek(1):
+            yield [_load(file) for _ in tensors]
 
 
 def _load(file: io.BufferedReader) -> Array:

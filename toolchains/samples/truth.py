@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw
 
 from toolchains import text
 from toolchains.errors import Mistake
-from toolchains.samples import images, prepare
-from toolchains.samples.arrays import Tensor, open_arrays
+from toolchains.samples import arrays, images, prepare
+from toolchains.samples.arrays import Tensor
 from toolchains.samples.layout import image_size
 from toolchains.samples.select import IMAGE_SUFFIXES
 from toolchains.samples.stream import Array
@@ -179,7 +179,7 @@ def read(
     origins = prepare.choose(inputs, limit, half, held_out).origins()
     for (path, count), picked in groupby(origins, lambda origin: origin[:2]):
         places, is_image = {place for *_, place in picked}, path.endswith(IMAGE_SUFFIXES)
-        size = images.size_of(path) if is_image else prepare.stored_size(path, inputs) or (width, height)
+        size = images.size_of(path) if is_image else _stored_size(path, inputs) or (width, height)
         file, where = files.get(Path(path).stem), f'{path}, array "labels"'
         for place, array in enumerate(_arrays(path, count, inputs)):
             if place in places:
@@ -187,10 +187,19 @@ def read(
                 yield Labels(next(classes, None), array, file, yolo and is_image, where, *moved)
 
 
+def _stored_size(path: str, inputs: Sequence[Tensor]) -> Size | None:
+    """Gives the size of the pictures in a NumPy file, if it holds pictures."""
+    if not path.endswith((".npy", ".npz")):
+        return None
+    with arrays.opened(path, inputs) as (stored, _, _):
+        _, picture, channels_first = arrays.interpret_shape(stored[0], inputs[0])
+    return (picture[1 + channels_first], picture[channels_first]) if picture else None
+
+
 def _arrays(path: str, count: int, inputs: Sequence[Tensor]) -> Iterator[Array | None]:
-    if path.endswith(".npz") and all(tensor["name"] != "labels" for tensor in inputs):
-        with open_arrays(path) as arrays:
-            if (stored := arrays.get("labels")) and stored.dtype.kind in "biuf":
+    if path.endswith(".npz"):
+        with arrays.opened(path, inputs) as (_, _, stored):
+            if stored and stored.dtype.kind in "biuf":
                 stacked = count > 1 or (len(stored.shape) > 2 and stored.shape[0] == 1)
                 yield from (part.reshape(stored.shape[stacked:]) for part in stored.parts(count))
                 return

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from toolchains.action import Action, File, Folder, Input, Worker
-from toolchains.driver import Driver, Job, Measurement, Model, Tensor, Variant
+from toolchains.driver import Driver, Job, Measurement, Model, Variant
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 from toolchains.metrics.table import TASKS
@@ -42,9 +42,8 @@ class CompareOptions(Options):
 
 def check(stage: str, variant: Variant, options: CompareOptions) -> Iterator[tuple[str, str]]:
     if options.function:
-        yield from (
-            ("function", each) for each in code.faults(variant.root, options.function, options.inputs or (), "function")
-        )
+        for fault in code.faults(variant.root, options.function, options.inputs or (), "function"):
+            yield "function", fault
     elif options.task == "custom":
         yield "task", 'task = "custom" needs a function.\nFix: add function = "tools/metric.py:score"'
     elif not (variant.validation and variant.validation.reader):
@@ -79,29 +78,26 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
         return _unmeasured(job, deliverable, built, "the converter changed the inputs or outputs, and did not say how")
 
     # A quantized TFLite file is never calibrated, so all the samples are new to it.
-    calibrated = job.variant.precision in CALIBRATED and not (
-        source.suffix == ".tflite" and source.precision in CALIBRATED
-    )
+    came_quantized = source.suffix == ".tflite" and source.precision in CALIBRATED
+    calibrated = job.variant.precision in CALIBRATED and not came_quantized
     selection = selection if calibrated else replace(selection, holdout=None)
     preparing = samples.action(job, source, selection)
     prepared = samples.run(job, source, preparing)
-    layers = _layer_errors(quantized, prepared.outputs["samples.bin"]) if options.layer_errors else None
+    fed = prepared.outputs["samples.bin"]
+    layers = _layer_errors(quantized, fed) if options.layer_errors else None
     if layers:
         job.expect(lambda: layers)
     given: dict[str, Input] = {
-        "expected.bin": run_source(job, "run-source", prepared.outputs["samples.bin"]),
-        "actual.bin": built.infer(job, "run-model", prepared.outputs["samples.bin"]),
+        "expected.bin": run_source(job, "run-source", fed),
+        "actual.bin": built.infer(job, "run-model", fed),
         "labels.json": prepared.outputs["labels.json"],
         **_labels(job, source, preparing, prepared.data, options),
     }
     told = {key: preparing.options[key] for key in ("inputs", "limit", "half", "held_out", "resize", "crop")}
-    settings = {
-        "samples": told,
-        "outputs": [each["name"] for each in source.outputs],
-        "assembly": list(source.original.assembly),
-    }
+    names = [each["name"] for each in source.outputs]
+    settings = {"samples": told, "outputs": names, "assembly": list(source.original.assembly)}
     shared = Action("compare", preparing.tool, Worker(f"{__name__}.worker", "measure"), given, options=settings)
-    compared = job.run(_comparing(job, shared, source, built, prepared.outputs["samples.bin"], options))
+    compared = job.run(_comparing(job, shared, source, built, fed, options))
     found = compared.data
     held_out = prepared.data["parted"] or samples.parted_by_file(job, selection)
     metrics = {**found["metrics"], "samples_from": "held-out" if held_out else selection.label}
@@ -123,7 +119,7 @@ def _labels(
 ) -> dict[str, Input]:
     """The files that hold labels other than class numbers, if there are any, with the samples that they are about."""
     folder = preparing.inputs["samples"]
-    only_vectors = all(len(_sizes(tensor)) == 1 for tensor in source.outputs)
+    only_vectors = all(len(sizes) == 1 for sizes in samples.sizes_of(source.outputs))
     if not options.function and (only_vectors or options.stated_task in ("classification", "embedding", "generic")):
         return {}
     files = label_files(job.variant.root, folder.files) if isinstance(folder, Folder) else ()
@@ -189,10 +185,9 @@ def _unmeasured(job: Job, deliverable: Model, built: Model, why: str) -> Model:
     job.warn(f"accuracy not measured: {why}")
     if built.opaque or built.suffix != ".tflite":
         return deliverable
-    worker = Worker(f"{__name__}.file", "examine")
-    return _with_file(
-        deliverable, built, job.run(Action("examine", samples.ENVIRONMENT, worker, {"model.tflite": built.file})).data
-    )
+    worker = Worker(f"{__name__}.worker", "examine")
+    examined = job.run(Action("examine", samples.ENVIRONMENT, worker, {"model.tflite": built.file}))
+    return _with_file(deliverable, built, examined.data)
 
 
 def _with_file(deliverable: Model, built: Model, found: Mapping[str, Any]) -> Model:
@@ -203,19 +198,13 @@ def _with_file(deliverable: Model, built: Model, found: Mapping[str, Any]) -> Mo
     return replace(deliverable, metrics={**arena, **deliverable.metrics}, measurement=measurement)
 
 
-def _sizes(tensor: Tensor) -> list[int]:
-    """The axes longer than 1, in the source's order."""
-    order = tensor["axes"] or range(len(tensor["shape"]))
-    return [size for _, size in sorted(zip(order, tensor["shape"], strict=True)) if size != 1]
-
-
 def _corresponds(source: Model, built: Model) -> bool:
-    if list(map(_sizes, source.inputs)) != list(map(_sizes, built.inputs)):
+    if samples.sizes_of(source.inputs) != samples.sizes_of(built.inputs):
         return False
     # Where the same values stand in another order, only a record of the move can undo it.
     return len(source.outputs) == len(built.outputs) and not any(
         before != after and sorted(before) == sorted(after)
-        for before, after in zip(map(_sizes, source.outputs), map(_sizes, built.outputs), strict=True)
+        for before, after in zip(samples.sizes_of(source.outputs), samples.sizes_of(built.outputs), strict=True)
     )
 
 
@@ -228,10 +217,4 @@ def needs(variant: Variant, options: CompareOptions) -> Iterator[Environment]:
                 yield replace(environment, extra=tuple(options.requirements))
 
 
-DRIVER = Driver(
-    CompareOptions,
-    (samples.ENVIRONMENT, samples.VIDEO),
-    {"validate": validate},
-    check,
-    needs=needs,
-)
+DRIVER = Driver(CompareOptions, (samples.ENVIRONMENT, samples.VIDEO), {"validate": validate}, check, needs=needs)

@@ -41,16 +41,10 @@ def write(
     every = zip(pairs, stream.read("samples.bin"), json.loads(Path("labels.json").read_text()), strict=False)
     for index, (pair, sample, label) in enumerate(islice(every, max(wanted) + 1)):
         if index in wanted:
-            images = (
-                _picture(values, tensor["layout"], **pixels) for values, tensor in zip(sample, inputs, strict=True)
-            )
+            images = (_picture(values, each["layout"], **pixels) for values, each in zip(sample, inputs, strict=True))
+            picture: dict[str, Any] = next(filter(None, images), {})
             want, got = (finite(join(each, assembly)) for each in pair)
-            found[index] = {
-                "index": index,
-                "label": label,
-                **next(filter(None, images), {}),
-                **_both(want, got, scorer),
-            }
+            found[index] = {"index": index, "label": label, **picture, **_both(want, got, scorer)}
     examples = [found[index] for index in wanted if index in found]
     Path("examples.json").write_text(json.dumps({"format": _FORMAT, "samples": examples}))
 

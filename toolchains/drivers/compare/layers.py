@@ -1,25 +1,21 @@
 """How far each layer's result in a quantized TFLite model is from the float model's, on the first few samples."""
 
-from __future__ import annotations
-
 import multiprocessing
 from collections import Counter
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from toolchains import scales
 from toolchains.errors import brief
 from toolchains.formats.tflite import macs, reader
+from toolchains.formats.tflite.graph import Graph, Tensor
+from toolchains.formats.tflite.runner import Axes
 from toolchains.formats.tflite.runtime import Runtime
 from toolchains.metrics.closeness import decibels
 from toolchains.samples import stream
-
-if TYPE_CHECKING:
-    from toolchains.formats.tflite.graph import Graph, Tensor
-    from toolchains.formats.tflite.runner import Axes
 
 _MOST_SAMPLES = 8
 _WORK, _MOST_WORK = 5e8, 5e10
@@ -56,10 +52,8 @@ def _measure(input_axes: Axes) -> dict[str, Any]:
                 powers[node] += _powers(wanted, found, after.tensors[here])
     except (RuntimeError, ValueError) as error:
         return {"samples": 0, "sqnr_db": [], "reason": f"LiteRT cannot show its layers' results: {brief(error)}"}
-    return {
-        "samples": count,
-        "sqnr_db": [round(decibels(*each), 1) if each[0] and np.isfinite(each).all() else None for each in powers],
-    }
+    errors = [round(decibels(*each), 1) if each[0] and np.isfinite(each).all() else None for each in powers]
+    return {"samples": count, "sqnr_db": errors}
 
 
 def _twins(before: Graph, after: Graph) -> dict[int, tuple[int, int]]:

@@ -1,3 +1,5 @@
+"""Compares the outputs of both models, and reads what a TFLite file shows without being run."""
+
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -6,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from toolchains.drivers.compare import examples
-from toolchains.drivers.compare.file import edges, examine
 from toolchains.errors import Mistake, brief
+from toolchains.formats.tflite import reader
 from toolchains.metrics.closeness import Sample
 from toolchains.metrics.compare import Steps, compare, named
 from toolchains.metrics.extremes import Clipping
 from toolchains.metrics.scorer import Clues, Picture
+from toolchains.placement.costs import arena_bytes
 from toolchains.samples import stream, truth
 from toolchains.samples.layout import image_size
 
 Tensors = Sequence[Mapping[str, Any]]
+_LARGEST = 3
 
 
 def pairs() -> Iterator[tuple[Sample, Sample]]:
@@ -33,7 +37,7 @@ def measure(
     **reading: Any,
 ) -> dict[str, Any]:
     """`scales` are those of the built model's inputs and outputs, and `samples` says how the samples were prepared."""
-    given, results = scales or edges()
+    given, results = scales or _edges()
     inputs = [{**tensor, "name": each["name"]} for tensor, each in zip(given, samples["inputs"], strict=True)]
     tensors = [{**tensor, "name": name} for tensor, name in zip(results, outputs, strict=True)]
     first = next((each for each in samples["inputs"] if each["layout"]), None)
@@ -44,6 +48,18 @@ def measure(
         found = compare(tensors, pairs, truth.read(**samples), task, known, assembly, quantized, show)
     found["observed"]["inputs"] = _clipping(inputs)
     return found | ({} if scales else {"file": examine()})
+
+
+def examine() -> dict[str, Any]:
+    graph = reader.view("model.tflite")
+    scales = {tensor.name: max(map(abs, tensor.scales)) for tensor in graph.tensors if tensor.scale}
+    largest = sorted(scales, key=scales.__getitem__, reverse=True)[:_LARGEST]
+    return {"largest_scales": {name: scales[name] for name in largest}, "arena_bytes": arena_bytes(graph)}
+
+
+def _edges() -> list[Tensors]:
+    graph = reader.view("model.tflite")
+    return [[tensor.describe() for tensor in side] for side in (graph.inputs, graph.outputs)]
 
 
 def _anchors() -> stream.Array | None:

@@ -30,10 +30,6 @@ class Example:
     built: Model
 
 
-def _sizes(model: Model) -> list[list[int]]:
-    return [[size for size in samples.unmoved_shape(tensor, tensor["axes"]) if size != 1] for tensor in model.inputs]
-
-
 def make(job: Job, synthetic: bool) -> Example:
     """Makes the example of a validated variant. If there are no samples, the input is always synthetic."""
     deliverable = job.after("compile")
@@ -41,7 +37,7 @@ def make(job: Job, synthetic: bool) -> Example:
     if not built.infer:
         raise NoExample("the build's host cannot run this model")
     source = job.read(job.after("export"))
-    if _sizes(source) != _sizes(built):
+    if samples.sizes_of(source.inputs) != samples.sizes_of(built.inputs):
         raise NoExample("a wrapped tool changed the model's inputs, or made them, and did not say how")
 
     given: dict[str, Input] = {}
@@ -54,6 +50,5 @@ def make(job: Job, synthetic: bool) -> Example:
     picked = job.run(picking)
     results = built.infer(job, "run-example", samples.run(job, source, picking).outputs["samples.bin"])
     described = [tensor | found for tensor, found in zip(options["inputs"], picked.data["inputs"], strict=True)]
-    return Example(
-        picked.outputs["samples.bin"], results, picked.outputs["picture.png"], real, described, source, built
-    )
+    shaken, picture = (picked.outputs[name] for name in _MADE)
+    return Example(shaken, results, picture, real, described, source, built)

@@ -1,6 +1,5 @@
 """Keeps a prepared sample or makes one up, and adds copies that differ from it by a rounding."""
 
-import json
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,19 +9,12 @@ import numpy as np
 from PIL import Image
 
 from toolchains.samples import images, stream
+from toolchains.samples.arrays import Tensor
 from toolchains.samples.layout import image_size
 from toolchains.samples.prepare import prepare
 from toolchains.samples.stream import Array
 
-Tensor = Mapping[str, Any]
 _COPIES = 7
-
-
-def _first(path: str) -> tuple[list[Tensor], list[Array]]:
-    """Reads the tensors' descriptions and the first sample, without normalizing its pixels."""
-    with open(path, "rb") as file:
-        tensors = json.loads(file.readline())["tensors"]
-        return tensors, [np.load(file, allow_pickle=False) for _ in tensors]
 
 
 def _shaken(values: Array, random: np.random.RandomState) -> Array:
@@ -62,10 +54,9 @@ def _made_up(tensor: Tensor, pixels: bool, random: np.random.RandomState) -> Arr
 
 def pick(inputs: Sequence[Tensor], real: bool, **preprocess: Any) -> dict[str, object]:
     """Writes `samples.bin` and `picture.png`, starting from `prepared.bin` if there is one."""
-    arrays = _first("prepared.bin")[1] if Path("prepared.bin").exists() else []
-    pixels = [values.dtype == np.uint8 for values in arrays] or [
-        _is_picture(each, False, preprocess) for each in inputs
-    ]
+    arrays = next(stream.as_stored("prepared.bin")) if Path("prepared.bin").exists() else []
+    pixels = [values.dtype == np.uint8 for values in arrays]
+    pixels = pixels or [_is_picture(each, False, preprocess) for each in inputs]
     pictures = [_is_picture(*pair, preprocess) for pair in zip(inputs, pixels, strict=True)]
     random = np.random.RandomState(0)
     if not real:
@@ -84,7 +75,7 @@ def pick(inputs: Sequence[Tensor], real: bool, **preprocess: Any) -> dict[str, o
         by_place = [{**tensor, "name": f"arr_{index}"} for index, tensor in enumerate(inputs)]
         np.savez("samples/0.npz", *arrays)
         prepare(by_place, None, **preprocess)
-    tensors, first = _first("samples.bin")
+    tensors, first = stream.tensors_of("samples.bin"), next(stream.as_stored("samples.bin"))
     stream.write("samples.bin", [first, *([_shaken(each, random) for each in first] for _ in range(_COPIES))], tensors)
     found = zip(inputs, pictures, pixels, strict=True)
     return {"inputs": [{"layout": each["layout"] if picture else None, "pixels": has} for each, picture, has in found]}

@@ -44,21 +44,10 @@ def prepare(job: Job, source: Model, selection: Selection) -> Result:
 
 def action(job: Job, source: Model, selection: Selection) -> Action:
     given, environment = _gathered(job, source, selection)
-    return Action(
-        "samples",
-        environment,
-        Worker("toolchains.samples.prepare", "prepare"),
-        inputs={"samples": given},
-        outputs=("samples.bin", "labels.json"),
-        options={
-            "limit": selection.limit,
-            "half": selection.half,
-            "held_out": _side_to_take(job, selection),
-            **preparing_options(job, source),
-        },
-        table="preprocess",
-        private=("samples.bin", "labels.json"),
-    )
+    worker, made = Worker("toolchains.samples.prepare", "prepare"), ("samples.bin", "labels.json")
+    choice = {"limit": selection.limit, "half": selection.half, "held_out": _side_to_take(job, selection)}
+    options = choice | preparing_options(job, source)
+    return Action("samples", environment, worker, {"samples": given}, made, options, "preprocess", private=made)
 
 
 def preparing_options(job: Job, source: Model) -> dict[str, Any]:
@@ -69,15 +58,20 @@ def preparing_options(job: Job, source: Model) -> dict[str, Any]:
     preprocess, inputs = dict(job.variant.preprocess), []
     stated, usual = preprocess.pop("layout"), kind.layout if (kind := formats().get(source.suffix)) else "nhwc"
     for tensor in source.inputs:
-        shape = unmoved_shape(tensor, source.fixed_inputs.get(tensor["name"]))
+        shape = _unmoved_shape(tensor, source.fixed_inputs.get(tensor["name"]))
         kept = {key: tensor[key] for key in ("name", "dtype", "scale", "zero_point")}
         inputs.append(kept | {"shape": shape, "layout": image_layout(shape, stated, usual)})
     return {"inputs": inputs, **preprocess}
 
 
-def unmoved_shape(tensor: Tensor, axes: Sequence[int] | None) -> list[int]:
+def _unmoved_shape(tensor: Tensor, axes: Sequence[int] | None) -> list[int]:
     """Gives the shape that the tensor had before its axes were put in that order."""
     return [size for _, size in sorted(zip(axes or range(len(tensor["shape"])), tensor["shape"], strict=True))]
+
+
+def sizes_of(tensors: Sequence[Tensor]) -> list[list[int]]:
+    """Gives each tensor's axes that are longer than 1, in the source's order. A conversion must keep those."""
+    return [[size for size in _unmoved_shape(tensor, tensor["axes"]) if size != 1] for tensor in tensors]
 
 
 def run(job: Job, source: Model, preparing: Action) -> Result:
@@ -86,7 +80,7 @@ def run(job: Job, source: Model, preparing: Action) -> Result:
     _require_scaling(job, source, prepared.data.get("pixels", ()))
     if not any(axes):
         return prepared
-    worker, names = Worker(f"{__name__}.transpose", "move"), ("moved.bin",)
+    worker, names = Worker("toolchains.samples.prepare", "move_axes"), ("moved.bin",)
     given = {"samples.bin": prepared.outputs["samples.bin"]}
     moved = job.run(Action("move-samples", ENVIRONMENT, worker, given, names, {"axes": axes}, "export", private=names))
     return replace(prepared, outputs={**prepared.outputs, "samples.bin": moved.outputs["moved.bin"]})
@@ -161,16 +155,6 @@ def _by_function(job: Job, source: Model, selection: Selection, reader: Reader) 
     table, made = "calibration" if selection.label == "calibration" else "validate", ("samples.tar",)
     names = [each["name"] for each in source.inputs]
     options = {"function": reader.function, "table": table, "names": names, "limit": selection.limit}
-    worker = Worker("toolchains.samples.custom", "make")
-    making = Action(
-        "read-samples",
-        environment_of(reader),
-        worker,
-        inputs,
-        made,
-        options,
-        table,
-        private=made,
-        may_quote_samples=True,
-    )
+    tool, worker = environment_of(reader), Worker("toolchains.samples.custom", "make")
+    making = Action("read-samples", tool, worker, inputs, made, options, table, private=made, may_quote_samples=True)
     return Packed.of(job.run(making).outputs["samples.tar"])
