@@ -1,6 +1,5 @@
 """Calls a user's function inside a worker, and reports its exceptions as mistakes in the user's own files."""
 
-import difflib
 import importlib.util
 import os
 import sys
@@ -10,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from toolchains.errors import Mistake, brief
+from toolchains.errors import Mistake, brief, suggestion
 
 _PROJECT = Path("project").absolute()
 
@@ -53,7 +52,6 @@ def load(function: str) -> Callable[..., Any]:
     module = sys.modules[dotted] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     if not callable(found := getattr(module, name, None)):
-        close = difflib.get_close_matches(name, [key for key, value in vars(module).items() if callable(value)], 1)
-        hint = f' Did you mean "{close[0]}"?' if close else "\nFix: name one that it defines"
-        raise Mistake(f'{file} has no function "{name}".{hint}')
+        known = (key for key, value in vars(module).items() if callable(value))
+        raise Mistake(f'{file} has no function "{name}".' + suggestion(name, known, "name one that it defines"))
     return found  # type: ignore[no-any-return]

@@ -4,10 +4,9 @@ import os
 import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from toolchains.action import Action, Input, Packed, Worker
+from toolchains.action import Action, Input, Packed, Result, Worker
 from toolchains.driver import Job, Model, Original, drivers
 from toolchains.envs.pins import Environment
 from toolchains.formats import formats
@@ -76,11 +75,9 @@ def from_hub(job: Job, repository: str, revision: str, file: str | None) -> Mode
 def unpacked(job: Job, archive: Model, file: str | None) -> Model:
     """Takes the model of that name out of the archive, or else its only one."""
 
-    def run(job: Job, function: str, **options: Any) -> Any:
-        worker = _worker("archives", function)
-        return job.run(
-            Action("unpack", ENVIRONMENT, worker, {"archive.bin": archive.file}, ("out",), options, "source")
-        )
+    def run(job: Job, function: str, **options: object) -> Result:
+        worker, inputs = _worker("archives", function), {"archive.bin": archive.file}
+        return job.run(Action("unpack", ENVIRONMENT, worker, inputs, ("out",), options, "source"))
 
     found = run(job, "take_model", file=file, suffixes=_model_suffixes())
     product, suffix, folder = found.outputs["out"], found.data["suffix"], posixpath.dirname(found.data["name"])

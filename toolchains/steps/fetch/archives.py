@@ -1,6 +1,5 @@
 """Takes a model out of a zip or tar archive. No name in the archive ever becomes a path on the disk."""
 
-import difflib
 import lzma
 import posixpath
 import shutil
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from toolchains import packing
-from toolchains.errors import Mistake, brief
+from toolchains.errors import Mistake, brief, suggestion
 from toolchains.formats.kinds import FOLDER_MARKS, checked_suffix
 
 _ARCHIVE = "archive.bin"
@@ -77,8 +76,7 @@ def _reading() -> Iterator[dict[str, _Member]]:
 
 def _opened(members: Mapping[str, _Member], name: str) -> IO[bytes]:
     if name not in members:
-        close = difflib.get_close_matches(name, members, 1)
-        hint = f' Did you mean "{close[0]}"?' if close else "\nFix: write its path from the top of the archive"
+        hint = suggestion(name, members, "write its path from the top of the archive")
         raise Mistake(f'the archive has no file "{name}".{hint}')
     if not (open_it := members[name].open):
         raise Mistake(f'"{name}" in the archive is a link or a device.\nFix: pack the file itself')

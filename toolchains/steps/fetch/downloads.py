@@ -1,6 +1,5 @@
 """Downloads a URL, or files from the Hugging Face hub."""
 
-import difflib
 import fnmatch
 import posixpath
 import shutil
@@ -16,7 +15,7 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 from requests.adapters import HTTPAdapter, Retry
 
 from toolchains import packing
-from toolchains.errors import Mistake, ToolFailure, brief
+from toolchains.errors import Mistake, ToolFailure, brief, suggestion
 from toolchains.formats import formats
 from toolchains.formats.kinds import checked_suffix
 
@@ -86,9 +85,7 @@ def _listing(repository: str, revision: str) -> tuple[str, list[str]]:
 
 def _get(repository: str, revision: str, name: str, files: Sequence[str]) -> Path:
     if name not in files:
-        close = difflib.get_close_matches(name, files, 1)
-        hint = f' Did you mean "{close[0]}"?' if close else "\nFix: check the name on the hub"
-        raise Mistake(f'{repository} has no file "{name}".{hint}')
+        raise Mistake(f'{repository} has no file "{name}".' + suggestion(name, files, "check the name on the hub"))
     with _asking(repository, revision):
         return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision, local_dir="got"))
 
@@ -104,9 +101,8 @@ def one_file(repository: str, revision: str, file: str) -> dict[str, str]:
 
 def gather(repository: str, revision: str, folder: str, names: Sequence[str]) -> None:
     files = _listing(repository, revision)[1]
-    packing.pack_files(
-        "files.tar", {name: _get(repository, revision, posixpath.join(folder, name), files) for name in names}
-    )
+    got = {name: _get(repository, revision, posixpath.join(folder, name), files) for name in names}
+    packing.pack_files("files.tar", got)
 
 
 def checkpoint(repository: str, revision: str) -> None:
