@@ -169,7 +169,7 @@ def _with_own(
         shared,
         name="function",
         tool=replace(shared.tool, extra=tuple(options.requirements)),
-        worker=replace(shared.worker, module=f"{__name__}.function"),
+        worker=replace(shared.worker, function="measure_own"),
         inputs={**shared.inputs, "project": code.files(job, function, options.inputs or (), "function")},
         options={**shared.options, "name": function},
         may_quote_samples=True,
@@ -199,13 +199,11 @@ def _with_file(deliverable: Model, built: Model, found: Mapping[str, Any]) -> Mo
 
 
 def _corresponds(source: Model, built: Model) -> bool:
-    if samples.sizes_of(source.inputs) != samples.sizes_of(built.inputs):
+    if samples.sizes_of(source.inputs) != samples.sizes_of(built.inputs) or len(source.outputs) != len(built.outputs):
         return False
     # Where the same values stand in another order, only a record of the move can undo it.
-    return len(source.outputs) == len(built.outputs) and not any(
-        before != after and sorted(before) == sorted(after)
-        for before, after in zip(samples.sizes_of(source.outputs), samples.sizes_of(built.outputs), strict=True)
-    )
+    pairs = zip(samples.sizes_of(source.outputs), samples.sizes_of(built.outputs), strict=True)
+    return not any(before != after and sorted(before) == sorted(after) for before, after in pairs)
 
 
 def needs(variant: Variant, options: CompareOptions) -> Iterator[Environment]:

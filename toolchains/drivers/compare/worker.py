@@ -1,18 +1,24 @@
-"""Compares the outputs of both models, and reads what a TFLite file shows without being run."""
+"""Compares both models' outputs, by our metrics or the user's, and reads what a TFLite file shows without a run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from toolchains import user_code
 from toolchains.drivers.compare import examples
 from toolchains.errors import Mistake, brief
 from toolchains.formats.tflite import reader
+from toolchains.metrics.assembly import join
 from toolchains.metrics.closeness import Sample
-from toolchains.metrics.compare import Steps, compare, named
+from toolchains.metrics.compare import Steps, compare, named, reported
 from toolchains.metrics.extremes import Clipping
+from toolchains.metrics.intervals import Estimates, ratio
 from toolchains.metrics.scorer import Clues, Picture
 from toolchains.placement.costs import arena_bytes
 from toolchains.samples import stream, truth
@@ -20,9 +26,10 @@ from toolchains.samples.layout import image_size
 
 Tensors = Sequence[Mapping[str, Any]]
 _LARGEST = 3
+_FORM = "def {}(outputs, source, label), and have it return a number, a dictionary of numbers by name, or None"
 
 
-def pairs() -> Iterator[tuple[Sample, Sample]]:
+def _pairs() -> Iterator[tuple[Sample, Sample]]:
     return zip(stream.read("expected.bin"), stream.read("actual.bin"), strict=True)
 
 
@@ -43,9 +50,9 @@ def measure(
     first = next((each for each in samples["inputs"] if each["layout"]), None)
     picture = Picture(*image_size(first["shape"], first["layout"])[:2], first["layout"] == "nchw") if first else None
     known = Clues({}, picture, truth.has_classes(), anchors=_anchors(), **reading)
-    show = partial(examples.write, named(outputs, pairs), assembly, samples["inputs"], pixels)
+    show = partial(examples.write, named(outputs, _pairs), assembly, samples["inputs"], pixels)
     with np.errstate(all="ignore"):  # A ruined model gives any values.
-        found = compare(tensors, pairs, truth.read(**samples), task, known, assembly, quantized, show)
+        found = compare(tensors, _pairs, truth.read(**samples), task, known, assembly, quantized, show)
     found["observed"]["inputs"] = _clipping(inputs)
     return found | ({} if scales else {"file": examine()})
 
@@ -79,3 +86,43 @@ def _clipping(inputs: Tensors) -> dict[str, Any]:
         for counter, values in zip(counters, sample, strict=True):
             counter.add(values)
     return {tensor["name"]: {"clipping": each.facts()} for tensor, each in zip(inputs, counters, strict=True)}
+
+
+def measure_own(name: str, outputs: Sequence[str], samples: Mapping[str, Any], assembly: Steps) -> dict[str, Any]:
+    """Measures with the user's function of that name."""
+    with user_code.running(name, "validate"):
+        function = user_code.load(name)
+    scores: dict[str, list[tuple[float, float | None]]] = {}
+    for index, ((want, got), labels) in enumerate(zip(named(outputs, _pairs), truth.read(**samples), strict=False)):
+        source, label = join(want, assembly), labels.raw()
+        built = _call(function, name, index, join(got, assembly), source, label)
+        before = {} if label is None else _call(function, name, index, source, source, label)
+        for metric, value in built.items():
+            scores.setdefault(metric, []).append((value, before.get(metric)))
+
+    estimates: Estimates = {}
+    for metric, values in scores.items():
+        estimates[metric] = ratio([value for value, _ in values]).estimate(-math.inf, math.inf)
+        if both := [(value, before) for value, before in values if before is not None]:
+            estimates[f"source_{metric}"] = ratio([before for _, before in both]).estimate(-math.inf, math.inf)
+            drop = ratio([before - value for value, before in both])
+            estimates[f"{metric}_drop"] = drop.estimate(-math.inf, math.inf)
+    return {"metrics": reported(estimates), "names": list(scores)}
+
+
+def _call(function: Callable[..., Any], name: str, index: int, *arguments: Any) -> dict[str, float]:
+    # Copies, since it is called twice with the source's outputs, and may change them.
+    with user_code.running(name, "validate", f" on sample {index}"):
+        result = function(*map(deepcopy, arguments))
+    (file, _, name), found = name.rpartition(":"), {}
+    for metric, value in (result if isinstance(result, Mapping) else {name: result}).items():
+        number = value.item() if getattr(value, "size", None) == 1 else value
+        if number is None:
+            continue
+        if not (isinstance(metric, str) and isinstance(number, numbers.Real) and math.isfinite(number)):
+            raise Mistake(
+                f"{file}: on sample {index}, {name} gave something that is no finite number\n"
+                f"| {brief(ValueError(repr(value)), 60)}\nFix: write {_FORM.format(name)}"
+            )
+        found[metric] = float(number)
+    return found
