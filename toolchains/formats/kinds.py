@@ -21,6 +21,7 @@ _ZIP_MARKS = {
     "model.weights.h5": ".keras",
 }
 
+_LFS = b"version https://git-lfs"
 # Offset, magic bytes, what they show, and the suffixes that suit them.
 _MAGIC: tuple[tuple[int, bytes, str, tuple[str, ...]], ...] = (
     *((*each.magic, each.magic_shows, (each.suffix,)) for each in formats().values()),
@@ -31,16 +32,14 @@ _MAGIC: tuple[tuple[int, bytes, str, tuple[str, ...]], ...] = (
     (0, b"\x93NUMPY", "a NumPy array", ()),
     (0, b"\x1f\x8b", "a gzip archive", ()),
     (0, b"\x80\x02", "a Python pickle", (".pt",)),
+    (0, _LFS, "a Git LFS pointer", ()),
     (0, b"<", "a web page or other markup", ()),
 )
-_LFS = b"version https://git-lfs"
 _KNOWN = {suffix for *_, suffixes in _MAGIC for suffix in suffixes}
 
 
 def what_it_is(head: bytes) -> str | None:
     """Tells what a file is by its first bytes."""
-    if head.startswith(_LFS):
-        return "a Git LFS pointer"
     return next((kind for offset, magic, kind, _ in _MAGIC if head.startswith(magic, offset)), None)
 
 

@@ -3,17 +3,15 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from toolchains.metrics.intervals import Estimate, Resampled
+from toolchains.metrics.intervals import Array, Estimate, Resampled
 
 SQNR_BOUND_DB = 150.0
 """Equal outputs get this figure, since JSON has no infinity. float32 cannot show a smaller error."""
 
-Sample = Sequence[NDArray[Any]]
+Sample = Sequence[Array]
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -41,7 +39,7 @@ class Closeness:
     nonfinite: int = 0
     source_nans: int = 0
 
-    def add(self, expected: NDArray[Any], actual: NDArray[Any]) -> None:
+    def add(self, expected: Array, actual: Array) -> None:
         expected, actual = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
         finite = np.isfinite(expected) & np.isfinite(actual)
         if not finite.all():

@@ -9,20 +9,10 @@ from typing import Any
 import numpy as np
 
 from toolchains.errors import Mistake
+from toolchains.metrics import scorer
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.intervals import Array, Estimate, Estimates, Resampled, against_labels, grouped_rate, ratio
-from toolchains.metrics.scorer import (
-    Clues,
-    Facts,
-    Picture,
-    Truth,
-    chance_level,
-    chance_of_matching,
-    decisive,
-    in_unit_range,
-    integral,
-    sums_to_one,
-)
+from toolchains.metrics.scorer import Clues, Facts, Picture, Truth, decisive, in_unit_range, integral, sums_to_one
 
 _LEAST_SIDE = 32
 _MOST_COLOURS = 4
@@ -160,7 +150,8 @@ class Segmentation:
         """There are so many pixels that chance is meaningful even if one class has nearly all of them."""
         if len(labels := self._source.wanted) < 2:
             return {}
-        return chance_level("pixel_accuracy", chance_of_matching(labels, self._source.found, len(labels), one_sided=1))
+        chance = scorer.chance_of_matching(labels, self._source.found, len(labels), one_sided=1)
+        return scorer.chance_level("pixel_accuracy", chance)
 
     def prediction(self, outputs: Outputs) -> dict[str, Any]:
         return {"mask": self._classes(outputs)}

@@ -82,9 +82,8 @@ def _samples(root: Path, paths: tuple[str, ...], label: str) -> Folder:
 
 def _are_selected(variant: Variant, paths: Iterable[str]) -> bool:
     """Whether the recipe names any of those files as a sample."""
-    patterns = [
-        each for selection in (variant.calibration, variant.validation) if selection for each in selection.patterns
-    ]
+    selections = filter(None, (variant.calibration, variant.validation))
+    patterns = [each for selection in selections for each in selection.patterns]
     return any(fnmatchcase(path, each) or f"{path}/".startswith(f"{each}/") for path in paths for each in patterns)
 
 

@@ -18,7 +18,7 @@ from toolchains.metrics.assembly import join
 from toolchains.metrics.closeness import Sample
 from toolchains.metrics.compare import Steps, compare, named, reported
 from toolchains.metrics.extremes import Clipping
-from toolchains.metrics.intervals import Estimates, ratio
+from toolchains.metrics.intervals import ratio
 from toolchains.metrics.scorer import Clues, Picture
 from toolchains.placement.costs import arena_bytes
 from toolchains.samples import stream, truth
@@ -100,13 +100,13 @@ def measure_own(name: str, outputs: Sequence[str], samples: Mapping[str, Any], a
         for metric, value in built.items():
             scores.setdefault(metric, []).append((value, before.get(metric)))
 
-    estimates: Estimates = {}
+    series = {}
     for metric, values in scores.items():
-        estimates[metric] = ratio([value for value, _ in values]).estimate(-math.inf, math.inf)
+        series[metric] = [value for value, _ in values]
         if both := [(value, before) for value, before in values if before is not None]:
-            estimates[f"source_{metric}"] = ratio([before for _, before in both]).estimate(-math.inf, math.inf)
-            drop = ratio([before - value for value, before in both])
-            estimates[f"{metric}_drop"] = drop.estimate(-math.inf, math.inf)
+            series[f"source_{metric}"] = [before for _, before in both]
+            series[f"{metric}_drop"] = [before - value for value, before in both]
+    estimates = {metric: ratio(each).estimate(-math.inf, math.inf) for metric, each in series.items()}
     return {"metrics": reported(estimates), "names": list(scores)}
 
 

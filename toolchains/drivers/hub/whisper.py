@@ -58,9 +58,8 @@ class Decoder(torch.nn.Module):
         if self.length > config.max_target_positions:
             raise Mistake(f"the model has {config.max_target_positions} positions.\nFix: lower max_tokens to that")
         heads, size = config.decoder_attention_heads, config.d_model // config.decoder_attention_heads
-        lengths = {"keys": self.length, "values": self.length} | dict.fromkeys(
-            ("cross_keys", "cross_values"), config.max_source_positions
-        )
+        heard = config.max_source_positions
+        lengths = {"keys": self.length, "values": self.length, "cross_keys": heard, "cross_values": heard}
         self.shapes = {"embedding": (1, config.d_model), "mask": (1, self.length)} | {
             f"{name}_{index}": (1, heads, length, size)
             for index in range(config.decoder_layers)
@@ -92,9 +91,8 @@ class Decoder(torch.nn.Module):
         given = {name: torch.zeros(shape) for name, shape in self.shapes.items()} | dict(crossed)
         given["mask"] += UNUSED
         for position, token in enumerate(tokens[: self.length]):
-            given["embedding"] = (
-                self.decoder.embed_tokens.weight[token] + self.decoder.embed_positions.weight[position]
-            )[None]
+            embedding = self.decoder.embed_tokens.weight[token] + self.decoder.embed_positions.weight[position]
+            given["embedding"] = embedding[None]
             made = self(**given)
             yield given, made.pop("logits")
             given["mask"][0, position] = 0
@@ -152,9 +150,8 @@ def _features(path: Path, extractor: Any) -> torch.Tensor:
 def _of_decoder(model: Any, max_tokens: int | None, features: torch.Tensor) -> Iterator[Mapping[str, torch.Tensor]]:
     """Gives the decoder's inputs at a few of the words, as the source transcribes the sound."""
     decoder = Decoder(model, max_tokens)
-    tokens = (
-        model.generate(features, max_length=decoder.length, return_dict_in_generate=True).sequences[0, :-1].tolist()
-    )
+    transcript = model.generate(features, max_length=decoder.length, return_dict_in_generate=True)
+    tokens = transcript.sequences[0, :-1].tolist()
     wanted = {min(len(tokens), decoder.length) * step // _STEPS - 1 for step in range(1, _STEPS + 1)}
     steps = decoder.steps(Encoder(model)(features), tokens)
     yield from (given for position, (given, _) in enumerate(steps) if position in wanted)

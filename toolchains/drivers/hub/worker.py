@@ -93,7 +93,7 @@ def _from_transformers(shapes: Shapes, opset: int | None, part: str | None) -> e
     main, takes = model.main_input_name, inspect.signature(model.forward).parameters
     declared = {main: _SOUND_SHAPES.get(main)}
     if main == "pixel_values":
-        declared[main], report = _transformers_preprocess(_FOLDER, model.config)
+        declared[main], report = _transformers_preprocess(model.config)
     elif main == "input_ids":
         tokens = next(iter(shapes.values()), [1, _TOKENS])
         has_types = getattr(model.config, "type_vocab_size", 0) > 1
@@ -123,18 +123,17 @@ def _timm_preprocess(data: Mapping[str, Any]) -> dict[str, object]:
     }
 
 
-def _transformers_preprocess(folder: str, config: Any) -> tuple[list[int | None], exporting.Report]:
+def _transformers_preprocess(config: Any) -> tuple[list[int | None], exporting.Report]:
     """Gives the input's shape and the worker's report. Each reading of the settings is tried against the processor."""
     import transformers
 
     try:
-        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+        processor = transformers.AutoImageProcessor.from_pretrained(_FOLDER, trust_remote_code=False)
     except (OSError, ValueError):
         size = getattr(config, "image_size", None)
         warning = "the checkpoint does not say how to prepare pictures; set [preprocess] to what it was trained with"
-        return [1, getattr(config, "num_channels", 3), *[size if isinstance(size, int) else None] * 2], {
-            "warnings": [warning]
-        }
+        side = size if isinstance(size, int) else None
+        return [1, getattr(config, "num_channels", 3), side, side], {"warnings": [warning]}
 
     blobs = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
     picture = Image.fromarray(blobs).resize((900, 600), Image.Resampling.BICUBIC)
@@ -155,16 +154,13 @@ def _transformers_preprocess(folder: str, config: Any) -> tuple[list[int | None]
 
     edge = dict(processor.size).get("shortest_edge") or square.shape[1]
     crops = (min(square.shape[1:]) / edge, getattr(processor, "crop_pct", None) or 1)
-    readings = [
-        {"resize": "stretch", "crop": 1.0},
-        *({"resize": "center-crop", "crop": min(1.0, each)} for each in crops),
-    ]
+    readings = [{"resize": "stretch", "crop": 1.0}]
+    readings += [{"resize": "center-crop", "crop": min(1.0, each)} for each in crops]
     pixels = (wanted.T * shared["std"] + shared["mean"]).T
 
     def error(reading: Mapping[str, object]) -> float:
-        return float(
-            np.abs(images.fit(picture, {"shape": shape, "layout": "nchw"}, {**shared, **reading}) - pixels).mean()
-        )
+        ours = images.fit(picture, {"shape": shape, "layout": "nchw"}, {**shared, **reading})
+        return float(np.abs(ours - pixels).mean())
 
     best = min(readings, key=error)
     if error(best) > _NEAR:  # With no scaling, pictures are refused until the recipe states one.

@@ -46,12 +46,11 @@ def check(stage: str, variant: Variant, options: LegalizeOptions) -> Iterator[tu
 
 def compile_model(job: Job, model: Model, options: LegalizeOptions) -> Model:
     model, variant = job.read(model, ".tflite"), job.variant
-    rule_sets = tuple(
-        (f"{name}.toml", str(data_files("rules")[name])) for name in variant.accelerator.get("rule_sets", ())
-    )
+    names = variant.accelerator.get("rule_sets", ())
+    rule_sets = tuple((f"{name}.toml", str(data_files("rules")[name])) for name in names)
     inputs: dict[str, Input] = {"model.tflite": model.file, "rules": Folder(rule_sets, "rules")}
-    source = job.read(job.after("export")) if options.inexact and variant.measuring else None
-    if source and variant.measuring:
+    if options.inexact and variant.measuring:
+        source = job.read(job.after("export"))
         inputs["samples.bin"] = samples.prepare(job, source, variant.measuring).outputs["samples.bin"]
     settings = {
         "runtime": variant.runtime,

@@ -5,10 +5,12 @@ onnx2tf renames, transposes and fuses.
 """
 
 import itertools
+import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from toolchains.drivers.onnx2tf.qdq import Array, Constant, Scale, Scales
 from toolchains.formats.onnx.runtime import Runtime as OnnxRuntime
 from toolchains.formats.tflite import conditioning, file
 from toolchains.formats.tflite.conditioning import HUGE, LAYERS
+from toolchains.formats.tflite.runner import Axes
 from toolchains.formats.tflite.runtime import Runtime
 
 Order = tuple[int, ...] | None
@@ -64,17 +67,14 @@ def _best_order(expected: Array, actual: Array) -> tuple[Order, float]:
     return best
 
 
-def match_axes(
-    sample: Sequence[Array],
-    expected: Sequence[Array],
-    converted_shapes: Sequence[Sequence[int]],
-    run: Callable[[list[Order]], Sequence[Array]],
-) -> Match | None:
-    """Finds the best orders, or None if none fits. `run` feeds the sample to the converted model in given orders."""
-    choices = [_orders(each.shape, shape, True) for each, shape in zip(sample, converted_shapes, strict=True)]
+def match_axes(sample: Sequence[Array], expected: Sequence[Array], converted: Runtime) -> Match | None:
+    """Finds the orders in which the converted model comes closest to the source's results, or None if none fits."""
+    shapes = (tensor["shape"].tolist() for tensor in converted.inputs)
+    choices = [_orders(each.shape, shape, True) for each, shape in zip(sample, shapes, strict=True)]
     best = None
     for trial in itertools.islice(itertools.product(*choices), _MOST_TRIALS):
-        found = [_best_order(want, got) for want, got in zip(expected, run(list(trial)), strict=True)]
+        results = converted.run(sample, trial, [None] * len(expected))
+        found = [_best_order(want, got) for want, got in zip(expected, results, strict=True)]
         this = Match(list(trial), [order for order, _ in found], [error for _, error in found])
         # A less likely order must do clearly better, not just round more luckily.
         if best is None or sum(this.errors) < sum(best.errors) / 2 - _ROUNDING:
@@ -84,16 +84,11 @@ def match_axes(
     return best
 
 
-class Traced(NamedTuple):
-    table: dict[str, Mapping[int, object]]
-    """The content of `scales.json`. The quantizer's `Trained` says what each part holds."""
-    unscaled: int
-    """The number of computed tensors without a range."""
-    rewrites: list[str]
+def trace_scales(source: onnx.ModelProto, scales: Scales, path: str, input_axes: Axes) -> tuple[int, list[str]]:
+    """Writes `scales.json`, whose parts the quantizer's `Trained` explains. `path` is the conversion of `source`.
 
-
-def trace_scales(source: onnx.ModelProto, scales: Scales, path: str, input_axes: Sequence[Any]) -> Traced:
-    """`source` is the float ONNX model, and `path` its conversion."""
+    It returns the number of computed tensors without a range, and lines for the manifest.
+    """
     model = file.load(path)
     computed = conditioning.computed_floats(model)
     matches = _same_values(source, scales.tensors, Runtime(path, keep_tensors=True), computed, input_axes)
@@ -101,15 +96,16 @@ def trace_scales(source: onnx.ModelProto, scales: Scales, path: str, input_axes:
     stated = {index: scales.tensors[names[0]] for index, names in matches.items()}
     ranges = conditioning.implied_ranges(model, {index: scale.range for index, scale in stated.items()})
     weights, constants = _stored(model, scales.constants)
-    table: dict[str, Mapping[int, object]] = {
+    table = {
         "stated": {index: scale[:2] for index, scale in (stated | constants).items()},
         "ranges": ranges,
         "constants": {index: scale.range for index, scale in constants.items()},
         "weights": weights,
     }
+    Path("scales.json").write_text(json.dumps(table))
     used = {name for index, names in matches.items() for name in names if scales.tensors[name] == stated[index]}
     line = f"left out {len(scales.tensors) - len(used)} scales, of tensors that were fused away or had a second one"
-    return Traced(table, len(computed - ranges.keys()), [line] * (len(used) < len(scales.tensors)))
+    return len(computed - ranges.keys()), [line] * (len(used) < len(scales.tensors))
 
 
 def _summary(values: Array) -> Array:
@@ -119,11 +115,7 @@ def _summary(values: Array) -> Array:
 
 
 def _same_values(
-    source: onnx.ModelProto,
-    scales: Mapping[str, Scale],
-    runtime: Runtime,
-    indices: Collection[int],
-    input_axes: Sequence[Any],
+    source: onnx.ModelProto, scales: Mapping[str, Scale], runtime: Runtime, indices: Collection[int], input_axes: Axes
 ) -> dict[int, list[str]]:
     """Finds, for each tensor of `indices`, the source's scaled tensors that hold the same values."""
     if not scales:

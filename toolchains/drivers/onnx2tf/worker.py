@@ -1,6 +1,5 @@
 """Converts `model.onnx` to `result.tflite`, and checks the result against it."""
 
-import json
 import math
 import re
 from collections.abc import Collection, Mapping
@@ -63,9 +62,8 @@ def convert(scaled: bool, fixed_inputs: Collection[str]) -> dict[str, Any]:
     data = _verified("float.onnx" if scales else "model.onnx", described, unstable, warnings)
     if scales:
         input_axes = [tensor["axes"] for tensor in data["inputs"]]
-        traced = matching.trace_scales(graph.load("float.onnx"), scales, "result.tflite", input_axes)
-        Path("scales.json").write_text(json.dumps(traced.table))
-        data |= {"unscaled": traced.unscaled, "rewrites": data["rewrites"] + traced.rewrites}
+        unscaled, lines = matching.trace_scales(graph.load("float.onnx"), scales, "result.tflite", input_axes)
+        data |= {"unscaled": unscaled, "rewrites": data["rewrites"] + lines}
     return data
 
 
@@ -158,12 +156,7 @@ def _verified(source: str, data: dict[str, Any], unstable: bool, warnings: list[
     sample = reference.probe()
     with failing_as("onnx2tf made a model that LiteRT cannot run"):
         runtime = Runtime("result.tflite")
-        match = matching.match_axes(
-            sample,
-            reference.run(sample),
-            [tensor["shape"] for tensor in data["inputs"]],
-            lambda orders: runtime.run(sample, orders, [None] * len(data["outputs"])),
-        )
+        match = matching.match_axes(sample, reference.run(sample), runtime)
     if match is None:
         raise ToolFailure("onnx2tf changed the size of an input")
 

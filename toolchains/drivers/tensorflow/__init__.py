@@ -16,14 +16,11 @@ from toolchains.steps import litert
 from toolchains.steps.inference import inference
 
 ENVIRONMENT = Environment("tensorflow", Path(__file__).with_name("pins.txt"), megabytes=1400)
+_WORKER = f"{__name__}.worker"
 
 
 class TensorFlowOptions(ShapeOptions):
     signature: str = Field("serving_default", description="The signature of a SavedModel to export.")
-
-
-def _worker(function: str) -> Worker:
-    return Worker(f"{__name__}.worker", function)
 
 
 def _staged(job: Job, source: Model) -> dict[str, Input]:
@@ -36,15 +33,15 @@ def _staged(job: Job, source: Model) -> dict[str, Input]:
 
 
 def describe(job: Job, source: Model) -> Mapping[str, Any]:
-    options = {"signature": TensorFlowOptions().signature}
-    return job.run(Action("read", ENVIRONMENT, _worker("describe"), _staged(job, source), options=options)).data
+    staged, settings = _staged(job, source), {"signature": TensorFlowOptions().signature}
+    return job.run(Action("read", ENVIRONMENT, Worker(_WORKER, "describe"), staged, options=settings)).data
 
 
 def export(job: Job, source: Model, options: TensorFlowOptions) -> Model:
     staged, settings = _staged(job, source), {"signature": options.signature, "shapes": options.shapes}
-    result = job.run(Action("export", ENVIRONMENT, _worker("export"), staged, ("result.tflite",), settings))
+    result = job.run(Action("export", ENVIRONMENT, Worker(_WORKER, "export"), staged, ("result.tflite",), settings))
     # The reference is the source itself, so that validation covers the converter too.
-    reference = inference(ENVIRONMENT, _worker("infer"), staged, signature=options.signature)
+    reference = inference(ENVIRONMENT, Worker(_WORKER, "infer"), staged, signature=options.signature)
     return replace(litert.model_from(result, source), original=Original(infer=reference))
 
 

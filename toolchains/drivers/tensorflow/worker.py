@@ -122,19 +122,13 @@ def export(signature: str, shapes: Mapping[str, Sequence[int]]) -> dict[str, obj
     model = file.parse(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
 
     found = dict(edge for side in edges.edges_of(model) for edge in side)
-    edges.set_edges(
-        model,
-        [(name, found[tensor.op.name]) for name, tensor in zip(source.inputs, frozen.inputs, strict=True)],
-        list(zip(source.outputs, model.subgraphs[0].outputs, strict=True)),
-    )
+    inputs = [(name, found[tensor.op.name]) for name, tensor in zip(source.inputs, frozen.inputs, strict=True)]
+    edges.set_edges(model, inputs, list(zip(source.outputs, model.subgraphs[0].outputs, strict=True)))
     repair.close_shapes(model)
     warnings = repair.settle_state(model)
     file.save(model, "result.tflite")
-    rewrites = [
-        f'fixed the batch of "{name}" at 1'
-        for name, shape in declared.items()
-        if name not in shapes and shape != fixed[name]
-    ]
+    batched = (name for name, shape in declared.items() if name not in shapes and shape != fixed[name])
+    rewrites = [f'fixed the batch of "{name}" at 1' for name in batched]
     return reader.view("result.tflite").describe() | {"rewrites": rewrites, "warnings": warnings}
 
 

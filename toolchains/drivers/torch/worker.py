@@ -58,9 +58,8 @@ def describe(kind: str) -> dict[str, object]:
     model, declared = _from_file(kind)
     shapes = {name: shape for name, (shape, _) in declared.items()}
     shapes = shapes or {name: [None] * 4 for name in _parameters(model, required=True)}
-    return {
-        "inputs": [{"name": name, "shape": shape, "dtype": "float32", "scale": None} for name, shape in shapes.items()]
-    }
+    inputs = [{"name": name, "shape": shape, "dtype": "float32", "scale": None} for name, shape in shapes.items()]
+    return {"inputs": inputs}
 
 
 def _inputs(model: Any, declared: Declared, shapes: Mapping[str, Sequence[int]], types: Mapping[str, str]) -> Any:

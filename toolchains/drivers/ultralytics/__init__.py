@@ -33,10 +33,8 @@ def check(stage: str, variant: Variant, options: UltralyticsOptions) -> Iterator
     if options.dynamic:
         yield "dynamic", "an NPU needs fixed shapes.\nFix: remove dynamic, and set imgsz"
     if options.nms:
-        yield (
-            "nms",
-            "NMS has shapes that change as it runs, which no NPU takes.\nFix: remove nms, and do it on the board",
-        )
+        fix = "remove nms, and do it on the board"
+        yield "nms", f"NMS has shapes that change as it runs, which no NPU takes.\nFix: {fix}"
     if options.shapes:
         yield "shapes", "an Ultralytics model takes its shape from imgsz and batch.\nFix: use those in place of shapes"
 

@@ -19,8 +19,7 @@ _BY_OPSET |= {17: "1.12", 18: "1.14", 19: "1.15", 20: "1.17", 21: "1.18"}
 _BY_IR = {3: "0.1", 5: "0.4", 6: "1.0", 7: "1.3", 8: "1.9", 9: "1.15", 10: "1.18"}
 
 
-def read(path: str) -> onnx.ModelProto:
-    return graph.load(path)
+read = graph.load
 
 
 def describe(model: onnx.ModelProto, path: str, compiled: bool) -> Description:

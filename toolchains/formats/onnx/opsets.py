@@ -65,9 +65,8 @@ def _lower(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
             break
         if lacking := sorted(op for op in newer if not _defined(op, now)):
             raise ValueError(f"{', '.join(lacking)} did not exist yet")
-        model = inliner.inline_selected_functions(
-            _typed(model), [("", op) for op in newer], inline_schema_functions=True
-        )
+        functions = [("", op) for op in newer]
+        model = inliner.inline_selected_functions(_typed(model), functions, inline_schema_functions=True)
         model = _with_plain_casts(_typed(model))
     for inner in graph.graphs(model.graph):
         stored = dict(_constants(inner))
@@ -83,10 +82,8 @@ def _lower(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
 def _typed(model: onnx.ModelProto) -> onnx.ModelProto:
     """Infers the type of every tensor, since an operator's definition may depend on its inputs' types."""
     del model.graph.value_info[:]
-    stored = model.graph.initializer
-    model.graph.value_info.extend(
-        helper.make_tensor_value_info(each.name, each.data_type, each.dims) for each in stored
-    )
+    for each in model.graph.initializer:
+        model.graph.value_info.append(helper.make_tensor_value_info(each.name, each.data_type, each.dims))
     return onnx.shape_inference.infer_shapes(model)
 
 
@@ -129,9 +126,8 @@ def _lower_node(node: onnx.NodeProto, now: int, opset: int, stored: dict[str, ND
         if attribute.name not in old.attributes:
             value, default = helper.get_attribute_value(attribute), new.attributes[attribute.name].default_value
             # Split makes as many equal parts as it has outputs, and allowzero matters only for a size of 0.
-            harmless = attribute.name in ("num_outputs", "allowzero") or (
-                attribute.name == "dilations" and set(value) == {1}
-            )
+            harmless = attribute.name in ("num_outputs", "allowzero")
+            harmless |= attribute.name == "dilations" and set(value) == {1}
             if not harmless and not (default.type and value == helper.get_attribute_value(default)):
                 raise ValueError(f'{node.op_type} did not yet have the attribute "{attribute.name}"')
             node.attribute.remove(attribute)

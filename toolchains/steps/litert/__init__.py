@@ -19,7 +19,7 @@ def axes_of(tensors: Sequence[Tensor]) -> list[Any]:
     return [tensor["axes"] for tensor in tensors]
 
 
-def with_axes(tensors: Sequence[Mapping[str, Any]], before: Sequence[Tensor]) -> tuple[Tensor, ...]:
+def _with_axes(tensors: Sequence[Mapping[str, Any]], before: Sequence[Tensor]) -> tuple[Tensor, ...]:
     """Tensors keep the `axes` that they had before, unless they come with their own."""
     earlier = axes_of(before) or [None] * len(tensors)
     return tuple({"axes": axes, **tensor} for tensor, axes in zip(tensors, earlier, strict=True))
@@ -28,11 +28,9 @@ def with_axes(tensors: Sequence[Mapping[str, Any]], before: Sequence[Tensor]) ->
 def model_from(result: Result, before: Model) -> Model:
     """Gives the model of an action that wrote `result.tflite`, and reported `Graph.describe()` and its `rewrites`."""
     file, data = result.outputs["result.tflite"], result.data
-    inputs, outputs = with_axes(data["inputs"], before.inputs), with_axes(data["outputs"], before.outputs)
-    worker = Worker("toolchains.steps.litert.worker", "infer")
-    infer = inference(
-        ENVIRONMENT, worker, {"model.tflite": file}, input_axes=axes_of(inputs), output_axes=axes_of(outputs)
-    )
+    inputs, outputs = _with_axes(data["inputs"], before.inputs), _with_axes(data["outputs"], before.outputs)
+    axes = {"input_axes": axes_of(inputs), "output_axes": axes_of(outputs)}
+    infer = inference(ENVIRONMENT, Worker(f"{__name__}.worker", "infer"), {"model.tflite": file}, **axes)
     return Model(
         file,
         ".tflite",

@@ -60,10 +60,8 @@ def within_opsets(job: Job, model: Model, lowest: int, highest: int | None) -> M
     now = model.operators.opset
     if now is None or (opset := max(lowest, min(now, highest or now))) == now:
         return model
-    worker = Worker("toolchains.formats.onnx.opsets", "convert")
-    result = job.run(
-        Action("opset", ENVIRONMENT, worker, {"model.onnx": model.file}, ("result.onnx",), {"opset": opset})
-    )
+    worker, inputs = Worker("toolchains.formats.onnx.opsets", "convert"), {"model.onnx": model.file}
+    result = job.run(Action("opset", ENVIRONMENT, worker, inputs, ("result.onnx",), {"opset": opset}))
     file, line = result.outputs["result.onnx"], f"converted opset {now} to {opset}, and checked the outputs"
     operators = Operators(result.data["operators"], opset=opset)
     return _on_cpu(replace(model, file=file, operators=operators, rewrites=(*model.rewrites, line)))

@@ -14,6 +14,8 @@ from toolchains.options import AnyCase, ShapeOptions
 from toolchains.steps import samples
 from toolchains.steps.onnx import ENVIRONMENT, model_from, within_opsets
 
+_WORKER = f"{__name__}.worker"
+
 
 class OnnxOptions(ShapeOptions):
     inputs: list[str] = Field([], description="Tensors at which to cut the graph, and start it.")
@@ -28,12 +30,8 @@ class OnnxOptions(ShapeOptions):
     opset: int | None = Field(None, ge=7, description="Convert it to this opset.")
 
 
-def _worker(function: str) -> Worker:
-    return Worker(f"{__name__}.worker", function)
-
-
 def describe(job: Job, source: Model) -> Mapping[str, Any]:
-    return job.run(Action("read", ENVIRONMENT, _worker("describe"), {"source.onnx": source.file})).data
+    return job.run(Action("read", ENVIRONMENT, Worker(_WORKER, "describe"), {"source.onnx": source.file})).data
 
 
 def _external_data(job: Job, source: Model, locations: Sequence[str]) -> dict[str, Input]:
@@ -63,9 +61,9 @@ def export(job: Job, source: Model, options: OnnxOptions) -> Model:
     settings = options.model_dump(include=OnnxOptions.model_fields.keys() - {"timeout", "opset"})
     if options.input_layout:
         settings["source_layout"] = job.variant.preprocess["layout"]
-    result = job.run(Action("export", ENVIRONMENT, _worker("export"), inputs, ("result.onnx",), settings))
-    model = replace(model_from(result, source), original=Original(assembly=tuple(result.data["assembly"])))
-    model = replace(model, fixed_inputs=result.data["fixed_inputs"])
+    result = job.run(Action("export", ENVIRONMENT, Worker(_WORKER, "export"), inputs, ("result.onnx",), settings))
+    original = Original(assembly=tuple(result.data["assembly"]))
+    model = replace(model_from(result, source), original=original, fixed_inputs=result.data["fixed_inputs"])
     if not options.inputs:  # Behind a cut, the inputs are no longer pictures.
         model = samples.with_metadata(job, model, described["preprocess"])
     return within_opsets(job, model, options.opset, options.opset) if options.opset else model

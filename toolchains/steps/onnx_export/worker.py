@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import onnx
 
@@ -16,12 +16,6 @@ from toolchains.shapes import fix_shapes
 
 _PROTOBUF_LIMIT = 2**31
 _AXES_FOR = {"nhwc": [0, 2, 3, 1], "nchw": [0, 3, 1, 2]}
-
-
-class _Edited(NamedTuple):
-    rewrites: list[str]
-    assembly: Sequence[Mapping[str, object]]
-    fixed_inputs: dict[str, list[int] | None]
 
 
 def describe() -> dict[str, object]:
@@ -59,7 +53,7 @@ def export(shapes: Mapping[str, Sequence[int]], **wanted: Any) -> dict[str, obje
         fix = "check shapes in [export]" if shapes else "export it again, with standard operators only"
         raise Mistake(f"source.onnx does not run in ONNX Runtime: {brief(error, 500)}\nFix: {fix}") from None
 
-    report = casts.describe_result(model, results) | edited._asdict()
+    report = casts.describe_result(model, results) | edited
     for value, result in zip(model.graph.output, results, strict=True):
         if not value.type.tensor_type.HasField("shape"):  # ONNX asks for the rank at least.
             value.type.tensor_type.shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in result.shape)
@@ -76,9 +70,10 @@ def _edited(
     split_outputs: bool = False,
     input_layout: str | None = None,
     source_layout: str | None = None,
-) -> tuple[onnx.ModelProto, _Edited]:
+) -> tuple[onnx.ModelProto, dict[str, object]]:
+    """Gives the edited model, and its `rewrites`, `assembly` and `fixed_inputs` for the report."""
     if not (inputs or outputs or normalize_boxes or split_outputs or input_layout):
-        return model, _Edited([], [], {})
+        return model, {"rewrites": [], "assembly": [], "fixed_inputs": {}}
     from toolchains.formats.onnx import edits  # Its onnx-ir takes a third of a second to import.
 
     rewrites, steps = [], list[edits.Step]()
@@ -103,7 +98,7 @@ def _edited(
             rewrites.append(f'moved the axes of "{name}" to the order {axes}, which is {input_layout}')
     if rewrites:
         graph.strip(model)
-    return model, _Edited(rewrites, steps, fixed)
+    return model, {"rewrites": rewrites, "assembly": steps, "fixed_inputs": fixed}
 
 
 def _orders_for(model: onnx.ModelProto, wanted: str, stated: str | None) -> dict[str, list[int] | None]:

@@ -16,9 +16,8 @@ def edited(job: Job, result: Result, options: onnx_export.OnnxOptions) -> Model:
 
     The action may also report the model's `preprocess` and `labels`.
     """
-    model = onnx_export.export(
-        job, Model(result.outputs["model.onnx"], ".onnx"), options.model_copy(update={"shapes": {}})
-    )
+    exported = Model(result.outputs["model.onnx"], ".onnx")
+    model = onnx_export.export(job, exported, options.model_copy(update={"shapes": {}}))
     model = replace(model, labels=tuple(result.data.get("labels", ())))
     # Behind a cut, the inputs are no longer pictures.
     return model if options.inputs else replace(model, preprocess=result.data.get("preprocess", {}))

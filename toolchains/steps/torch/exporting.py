@@ -44,9 +44,8 @@ def set_up() -> None:
 
 
 def probe(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> torch.Tensor:
-    return (
-        torch.rand(tuple(shape)).to(dtype) if dtype.is_floating_point else torch.randint(0, 2, tuple(shape)).to(dtype)
-    )
+    values = torch.rand(tuple(shape)) if dtype.is_floating_point else torch.randint(0, 2, tuple(shape))
+    return values.to(dtype)
 
 
 def named(result: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:

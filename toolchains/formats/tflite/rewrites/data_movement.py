@@ -141,9 +141,8 @@ def same_pixels(node: Node) -> list[Node] | None:
         if not 0 < after <= _LONGEST:
             return None
         wanted = _sources(before, after, node.option("align_corners"), node.option("half_pixel_centers"))
-        if wanted != _sources(before, after) or (
-            node.data.dtype == "uint8" and wanted != _fixed_point_sources(before, after)
-        ):
+        fast_kernel_differs = node.data.dtype == "uint8" and wanted != _fixed_point_sources(before, after)
+        if wanted != _sources(before, after) or fast_kernel_differs:
             return None
     return clear_flags(node)
 
