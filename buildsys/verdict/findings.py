@@ -25,7 +25,7 @@ class Finding:
 
 
 class Survey(TypedDict, total=False):
-    """What a set of prepared samples is like. `toolchains/samples/survey.py` writes it."""
+    """What a set of prepared samples is like. `toolchains/samples/prepare.py` writes it."""
 
     count: int
     distinct: int
