@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from buildsys.name_clashes import refuse_shadows
+from buildsys.name_clashes import refuse_clashing_modules
 
-refuse_shadows()
+refuse_clashing_modules()
 
 from buildsys.binding import hook  # noqa: E402
 

@@ -5,7 +5,7 @@ import os
 import sys
 
 
-def refuse_shadows() -> None:
+def refuse_clashing_modules() -> None:
     for name in ("cache", "toolchains"):
         spec = importlib.util.find_spec(name)
         ours = os.path.join(os.path.dirname(os.path.dirname(__file__)), name, "__init__.py")

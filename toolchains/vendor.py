@@ -156,7 +156,7 @@ def _folder_of(package: str) -> Path:
 def _described(vendor: Vendor) -> Vendor:
     """Adds what its vendor.toml says. pydantic would check it in fewer lines, but takes too long to import."""
     try:
-        stated = tomli.loads((vendor.folder / "vendor.toml").read_text("utf-8"))
+        stated = tomli.loads((vendor.folder / "vendor.toml").read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise ValueError(f"its vendor.toml cannot be read: {brief(error)}") from None
     drivers, compiled, metrics = (

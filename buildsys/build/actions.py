@@ -21,9 +21,10 @@ from buildsys.project.file_queries import Query, WhichFiles
 from buildsys.project.lockfile import Unlocked
 from cache.entry import Entry
 from toolchains.action import Action, Product, Program, Result
-from toolchains.driver import Model, Variant, drivers, exporter_for, load_driver
+from toolchains.driver import Model, Variant
 from toolchains.envs import process
 from toolchains.errors import Mistake
+from toolchains.registry import drivers, exporter_for, load_driver
 from toolchains.samples.select import Selection
 
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from buildsys.project.preflight import named_samples
 from buildsys.project.problems import Problems
 from buildsys.project.variants import PlannedVariant
 from toolchains.action import Program, sdk_of
-from toolchains.driver import is_built_in, target_folders
 from toolchains.errors import Mistake
+from toolchains.registry import is_built_in, target_folders
 from toolchains.targets import profile_files
 from toolchains.vendor import vendors
 

@@ -17,9 +17,10 @@ from cache.entry import Entry
 from cache.ledger import Ledger
 from cache.memo import DigestMemo
 from toolchains.action import Action, File, Folder
-from toolchains.driver import Job, Model, Origin, Variant, load_driver
+from toolchains.driver import Job, Model, Origin, Variant
 from toolchains.errors import Mistake
 from toolchains.formats.kinds import ARCHIVE
+from toolchains.registry import load_driver
 from toolchains.samples.select import Selection
 from toolchains.steps import code, fetch
 

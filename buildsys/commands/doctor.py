@@ -24,11 +24,11 @@ from cache.digest import ActionKey, digest_json
 from cache.ledger import Ledger
 from cache.memo import DigestMemo
 from cache.remote import Remote, Unavailable
-from toolchains.driver import driver_names, drivers, load_driver
 from toolchains.envs import install
 from toolchains.envs.install import has_python
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake, ToolFailure
+from toolchains.registry import driver_names, drivers, load_driver
 from toolchains.vendor import vendor_faults
 
 _READY = "ready"

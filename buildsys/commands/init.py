@@ -19,9 +19,9 @@ from buildsys.project.problems import Problems
 from buildsys.project.recipe import Preprocess
 from buildsys.project.sources import unknown_kind
 from buildsys.project.targets import Targets
-from toolchains.driver import exporter_for
 from toolchains.errors import Mistake
 from toolchains.formats.kinds import suffix_on_disk
+from toolchains.registry import exporter_for
 from toolchains.samples.layout import image_layout
 from toolchains.shapes import shapes_line
 from toolchains.steps.samples import USUAL_SCALINGS

@@ -11,7 +11,7 @@ from buildsys.project.problems import Problems
 from buildsys.project.recipe import Recipe, validation_with
 from buildsys.project.settings import SettingsFile
 from buildsys.project.targets import Targets
-from toolchains.driver import drivers
+from toolchains.registry import drivers
 from toolchains.targets import Target
 
 

@@ -20,11 +20,11 @@ from buildsys.project.problems import Problems, suggest
 from buildsys.text import counted, table
 from cache import atomic
 from cache.locks import locked
-from toolchains.driver import declared_sdk, drivers
 from toolchains.envs.install import resolve
 from toolchains.envs.pins import package_name, version_changes
 from toolchains.errors import Mistake
 from toolchains.options import Options
+from toolchains.registry import declared_sdk, drivers
 
 
 def run_install(every: bool) -> str:

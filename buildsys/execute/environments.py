@@ -19,10 +19,10 @@ from buildsys.project.variants import Choice, PlannedVariant
 from cache.digest import digest_json
 from cache.leases import Lease, leased
 from cache.locks import locked
-from toolchains.driver import drivers
 from toolchains.envs import install, process
 from toolchains.envs.pins import Environment, Pins
 from toolchains.errors import ToolFailure
+from toolchains.registry import drivers
 from toolchains.samples.select import suffix_of
 from toolchains.steps import fetch, samples
 

@@ -21,9 +21,9 @@ from typing import IO, Any
 from buildsys.project.plan import Plan
 from buildsys.project.settings import SdkTable
 from cache.digest import Digest, digest_chunks
-from toolchains.driver import declared_sdk
 from toolchains.envs import process
 from toolchains.errors import Mistake
+from toolchains.registry import declared_sdk
 from toolchains.samples.select import Selection, is_litter, select
 
 _PYTHON = re.compile(r"python[\d.]*")

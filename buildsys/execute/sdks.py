@@ -11,8 +11,8 @@ from buildsys.project.plan import Plan
 from buildsys.project.settings import sdk_variable
 from cache.digest import digest_json
 from cache.memo import DigestMemo
-from toolchains.driver import declared_sdk
 from toolchains.errors import Mistake
+from toolchains.registry import declared_sdk
 
 
 def show(pin: Pin) -> str:

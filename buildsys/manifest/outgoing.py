@@ -11,8 +11,8 @@ from buildsys.manifest import redaction
 from buildsys.manifest.document import Manifest, Values
 from buildsys.manifest.redaction import HIDDEN, names_hidden, parts_of, words_replaced
 from buildsys.project.plan import Plan
-from toolchains.driver import is_built_in
 from toolchains.errors import Mistake
+from toolchains.registry import is_built_in
 from toolchains.samples.select import SAMPLE_SUFFIXES, SOUND_SUFFIXES, Selection, may_be_sample
 
 _QUOTED_LOG = re.compile(r"\n *\| .*")

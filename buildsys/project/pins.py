@@ -5,8 +5,8 @@ from pathlib import Path
 
 from buildsys.project.documents import read_text
 from buildsys.project.problems import Place, Problems, suggest
-from toolchains.driver import drivers
 from toolchains.envs.pins import BadPins, Environment, Pins, parse
+from toolchains.registry import drivers
 
 
 def environments() -> dict[str, Environment]:

@@ -15,8 +15,9 @@ from buildsys.project.recipe import Recipe
 from buildsys.project.targets import Targets
 from buildsys.project.validation import validate
 from buildsys.project.variants import Expansion, PlannedVariant, misplaced
-from toolchains.driver import Origin, name_clashes
+from toolchains.driver import Origin
 from toolchains.envs.pins import Environment, Pins, parse
+from toolchains.registry import name_clashes
 from toolchains.samples.select import Selection
 
 _MOST_VARIANTS = 50_000

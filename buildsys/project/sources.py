@@ -9,9 +9,10 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from buildsys.project.documents import Layers
 from buildsys.project.problems import Problems, closest
-from toolchains.driver import Origin, drivers, exporter_for
+from toolchains.driver import Origin
 from toolchains.formats.kinds import ARCHIVE, HUB_FOLDER, suffix_by_name, suffix_on_disk, wrong_kind
 from toolchains.options import Function, Paths, ProjectPath, Requirements, Table
+from toolchains.registry import drivers, exporter_for
 from toolchains.steps.fetch import name_in
 
 KINDS = ("path", "hub", "url", "python")

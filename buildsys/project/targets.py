@@ -10,8 +10,8 @@ from buildsys.project import documents
 from buildsys.project.documents import Document, Layers
 from buildsys.project.problems import Place, Problems, suggest
 from buildsys.project.validation import validate
-from toolchains.driver import target_folders
 from toolchains.errors import Mistake
+from toolchains.registry import target_folders
 from toolchains.targets import Target, profile_files
 from toolchains.vendor import data_files, data_folders, vendor_faults
 

@@ -12,9 +12,10 @@ from buildsys.project.recipe import Limits, Preprocess, Recipe, Samples, Validat
 from buildsys.project.sources import KINDS, Source, exporter_of, origin_of, unknown_kind
 from buildsys.project.targets import LoadedTarget, Targets
 from buildsys.project.validation import keys_of, validate
-from toolchains.driver import Driver, Model, Origin, Variant, driver_names, drivers, is_built_in, load_driver
+from toolchains.driver import Driver, Model, Origin, Variant
 from toolchains.errors import Mistake
 from toolchains.options import Options, Table
+from toolchains.registry import driver_names, drivers, is_built_in, load_driver
 from toolchains.samples.holdout import Holdout
 from toolchains.samples.select import Selection
 from toolchains.steps.calibration import CALIBRATED

@@ -11,9 +11,10 @@ from buildsys.project.settings import SettingsFile
 from buildsys.project.targets import LoadedTarget, Targets
 from buildsys.reference.command_line import commands, variables
 from buildsys.reference.keys import Key, code, keys_table, sentence, table, tables_of, toml
-from toolchains.driver import Driver, drivers
+from toolchains.driver import Driver
 from toolchains.metrics.table import metrics
 from toolchains.options import Options
+from toolchains.registry import drivers
 from toolchains.targets import Target
 
 _TRIED = {"real": "real", "stand-in": "stand-ins only", None: "not stated"}

@@ -8,7 +8,7 @@ from buildsys.reference.keys import tables_of
 from buildsys.reference.page import page
 from tests import manual
 from tests.project import ROOT
-from toolchains.driver import drivers
+from toolchains.registry import drivers
 from toolchains.targets import Target
 from toolchains.targets.accelerator import Rule
 

@@ -89,6 +89,16 @@ def test_its_rule_set_decides_placement_in_inspect_and_in_a_build(acme, project)
     assert manifest["placement"]["cpu_ops"] == 0 and any(line.startswith("groups") for line in manifest["rewrites"])
 
 
+def test_its_files_may_be_saved_as_windows_saves_them(acme, project):
+    project.recipe('targets = ["acme-board", "acme-online"]\nsource.path = "m.tflite"')
+    for path in (acme / "acme").rglob("*.toml"):
+        path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
+    assert "warning: the vendor" not in project.doit("package")
+    assert project.manifest("a/acme-online-int8")["passed"]
+    project.write("run.log", "acme-run: 4.5 ms per inference")
+    assert "4.5 ms" in project.modelmake("diagnose", "run.log")
+
+
 def test_a_recipe_can_limit_its_metric(acme, project):
     project.append("validate.max_packed_bytes = 1000000", "recipes/a.toml")
     project.doit()

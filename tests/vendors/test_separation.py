@@ -100,7 +100,7 @@ from buildsys.commands import doctor
 from buildsys.project.problems import Problems
 from buildsys.project.targets import Targets
 from tests.toolchains.test_launch import kit_for, programs
-from toolchains import driver, vendor
+from toolchains import registry, vendor
 from toolchains.placement.logs import diagnose
 
 doctor.run()
@@ -108,8 +108,8 @@ targets = Targets(pathlib.Path.cwd(), Problems())
 for name in targets.buildable:
     assert programs(kit_for(name), {})
     for table in (targets.get(name).profile.converter, targets.get(name).profile.compiler):
-        driver.load_driver(table["driver"])
-assert [name for name, _ in driver.drivers()] == driver.driver_names()
+        registry.load_driver(table["driver"])
+assert [name for name, _ in registry.drivers()] == registry.driver_names()
 assert diagnose(["Encountered unresolved custom op: Mine.", "accelerator_name=npu"])[0].failed
 print(json.dumps([[each.name for each in vendor.vendors()], targets.names, dict(vendor.vendor_faults())]))
 """

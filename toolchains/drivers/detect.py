@@ -5,10 +5,11 @@ from difflib import get_close_matches
 
 from pydantic import ConfigDict, ValidationError
 
-from toolchains.driver import Driver, Job, Model, Variant, drivers, exporter_for, load_driver
+from toolchains.driver import Driver, Job, Model, Variant
 from toolchains.errors import Mistake
 from toolchains.formats.kinds import ARCHIVE
 from toolchains.options import Options
+from toolchains.registry import drivers, exporter_for, load_driver
 from toolchains.steps import fetch
 
 

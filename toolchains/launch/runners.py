@@ -54,7 +54,7 @@ class Runner:
 def _runner(name: str) -> Runner:
     path = data_files("runners")[name]
     try:
-        return Runner(**tomli.loads(path.read_text("utf-8")))
+        return Runner(**tomli.loads(path.read_text("utf-8-sig")))
     except (OSError, TypeError, ValueError) as error:
         raise Mistake(f"{path} cannot be loaded: {brief(error)}.\nFix: correct or reinstall its plug-in") from None
 

@@ -9,10 +9,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from toolchains.action import Product
-from toolchains.driver import Driver, Job, Model, Variant, load_driver
+from toolchains.driver import Driver, Job, Model, Variant
 from toolchains.errors import Mistake
 from toolchains.formats import formats
 from toolchains.options import AnyCase, Options
+from toolchains.registry import load_driver
 from toolchains.steps import samples
 
 _PERCENTILE = 99.99

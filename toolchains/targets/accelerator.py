@@ -35,7 +35,7 @@ def _words(value: Any) -> Any:
 
 @cache
 def rule_set(name: str) -> dict[str, Any]:
-    return tomli.loads(data_files("rules")[name].read_text(encoding="utf-8"))
+    return tomli.loads(data_files("rules")[name].read_text("utf-8-sig"))
 
 
 def _rule_set(name: str) -> str:

@@ -23,7 +23,7 @@ from toolchains.envs.process import raise_if_stopping
 from toolchains.errors import Mistake, ToolFailure
 
 _AT_ONCE = 4
-_LEAST_PATIENCE = 30
+_LEAST_SECONDS = 30
 """The store gets at least this many seconds, since a build cannot go on without it as it can without a cache."""
 
 _sending: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -43,7 +43,7 @@ def store_of(settings: Settings) -> Address:
         )
     if "://" not in store.location:
         try:
-            TimeBudget(_LEAST_PATIENCE, raise_if_stopping).call(lambda: _check_folder(store.location))
+            TimeBudget(_LEAST_SECONDS, raise_if_stopping).call(lambda: _check_folder(store.location))
         except BackendError as error:
             raise StoreTrouble(store, error) from None
     return store
@@ -64,8 +64,8 @@ class Exchange:
     """Each action gets its own, so that a store that failed once is tried again. Its methods raise StoreTrouble."""
 
     def __init__(self, address: Address, local: Store, on_wait: Callable[[], None], meter: Meter = no_meter) -> None:
-        patient = replace(address, timeout=max(address.timeout, _LEAST_PATIENCE))
-        self._remote = Remote(patient, True, lambda warning: None, on_wait)
+        lenient = replace(address, timeout=max(address.timeout, _LEAST_SECONDS))
+        self._remote = Remote(lenient, True, lambda warning: None, on_wait)
         self._cache = Cache(local, [self._remote], lambda warning: None, on_wait)
         self._meter = meter
 

@@ -27,7 +27,7 @@ def compile_model(
     chosen_types: Sequence[str],
     input_axes: Axes,
 ) -> dict[str, Any]:
-    rule_sets = (Path(f"rules/{name}.toml").read_text(encoding="utf-8") for name in accelerator.get("rule_sets", ()))
+    rule_sets = (Path(f"rules/{name}.toml").read_text("utf-8-sig") for name in accelerator.get("rule_sets", ()))
     judge = Judge(runtime, accelerator, map(tomli.loads, rule_sets))
     data, graph, runs = verify.read_original(_MODEL)
 

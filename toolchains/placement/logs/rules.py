@@ -180,7 +180,7 @@ def knowledge() -> Knowledge:
     paths = sorted((path for each in data_folders("logs") for path in toml_files(each).values()), key=lambda p: p.name)
     for path in paths:
         try:
-            file = tomli.loads(path.read_text("utf-8"))
+            file = tomli.loads(path.read_text("utf-8-sig"))
             if not path.is_relative_to(Path(__file__).parents[2]):  # Tests check ours.
                 _check(file)
             files.append(file)

@@ -7,10 +7,11 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from toolchains.action import Action, Input, Packed, Result, Worker
-from toolchains.driver import Job, Model, Original, drivers
+from toolchains.driver import Job, Model, Original
 from toolchains.envs.pins import Environment
 from toolchains.formats import formats
 from toolchains.formats.kinds import HUB_FOLDER
+from toolchains.registry import drivers
 
 ENVIRONMENT = Environment("download", Path(__file__).with_name("pins.txt"), megabytes=20, memory_mb=200)
 

@@ -4,9 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from toolchains.action import Action, Result, Worker
-from toolchains.driver import Driver, Job, Model, Operators, Variant, load_driver
+from toolchains.driver import Driver, Job, Model, Operators, Variant
 from toolchains.envs.pins import Environment
 from toolchains.formats import formats
+from toolchains.registry import load_driver
 from toolchains.steps.inference import inference
 
 ENVIRONMENT = Environment(
