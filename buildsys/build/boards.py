@@ -48,7 +48,8 @@ def adopt_failure(plan: Plan, planned: PlannedVariant) -> None:
     with suppress(Mistake):
         found = document.read(plan.root / planned.folder / BOARD_MANIFEST, BOARD_MANIFEST)
         known = open_ledger(plan.root).get(BOARD_FAILURES, _failure_key(planned, found.digest))
-        if found.device and found.digest and found.failures and not known:
+        # Every board's run records the host's verdict, so a file without that was not left by one.
+        if found.device and found.device.host.model_fields_set and found.digest and found.failures and not known:
             device = found.device.name
             fault = "\n".join(found.failures).removeprefix(f"on {device}, ")
             run = BoardRun(digest=found.digest, device=device, log=f"{fault}\n", fault=fault, placement=found.placement)

@@ -268,8 +268,10 @@ def read(path: Path, shown: str) -> Manifest:
         raise Mistake(f"{shown} has format {found['format']}, from a later modelmake.\nFix: upgrade modelmake")
     within: tuple[str, ...] = ()
     try:
-        manifest, within = Manifest.model_validate(found, strict=True), ("metrics", "intervals")
+        manifest, within = Manifest.model_validate(found, strict=True), ("limits",)
+        TypeAdapter(dict[str, float]).validate_python(manifest.limits, strict=True)  # An integer may be too large.
         if manifest.task:
+            within = ("metrics", "intervals")
             TypeAdapter(dict[str, Interval]).validate_python(manifest.metrics.get("intervals", {}), strict=True)
     except ValidationError as error:
         raise _not_a_manifest(shown, fault_in(error, *within)) from None

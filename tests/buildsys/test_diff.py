@@ -183,7 +183,7 @@ def test_no_wrong_value_in_a_manifest_breaks_the_diff_or_the_report(built, diff,
                 del parent[last]
             rewrite(built, manifest)
             try:
-                read, _ = document.read(folder / "manifest.json", "it")
+                read, _ = document.read_with_board(folder / "manifest.json", "it")
             except Mistake:
                 continue
             assert "variant" in diff()
