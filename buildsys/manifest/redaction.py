@@ -16,7 +16,7 @@ from toolchains.samples.select import SAMPLE_SUFFIXES, SOUND_SUFFIXES, UNREAD_PI
 
 Hide = Callable[[str], str]
 
-_SURELY_NO_CHANCE, _SHORTEST_SECRET, _SHORTEST_NUMBER = 8, 4, 6
+_SECRET_ANYWHERE, _SHORTEST_SECRET, _SHORTEST_NUMBER = 8, 4, 6
 """A value of the first length is hidden anywhere, and one of the second length where it stands as a word."""
 _SHORTEST_IN_NAMES = 12
 
@@ -46,7 +46,7 @@ def values_hidden(variables: Mapping[str, str]) -> Hide:
     """What a tool is handed may be a licence key. It may print that inside JSON or a URL, or a line at a time."""
 
     def pattern_of(text: str) -> str:
-        return re.escape(text) if len(text) >= _SURELY_NO_CHANCE else rf"(?<![^\W_]){re.escape(text)}(?![^\W_])"
+        return re.escape(text) if len(text) >= _SECRET_ANYWHERE else rf"(?<![^\W_]){re.escape(text)}(?![^\W_])"
 
     forms = {
         form: name
