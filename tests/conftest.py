@@ -28,17 +28,30 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def _built_once(tmp_path_factory, worker_id):
+def make_once(tmp_path_factory, worker_id):
+    """Gives a folder that `fill` has filled, once for all of pytest's processes."""
     base = tmp_path_factory.getbasetemp()
-    folder = (base if worker_id == "master" else base.parent) / "built-once"
-    with FileLock(f"{folder}.lock"):
-        if not (folder / "done").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            project = Project.create(folder / "project", folder / "store")
-            project.add_digits()
-            project.doit()
-            (folder / "done").touch()
-    return folder
+
+    def make(name, fill):
+        folder = (base if worker_id == "master" else base.parent) / name
+        with FileLock(f"{folder}.lock"):
+            if not (folder / "done").exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                fill(folder)
+                (folder / "done").touch()
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def _built_once(make_once):
+    def fill(folder):
+        project = Project.create(folder / "project", folder / "store")
+        project.add_digits()
+        project.doit()
+
+    return make_once("built-once", fill)
 
 
 @pytest.fixture

@@ -34,8 +34,13 @@ def replacing(stand_ins: Mapping[str, str], pattern_of: Callable[[str], str]) ->
     """Replaces each text by its stand-in. The longest comes first, since one may hold another."""
     if not stand_ins:
         return lambda text: text
-    pattern = re.compile("|".join(map(pattern_of, sorted(stand_ins, key=len, reverse=True))))
+    pattern = re.compile("|".join(map(pattern_of, _longest_first(stand_ins))))
     return lambda text: pattern.sub(lambda found: stand_ins[found[0]], text)
+
+
+def _as_a_word(text: str) -> str:
+    """A pattern for the text wherever no letter or digit touches it."""
+    return rf"(?<![^\W_]){re.escape(text)}(?![^\W_])"
 
 
 def _secrets(variables: Mapping[str, str]) -> dict[str, str]:
@@ -46,7 +51,7 @@ def values_hidden(variables: Mapping[str, str]) -> Hide:
     """What a tool is handed may be a licence key. It may print that inside JSON or a URL, or a line at a time."""
 
     def pattern_of(text: str) -> str:
-        return re.escape(text) if len(text) >= _SECRET_ANYWHERE else rf"(?<![^\W_]){re.escape(text)}(?![^\W_])"
+        return re.escape(text) if len(text) >= _SECRET_ANYWHERE else _as_a_word(text)
 
     forms = {
         form: name
@@ -120,9 +125,7 @@ def words_replaced(text: str, words: Iterable[str], stand_in: Callable[[str], st
     """Each of `words` is replaced wherever no letter or digit touches it, and a distinctive one anywhere."""
     if not (present := _longest_first(word for word in words if word in text)):
         return text
-    pattern = "|".join(
-        re.escape(word) if _is_distinctive(word) else rf"(?<![^\W_]){re.escape(word)}(?![^\W_])" for word in present
-    )
+    pattern = "|".join(re.escape(word) if _is_distinctive(word) else _as_a_word(word) for word in present)
     return re.sub(pattern, lambda found: stand_in(found[0]), text)
 
 

@@ -5,7 +5,6 @@ import shutil
 
 import numpy as np
 import pytest
-from filelock import FileLock
 from PIL import Image
 
 from buildsys.conformance import Conformance
@@ -27,28 +26,24 @@ SETTINGS = '[sdk.mtk-converter]\npath = "../python/bin/python"\n[sdk.neuropilot]
 
 
 @pytest.fixture(scope="session")
-def _pose_built_once(tmp_path_factory, worker_id):
-    base = tmp_path_factory.getbasetemp()
-    folder = (base if worker_id == "master" else base.parent) / "pose-built-once"
-    with FileLock(f"{folder}.lock"):
-        if not (folder / "done").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            project = Project.create(folder / "project", folder / "store")
-            # A small model in place of the export, which the Ultralytics tests run for real.
-            project.write(RECIPE, re.sub(r'(?s)\.pt".*?\[export\].*?\n\n', '.onnx"\n\n', (ROOT / RECIPE).read_text()))
-            project.edit("[validate]\n", '[validate]\nwaive = ["few-samples"]\n', RECIPE)
-            project.write("modelmake.toml", SETTINGS)
-            (project / "models").mkdir()
-            models.pose(project / "models/yolo11n-pose.onnx")
-            pixels = np.random.default_rng(0).integers(0, 256, (3, 480, 640, 3), np.uint8)
-            for name, each in zip(("calibration/a", "calibration/b", "holdout/c"), pixels, strict=True):
-                (path := project / f"data/pose/{name}.bmp").parent.mkdir(parents=True, exist_ok=True)
-                Image.fromarray(each).save(path)
-            installs.converter_python(folder / "python")
-            installs.neuron_sdk(folder / "np6")
-            project.doit("yolo11n-pose")
-            (folder / "done").touch()
-    return folder
+def _pose_built_once(make_once):
+    def fill(folder):
+        project = Project.create(folder / "project", folder / "store")
+        # A small model in place of the export, which the Ultralytics tests run for real.
+        project.write(RECIPE, re.sub(r'(?s)\.pt".*?\[export\].*?\n\n', '.onnx"\n\n', (ROOT / RECIPE).read_text()))
+        project.edit("[validate]\n", '[validate]\nwaive = ["few-samples"]\n', RECIPE)
+        project.write("modelmake.toml", SETTINGS)
+        (project / "models").mkdir()
+        models.pose(project / "models/yolo11n-pose.onnx")
+        pixels = np.random.default_rng(0).integers(0, 256, (3, 480, 640, 3), np.uint8)
+        for name, each in zip(("calibration/a", "calibration/b", "holdout/c"), pixels, strict=True):
+            (path := project / f"data/pose/{name}.bmp").parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(each).save(path)
+        installs.converter_python(folder / "python")
+        installs.neuron_sdk(folder / "np6")
+        project.doit("yolo11n-pose")
+
+    return make_once("pose-built-once", fill)
 
 
 @pytest.fixture
