@@ -72,6 +72,9 @@ class Original:
     """The steps that join the outputs again, if the export has split them."""
     scaling: Mapping[str, Sequence[float]] | None = None
     """The `mean` and `std` in the source's metadata, if the recipe states its own."""
+    cut: Mapping[str, Any] | None = None
+    """If the exported graph still has an operator whose result has no fixed shape, such as NonMaxSuppression, this
+    gives that `op` and the last `outputs` of fixed shape before it. There are none if it reads the model's inputs."""
 
 
 @dataclass(frozen=True)

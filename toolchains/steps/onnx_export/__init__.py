@@ -62,7 +62,7 @@ def export(job: Job, source: Model, options: OnnxOptions) -> Model:
     if options.input_layout:
         settings["source_layout"] = job.variant.preprocess["layout"]
     result = job.run(Action("export", ENVIRONMENT, Worker(_WORKER, "export"), inputs, ("result.onnx",), settings))
-    original = Original(assembly=tuple(result.data["assembly"]))
+    original = Original(assembly=tuple(result.data["assembly"]), cut=result.data["cut"])
     model = replace(model_from(result, source), original=original, fixed_inputs=result.data["fixed_inputs"])
     if not options.inputs:  # Behind a cut, the inputs are no longer pictures.
         model = samples.with_metadata(job, model, described["preprocess"])

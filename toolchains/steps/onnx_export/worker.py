@@ -9,6 +9,7 @@ import onnx
 
 from toolchains.errors import Mistake, brief
 from toolchains.formats.onnx import casts, graph
+from toolchains.formats.onnx.data_dependent import find_cut
 from toolchains.formats.onnx.runtime import Runtime
 from toolchains.samples.layout import image_layout, image_size
 from toolchains.samples.metadata import of_onnx
@@ -32,6 +33,7 @@ def describe() -> dict[str, object]:
         "outputs": [graph.describe(value) for value in model.graph.output],
         "precision": graph.precision(model),
         "external_files": files,
+        "cut": find_cut(model),
         "preprocess": of_onnx({each.key: each.value for each in model.metadata_props}),
     }
 
@@ -53,7 +55,7 @@ def export(shapes: Mapping[str, Sequence[int]], **wanted: Any) -> dict[str, obje
         fix = "check shapes in [export]" if shapes else "export it again, with standard operators only"
         raise Mistake(f"source.onnx does not run in ONNX Runtime: {brief(error, 500)}\nFix: {fix}") from None
 
-    report = casts.describe_result(model, results) | edited
+    report = casts.describe_result(model, results) | edited | {"cut": find_cut(model)}
     for value, result in zip(model.graph.output, results, strict=True):
         if not value.type.tensor_type.HasField("shape"):  # ONNX asks for the rank at least.
             value.type.tensor_type.shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in result.shape)
