@@ -63,14 +63,14 @@ def operators(model: onnx.ModelProto) -> set[str]:
     return {node.op_type for node in nodes(model)}
 
 
-def _with_functions(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+def nodes_with_functions(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     return [*(node for function in model.functions for node in function.node), *nodes(model)]
 
 
 def tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
     for graph in graphs(model.graph):
         yield from graph.initializer
-    for attribute in (attribute for node in _with_functions(model) for attribute in node.attribute):
+    for attribute in (attribute for node in nodes_with_functions(model) for attribute in node.attribute):
         yield from (*([attribute.t] if attribute.HasField("t") else []), *attribute.tensors)
 
 
@@ -146,7 +146,7 @@ def rename(model: onnx.ModelProto, names: Mapping[str, str]) -> None:
 
 def drop_unused_domains(model: onnx.ModelProto) -> None:
     """ONNX Runtime's optimizer imports every domain that it knows, at versions that an older one refuses."""
-    used = {"", "ai.onnx", *(node.domain for node in _with_functions(model))}
+    used = {"", "ai.onnx", *(node.domain for node in nodes_with_functions(model))}
     kept = sorted((each.domain, each.version) for each in model.opset_import if each.domain in used)
     del model.opset_import[:]
     model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in kept)

@@ -1,10 +1,11 @@
 """What every driver that takes an ONNX model may need."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from toolchains.action import Action, Result, Worker
-from toolchains.driver import Driver, Job, Model, Operators, Variant
+from toolchains.driver import Driver, Job, Model, Operators, Tensor, Variant
 from toolchains.envs.pins import Environment
 from toolchains.formats import formats
 from toolchains.registry import load_driver
@@ -17,6 +18,7 @@ ENVIRONMENT = Environment(
     preload=("onnx", "onnxruntime", "numpy.random"),
     memory_mb=300,
 )
+_OTHER_FLOATS = ("float16", "bfloat16", "float64")
 
 
 def scales_of(model: Model) -> dict[str, list[dict[str, object]]]:
@@ -66,3 +68,21 @@ def within_opsets(job: Job, model: Model, lowest: int, highest: int | None) -> M
     file, line = result.outputs["result.onnx"], f"converted opset {now} to {opset}, and checked the outputs"
     operators = Operators(result.data["operators"], opset=opset)
     return _on_cpu(replace(model, file=file, operators=operators, rewrites=(*model.rewrites, line)))
+
+
+def widened(job: Job, model: Model) -> Model:
+    """Gives the model in float32, if it is stored in another float type or has such inputs or outputs."""
+    edges = (*model.inputs, *model.outputs)
+    if model.precision != "fp16" and not any(each["dtype"] in _OTHER_FLOATS for each in edges):
+        return model
+    worker, inputs = Worker("toolchains.formats.onnx.widening", "widen"), {"model.onnx": model.file}
+    result = job.run(Action("widen", ENVIRONMENT, worker, inputs, ("result.onnx",)))
+
+    def retyped(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return tuple({**each, "dtype": "float32"} if each["dtype"] in _OTHER_FLOATS else each for each in tensors)
+
+    types = result.data["types"]
+    line = f"{'converted' if 'float64' in types else 'widened'} the {' and '.join(types)} tensors to float32"
+    model = replace(model, inputs=retyped(model.inputs), outputs=retyped(model.outputs))
+    file, precision = result.outputs["result.onnx"], result.data["precision"]
+    return _on_cpu(replace(model, file=file, precision=precision, rewrites=(*model.rewrites, line)))

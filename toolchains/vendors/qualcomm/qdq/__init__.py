@@ -7,7 +7,6 @@ from pydantic import Field
 
 from toolchains.action import Action, Worker
 from toolchains.driver import Driver, Job, Model, Variant
-from toolchains.errors import Mistake
 from toolchains.options import AnyCase
 from toolchains.precisions import INTEGER, satisfies
 from toolchains.steps import calibration, onnx, samples
@@ -43,10 +42,8 @@ def quantize(job: Job, source: Model, options: QdqOptions) -> Model:
     settings: dict[str, object] = {key: getattr(options, key) != "float32" for key in ("input_type", "output_type")}
     if satisfies(source.precision, precision):
         model, inputs, function = source, {"model.onnx": source.file}, "keep"
-    elif source.precision == "fp16":
-        raise Mistake("ONNX Runtime quantizes only float32 models, and this is fp16.\nFix: export it in float32")
     else:
-        model, function = onnx.within_opsets(job, source, _OLDEST_OPSET[precision], None), "quantize"
+        model, function = onnx.within_opsets(job, onnx.widened(job, source), _OLDEST_OPSET[precision], None), "quantize"
         given = {"model.onnx": model.file, "samples.bin": calibration.prepared(job, source)}
         made, method = ("model.prepared.onnx", "ranges.json"), calibration.method(job, options)
         worker = Worker(f"{__name__}.worker", "calibrate")

@@ -91,10 +91,10 @@ def build(job: Job, source: Model, options: RknnOptions) -> Model:
     calibrating = variant.precision == "int8" and source.precision in ("fp32", "fp16")
     if source.precision not in ("fp32", "fp16") and not satisfies(source.precision, variant.precision):
         raise calibration.already_quantized(source, variant.precision)
-    model = onnx.within_opsets(job, source, *_OPSETS)
+    model = onnx.within_opsets(job, onnx.widened(job, source) if calibrating else source, *_OPSETS)
     files: dict[str, Input] = {"model.onnx": model.file}
     unread = {"timeout"} if calibrating else {"timeout", "calibration_method", "per_channel"}
-    settings = options.model_dump(exclude=unread) | {"inputs": [_input(job, tensor) for tensor in source.inputs]}
+    settings = options.model_dump(exclude=unread) | {"inputs": [_input(job, tensor) for tensor in model.inputs]}
     if calibrating:
         files["calibration.bin"] = calibration.prepared(job, source)
 
