@@ -130,7 +130,9 @@ def _account(run: Run, hung: bool) -> tuple[list[str], list[str]]:
     """Gives what `modelmake diagnose` says, and its fixes. It cannot tell a hang from a crash, but we can."""
     likely = (f"Likely: {text}" for text in run.likely if not (hung and "hung or crashed" in text))
     fixes = [fix for fix in run.fixes if not (hung and "still alive" in fix)]
-    return [run.summary, *[each.text for each in run.proved][-_MOST_SHOWN:], *likely], fixes
+    proved = [each.text for each in run.proved][-_MOST_SHOWN:]
+    unplaced = [f"Not explained: {each.text}" for each in run.unplaced][:_MOST_SHOWN]
+    return [run.summary, *proved, *unplaced, *likely], fixes
 
 
 def _failed(found: BoardRun, spec: PackageSpec, table: DeviceTable, step: Step, runs: Sequence[Run]) -> BoardRun:

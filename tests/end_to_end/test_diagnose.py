@@ -83,3 +83,17 @@ def test_the_manual_shows_real_output_and_every_field(diagnose):
     assert diagnose(log) == report
     (run,) = json.loads(diagnose(log, "--json"))["runs"]
     assert [field for field in run if f"`{field}`" not in manual] == []
+
+
+def test_an_error_that_no_rule_explains_is_quoted_even_where_nothing_is_recognised(diagnose):
+    error = "E camera: the sensor did not answer"
+    assert f"cannot explain:\n  line 4  {error} (2 times)\n" in diagnose(f"{LOG}{error}\n{error}\n")
+    alone = diagnose(f"starting\n{error}\n")
+    assert alone.startswith(f"nothing recognised\n\nErrors that modelmake cannot explain:\n  line 2  {error}\n")
+    assert json.loads(diagnose(None, "--json"))["unplaced"] == [{"line": 2, "text": error, "times": 1}]
+
+
+def test_of_many_errors_the_first_are_shown_and_json_has_them_all(diagnose):
+    printed = diagnose(LOG + "".join(f"ERROR: frame {number} was lost\n" for number in range(100)))
+    assert "frame 29 was lost\n  70 more lines: --json" in printed
+    assert len(json.loads(diagnose(None, "--json"))["runs"][0]["unplaced"]) == 100

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from toolchains.formats.tflite.kernels import first_runtime
 from toolchains.placement.logs import figures
+from toolchains.placement.logs.errors import Quote
 from toolchains.placement.logs.figures import Refusal, Tensor
 from toolchains.placement.logs.rules import Delegate, Note, Use, knowledge
 from toolchains.placement.logs.scan import Evidence, Hit, scan
@@ -45,6 +46,7 @@ class Run:
     proved: tuple[Finding, ...]
     likely: tuple[str, ...]
     fixes: tuple[str, ...]
+    unplaced: tuple[Quote, ...]  # the error lines that no rule explains
 
 
 def diagnose(lines: Iterable[str], target: str | None = None) -> tuple[Run, ...]:
@@ -52,7 +54,13 @@ def diagnose(lines: Iterable[str], target: str | None = None) -> tuple[Run, ...]
 
     An item of `lines` may be several whole lines, as `scan.blocks_of` gives them, which is faster.
     """
-    return tuple(_explain(evidence, target) for evidence in scan(lines))
+    return read(lines, target)[0]
+
+
+def read(lines: Iterable[str], target: str | None = None) -> tuple[tuple[Run, ...], tuple[Quote, ...]]:
+    """Gives what `diagnose` does, and the error lines of a log in which it recognises no run."""
+    runs, errors = scan(lines)
+    return tuple(_explain(evidence, target) for evidence in runs), errors
 
 
 def _filled(sentence: str, values: Mapping[str, str]) -> str:
@@ -175,6 +183,7 @@ def _explain(evidence: Evidence, target: str | None) -> Run:
     account.proved |= {_profiled(table): table.line} if table else {}
 
     findings = [Finding(line, text) for text, line in account.proved.items() if text]
+    explained = {hit.line for hit in hits if hit.rule.proved}
     return Run(
         first_line=hits[0].line,
         last_line=evidence.last_line,
@@ -199,4 +208,5 @@ def _explain(evidence: Evidence, target: str | None) -> Run:
         proved=tuple(sorted(findings, key=lambda finding: finding.line)),
         likely=tuple(dict.fromkeys(filter(None, account.likely))),
         fixes=tuple(dict.fromkeys(filter(None, account.fixes))),
+        unplaced=tuple(quote for quote in evidence.errors.in_order() if quote.line not in explained),
     )

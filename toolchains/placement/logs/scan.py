@@ -1,10 +1,12 @@
-"""Cleans up a console's output, finds the lines that the rules know, and divides them into runs."""
+"""Cleans up a console's output, finds the lines that the rules know and the errors that they do not, and divides
+them into runs."""
 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from toolchains import text
+from toolchains.placement.logs.errors import Quote, Quotes, is_error, may_hold_error
 from toolchains.placement.logs.rules import Line, Pattern, knowledge
 
 _END = 2000  # characters kept at each end of a line, which bounds the work of every pattern
@@ -50,6 +52,7 @@ class Evidence:
     context: dict[str, str] = field(default_factory=dict)
     rules: set[Line] = field(default_factory=set)
     found: dict[object, Hit] = field(default_factory=dict)
+    errors: Quotes = field(default_factory=Quotes)  # error lines that at most a weak rule matched
 
     @property
     def hits(self) -> list[Hit]:
@@ -106,11 +109,10 @@ def _plain(lines: str) -> str:
 
 
 def _message_of(line: str) -> tuple[str, str | None]:
-    """Gives the line without colours, prefixes or padding, and the process that wrote it, if logcat names one."""
-    message = _plain(_shortened(line))
-    prefix = _PREFIX.match(message)
+    """Gives the line without its prefixes, and the process that wrote it, if logcat names one."""
+    prefix = _PREFIX.match(line)
     assert prefix
-    return message[prefix.end() :], prefix["pid"]
+    return line[prefix.end() :], prefix["pid"]
 
 
 def _matches(message: str, patterns: list[Pattern]) -> Iterator[tuple[Line, dict[str, str]]]:
@@ -122,8 +124,29 @@ def _matches(message: str, patterns: list[Pattern]) -> Iterator[tuple[Line, dict
             yield last, {name: value.strip() for name, value in found.groupdict().items() if value}
 
 
-def scan(blocks: Iterable[str]) -> list[Evidence]:
-    """Each block is one or more whole lines, without the last one's end."""
+def _reports_error(line: str, message: str, patterns: list[Pattern]) -> bool:
+    """Some wrappers give all of standard error the level of an error. That does not make one of a known message."""
+    return is_error(line) and (is_error(message) or not any(one.regex.fullmatch(message) for one in patterns))
+
+
+def _recognised(runs: list[Evidence]) -> tuple[list[Evidence], tuple[Quote, ...]]:
+    """The errors of a fragment that is no run go to the run before it, or else to the first one."""
+    recognised = [run for run in runs if run.is_recognised]
+    heir = recognised[0].errors if recognised else Quotes()
+    for run in runs:
+        if run.is_recognised:
+            heir = run.errors
+        else:
+            for quote in run.errors.in_order():
+                heir.add(quote)
+    return recognised, () if recognised else heir.in_order()
+
+
+def scan(blocks: Iterable[str]) -> tuple[list[Evidence], tuple[Quote, ...]]:
+    """Gives the runs, and the error lines of a log that has none.
+
+    Each block is one or more whole lines, without the last one's end.
+    """
     # They are tried in the order of their steps, so that the messages of one line are not taken for two runs.
     patterns = sorted(knowledge().patterns, key=lambda one: 99 if one.rule.step is None else one.rule.step)
     every_free = [(one.cue, one) for one in patterns if not one.rule.within]
@@ -132,17 +155,22 @@ def scan(blocks: Iterable[str]) -> list[Evidence]:
     runs = [run]
     by_process: dict[str, Evidence] = {}
 
-    def telling_lines() -> Iterator[tuple[int, str, list[tuple[str, Pattern]]]]:
-        """Gives each line with its number and the patterns that may match it. It skips blocks that none can match."""
+    def telling_lines() -> Iterator[tuple[int, str, list[tuple[str, Pattern]], bool]]:
+        """Gives each line with its number, the patterns that may match it and whether it may be an error.
+
+        It skips the blocks that can tell nothing.
+        """
         first = 1
         for block in blocks:
             whole = _plain(block)
             free = [(cue, one) for cue, one in every_free if cue in whole]
-            if free or run.block or _PROCESS_CUE in whole:
-                yield from ((number, line, free) for number, line in enumerate(block.split("\n"), first))
+            suspect = may_hold_error(whole)
+            if free or suspect or run.block or _PROCESS_CUE in whole:
+                yield from ((number, line, free, suspect) for number, line in enumerate(block.split("\n"), first))
             first += block.count("\n") + 1
 
-    for number, line, free in telling_lines():
+    for number, raw, free, suspect in telling_lines():
+        line = _plain(_shortened(raw))
         message, process = _message_of(line)
         if not message:
             continue
@@ -150,15 +178,19 @@ def scan(blocks: Iterable[str]) -> list[Evidence]:
             if process not in by_process and run in by_process.values():
                 runs.append(run := Evidence())
             run = by_process.setdefault(process, run)
-        for rule, values in _matches(message, [one for cue, one in free if cue in message]):
+        placed, candidates = False, [one for cue, one in free if cue in message]
+        for rule, values in _matches(message, candidates):
+            placed |= not rule.weak
             if run.is_over_at(rule):
-                if run is runs[-1] and not run.is_recognised:
-                    runs.pop()
-                runs.append(run := Evidence())
+                is_fragment = run is runs[-1] and not run.is_recognised
+                runs.append(run := Evidence(errors=runs.pop().errors) if is_fragment else Evidence())
                 if process:
                     by_process[process] = run
             run.add(rule, number, values)
         if run.block:
             for rule, values in _matches(message, [one for one in bound if one.rule.within == run.block]):
+                placed = True
                 run.add(rule, number, values)
-    return [run for run in runs if run.is_recognised]
+        if suspect and not placed and _reports_error(line, message, candidates):
+            run.errors.add(Quote(number, message, 1))
+    return _recognised(runs)
