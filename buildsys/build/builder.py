@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING
 
 from buildsys.build import boards
 from buildsys.build.actions import LiveActions, NoResult
+from buildsys.build.bisection import Bisection
 from buildsys.build.folders import Folders
 from buildsys.build.freshness import Freshness, changes_since
 from buildsys.build.manifests import log_name
 from buildsys.build.records import Records
 from buildsys.build.stages import FilesKeepChanging, Stages, Task, TaskResults
+from buildsys.build.trial_actions import Budget
 from buildsys.events import ActionEvent, Failure, Listener, Status
 from buildsys.execute.keys import Keys
 from buildsys.execute.workspace import ActionFailed
 from buildsys.project.layout import open_ledger
 from buildsys.project.plan import Plan
+from buildsys.verdict import cuts
 from buildsys.verdict.judge import quantizing_lost_accuracy
 from cache.memo import DigestMemo
 from toolchains.driver import Job
@@ -140,6 +143,7 @@ class Builder:
                 self.folders.publish(task, task.folder, contents.files)
             except (ActionFailed, Mistake, ToolFailure) as error:
                 failed, log = ActionFailed.of(error), log_name(task.stage, actions.latest)
+                failed = self._explained(task, failed)
                 self.folders.leave_failure(task, failed.message, {log: failed.log.encode()} if failed.log else {})
                 return _failure(failed, f"{task.folder}/{log}" if failed.log else None)
             finally:
@@ -154,6 +158,23 @@ class Builder:
         if not redo and "ran" not in outcomes:
             self.listener.restored(task.name, "fetched" if "fetched" in outcomes else "no tool needed", "; ".join(why))
         return None
+
+    def _explained(self, task: Task, failed: ActionFailed) -> ActionFailed:
+        """Adds the cause in the source's terms to a failure that may come from the graph."""
+        if not task.before:
+            return failed
+        planned, cause, said = task.variants[0], failed.cause, str(failed.cause)
+        exported = self.stages.results(task.chain[0], planned)["export"].model
+        of_tool = isinstance(cause, ToolFailure) and failed.log and not cuts.names_setting(said.partition("Fix:")[2])
+        found = cuts.for_data_dependent(planned, exported) if of_tool or cuts.blames_data(said, exported) else None
+        # A wrapped command may do more than write its output, so it is run only on what the recipe asks for.
+        wrapped = any(planned.choices[stage].driver.opaque for stage in ("quantize", "compile"))
+        may_search = task.stage != "validate" and not wrapped and process.OUT_OF_MEMORY not in said
+        if of_tool and may_search and not found:
+            found = Bisection(Budget(self.executor(), retry=self.force), self.stages, task, cause).advice()
+        if not found:
+            return failed
+        return ActionFailed(type(cause)(cuts.with_fix(said, found)), failed.log, explained="Fix: " in found)
 
     def _with_worst_layers(self, task: Task, results: TaskResults, actions: LiveActions) -> TaskResults:
         """If no tool has run for the variant, none starts for this, since a tighter limit must cost nothing."""

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from buildsys.build import refusals
 from buildsys.build.actions import Actions, StageJob, StageResult
 from buildsys.build.sources import source_model
 from buildsys.execute.workspace import InputChanged
@@ -129,6 +130,8 @@ class Stages:
             with _held_to_the_manifest(choice.name):
                 described = {field: getattr(model, field) for field in _IN_THE_MANIFEST}
                 Manifest(format=1, recipe="", target="", passed=False, placement=asdict(model.placement), **described)
+        if task.stage == "compile":
+            model = refusals.traced(job, planned, model)
         return job.result(model)
 
     def job(self, after: Task | None, planned: PlannedVariant, actions: Actions, stage: str) -> StageJob:

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import partial
 
+from buildsys.build.trial_actions import Budget, OutOfTime
 from buildsys.console.terminal import Terminal
 from buildsys.events import Status
+from buildsys.execute.executor import Executor
+from buildsys.execute.keys import Keys
 from buildsys.execute.locking import lock_what_is_new
 from buildsys.manifest import wording
 from buildsys.project import plan
@@ -18,7 +21,7 @@ from buildsys.project.variants import PlannedVariant
 from buildsys.text import counted, indented, show_size, table
 from buildsys.tuning import writing
 from buildsys.tuning.search import Search, accuracy, measured, missed
-from buildsys.tuning.trials import CONFIRMING, Budget, OutOfTime, Trial, Trials, words
+from buildsys.tuning.trials import CONFIRMING, Trial, Trials, words
 from toolchains.errors import Mistake
 from toolchains.metrics.table import is_accuracy
 
@@ -34,7 +37,10 @@ def run(
         raise Mistake("--minutes must be more than 0")
     tuned, variants = _chosen(project, recipe, target, precision)
     edits, lacking = dict[tuple[str, ...], object](), 0
-    with closing(Terminal(sys.stderr, sys.stderr)) as terminal, closing(Budget(project, terminal, retry)) as budget:
+    with (
+        closing(Terminal(sys.stderr, sys.stderr)) as terminal,
+        closing(Budget(Executor(Keys(project), terminal), retry)) as budget,
+    ):
         for index, planned in enumerate(variants):
             share = (started + 60 * minutes - time.monotonic()) / (len(variants) - index)
             trials = Trials(budget, tuned, planned, partial(terminal.working, planned.name))

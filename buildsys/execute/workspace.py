@@ -47,10 +47,12 @@ class InputChanged(Exception):
 
 
 class ActionFailed(Exception):
-    def __init__(self, cause: Mistake | ToolFailure, log: str = "") -> None:
+    def __init__(self, cause: Mistake | ToolFailure, log: str = "", explained: bool = False) -> None:
+        """If the cause is `explained`, the message does without the end of the log."""
         super().__init__(str(cause))
         self.cause = cause
         self.log = log
+        self._quotes = isinstance(cause, ToolFailure) and not explained
 
     @staticmethod
     def of(error: "ActionFailed | Mistake | ToolFailure") -> "ActionFailed":
@@ -60,7 +62,7 @@ class ActionFailed(Exception):
     def message(self) -> str:
         """The cause, the last words of the tool if it failed, and then the fix."""
         first, _, rest = str(self.cause).partition("\n")
-        ending = process.last_lines(self.log.partition("\n")[2]) if isinstance(self.cause, ToolFailure) else ""
+        ending = process.last_lines(self.log.partition("\n")[2]) if self._quotes else ""
         return "\n".join(filter(None, (first, ending, rest)))
 
     def plain(self) -> Mistake | ToolFailure:

@@ -65,9 +65,11 @@ class Cause(Part, extra="allow"):
 
 
 class Refusal(Cause):
-    """A node that the accelerator does not take. Each tool identifies it by whichever of the last three it can."""
+    """A node that the accelerator does not take. Each tool gives whichever of `node`, `output` and `name` it can."""
 
     op: str
+    layer: str | None = None
+    """The source's operator that it was made from, with that one's output and attributes."""
     node: int | None = None
     output: str | None = None
     name: str | None = None

@@ -1,5 +1,6 @@
 """Expands one recipe into variants, each with a driver and its options for every stage."""
 
+import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -43,6 +44,14 @@ class PlannedVariant:
     limits: Limits
     stated_preprocess: Collection[str] = ()
     """The keys of [preprocess] that the recipe sets."""
+    has_own_tables: bool = False
+    """True if settings for this variant belong in [target.NAME], where they reach no other target and are in force."""
+
+    def setting(self, key: str, value: object, table: str = "") -> str:
+        """Words a line for the recipe, with the table to put it in."""
+        own = ["target", self.variant.target] * (self.has_own_tables or key == "bsp")
+        place = ".".join(filter(None, (*own, table)))
+        return f"{key} = {json.dumps(value, ensure_ascii=False)}" + (f" in [{place}]" if place else "")
 
     def exported_as(self, model: Model) -> Variant:
         """The variant with the preprocessing that the model brings, wherever the recipe is silent."""
@@ -184,7 +193,8 @@ class Expansion:
             chosen = {stage: choice for stage, choice in choices.items() if choice}
             self._ask_drivers(variant, chosen)
             if variant.source and len(chosen) == len(choices):
-                yield PlannedVariant(self.name, variant, target, chosen, validation, stated_preprocess)
+                own_tables = bool(override) or len(set(self.recipe.targets or ())) > 1
+                yield PlannedVariant(self.name, variant, target, chosen, validation, stated_preprocess, own_tables)
 
     def _ask_drivers(self, variant: Variant, choices: Mapping[str, Choice]) -> None:
         # A misspelt table or a wrong value has been reported, and would only be reported again as a lack.

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from buildsys.tuning.trials import CONFIRMING, Changes, Trial, Trials
+from buildsys.project.changes import Changes
+from buildsys.tuning.trials import CONFIRMING, Trial, Trials
 from buildsys.verdict.limits import judged_in
 from toolchains.metrics.table import COSTS, PLACEMENT
 from toolchains.steps.calibration import CALIBRATED

@@ -8,9 +8,9 @@ import tomli
 import tomlkit
 from tomlkit.items import InlineTable
 
+from buildsys.project.changes import Changes
 from buildsys.project.plan import PlannedRecipe
 from buildsys.project.variants import PlannedVariant
-from buildsys.tuning.trials import Changes
 from cache import atomic
 from toolchains import text
 from toolchains.errors import Mistake

@@ -1,6 +1,5 @@
 """What to change when a build misses a limit, in the options and precisions that its drivers and target have."""
 
-import json
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,6 +12,7 @@ from buildsys.verdict.findings import BuiltVariant
 from toolchains.metrics.table import PLACEMENT, TASKS, is_accuracy, task_of
 
 _MOST_SHOWN = 4
+_LAYERS_SHOWN = 2
 _WORST_LAYERS = 5
 _FINER = {
     **dict.fromkeys(("int8", "uint8"), ("int16x8", "int16", "fp16", "fp32")),
@@ -27,26 +27,35 @@ def _takes(planned: PlannedVariant, stage: str, key: str) -> bool:
     return key in type(planned.choices[stage].options).model_fields
 
 
-def _precision(planned: PlannedVariant, candidates: Sequence[str]) -> Iterator[str]:
-    """Gives the recipe's line for the first candidate that the target has, and that no driver objects to."""
-    for precision in (each for each in candidates if each in planned.target.profile.precisions):
+def _possible(planned: PlannedVariant, candidates: Sequence[str]) -> list[str]:
+    """Gives the precisions that the target has, and that no driver objects to."""
+
+    def is_refused(precision: str) -> bool:
         variant = replace(planned.variant, precision=precision)
         checks = ((stage, each.driver.check, each.options) for stage, each in planned.choices.items())
-        if not any(
+        return any(
             key == "precision" for stage, check, options in checks if check for key, _ in check(stage, variant, options)
-        ):
-            yield f'precision = "{precision}"'
-            return
+        )
+
+    return [each for each in candidates if each in planned.target.profile.precisions and not is_refused(each)]
+
+
+def finer_precisions(planned: PlannedVariant) -> list[str]:
+    return _possible(planned, _FINER.get(planned.variant.precision, ()))
+
+
+def _precision(planned: PlannedVariant, precisions: Sequence[str]) -> list[str]:
+    return [planned.setting("precision", each) for each in precisions[:1]]
 
 
 def _converter_lines(planned: PlannedVariant, calibrated: bool) -> Iterator[str]:
     options = planned.choices["quantize"].options
     if getattr(options, "per_channel", None) is False and not planned.variant.precision.startswith("fp"):
-        yield "per_channel = true in [converter]"
+        yield planned.setting("per_channel", True, "converter")
     if calibrated and _takes(planned, "quantize", "calibration_method"):
         methods = options.model_json_schema()["properties"]["calibration_method"].get("enum", ())
         if other := next((each for each in methods if each != dict(options)["calibration_method"]), None):
-            yield f'calibration_method = "{other}" in [converter]'
+            yield planned.setting("calibration_method", other, "converter")
 
 
 def for_accuracy(build: BuiltVariant) -> str:
@@ -55,7 +64,7 @@ def for_accuracy(build: BuiltVariant) -> str:
     if not passed_through:
         tries += (
             *_converter_lines(planned, calibrated),
-            *_precision(planned, _FINER.get(planned.variant.precision, ())),
+            *_precision(planned, finer_precisions(planned)),
         )
     first = "check that [preprocess] is what the model was trained with"
     first += ", and that the calibration samples are typical" * calibrated
@@ -81,16 +90,16 @@ def for_shared_scale(build: BuiltVariant) -> str:
         tries = ["name the tensors from before the values are joined, as outputs in [export]"]
     else:
         tries = ["give them an output of their own in the source model (from ONNX, split_outputs in [export] does)"]
-    return ", or ".join((*tries, *_precision(planned, _FINER.get(planned.variant.precision, ()))))
+    return ", or ".join((*tries, *_precision(planned, finer_precisions(planned))))
 
 
 def for_cost(planned: PlannedVariant, metric: str) -> str:
-    tries = list(_precision(planned, _SMALLER.get(planned.variant.precision, ())))
+    tries = _precision(planned, _possible(planned, _SMALLER.get(planned.variant.precision, ())))
     # A compiler's option may say which of its values lowers which metric.
     options = planned.choices["compile"].options
     for key, schema in options.model_json_schema()["properties"].items():
         if (wanted := schema.get("lowers", {}).get(metric)) not in (None, dict(options)[key]):
-            tries.insert(0, f"{key} = {json.dumps(wanted)} in [compiler]")
+            tries.insert(0, planned.setting(key, wanted, "compiler"))
     if metric != "size" and _takes(planned, "export", "shapes"):
         tries.append("smaller shapes in [export]")
     return f"Fix: try {', or '.join((*tries, 'a smaller model'))}"
@@ -118,6 +127,9 @@ def causes(refusals: Sequence[Refusal]) -> str:
     lines = []
     for fix, found in list(by_fix.items())[:_MOST_SHOWN]:
         lines += [f"{count} {cause}" if count > 1 else cause for cause, count in found.most_common(_MOST_SHOWN)]
+        if layers := list(dict.fromkeys(each.layer for each in refusals if each.fix == fix and each.layer)):
+            more = f", and {len(layers) - _LAYERS_SHOWN} more" * (len(layers) > _LAYERS_SHOWN)
+            lines.append(f"In the source: {', '.join(layers[:_LAYERS_SHOWN])}{more}")
         lines.append(f"Fix: {fix}")
     return "\n".join(lines)
 

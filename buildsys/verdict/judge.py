@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from buildsys.manifest.document import NOT_MEASURED, Check, Manifest, Placement
-from buildsys.verdict import advice, input_checks, limits, output_checks
+from buildsys.verdict import advice, cuts, input_checks, limits, output_checks
 from buildsys.verdict.findings import BuiltVariant, Finding
 
 
@@ -25,7 +25,7 @@ def judge(build: BuiltVariant) -> Verdict:
     """Until a variant has been validated, it fails only if the target cannot use it at all."""
     planned, unusable = build.planned, list(_unusable(build.placement)) if "compile" in build.models else []
     if unusable or "validate" not in build.models:
-        return Verdict(unusable, planned.limits.stated)
+        return Verdict([_with_cut(build, each) for each in unusable], planned.limits.stated)
     checked, in_force, waived = list(output_checks.findings(build)), limits.in_force(build), planned.limits.waive
     found = [each for each in checked if each.check not in waived]
     # Once a check has named the cause, a default limit would only tell of its effect, with vaguer advice.
@@ -36,7 +36,11 @@ def judge(build: BuiltVariant) -> Verdict:
     failing = [each for each in found if each.fails]
     failures = [_with_waiver_hint(each) for each in failing]
     failed = [place for place, each in enumerate(failing) if each.of_accuracy]
-    if failed and not build.passed_through and not any(each.check in input_checks.NAMES for each in failing):
+    of_samples = any(each.check in input_checks.NAMES for each in failing)
+    if failed and not of_samples and build.models["export"].original.cut:
+        for place in failed:
+            failures[place] = _with_cut(build, failures[place])
+    elif failed and not of_samples and not build.passed_through:
         failures[failed[-1]] += f"\n{advice.for_search(build)}"
     return Verdict(
         failures,
@@ -65,6 +69,11 @@ def _unusable(placement: Placement) -> Iterator[str]:
         yield f"{verdict or 'the model will not work on the target'}: {error.reason}\nFix: {error.fix}"
     if verdict and not placement.errors:
         yield verdict
+
+
+def _with_cut(build: BuiltVariant, message: str) -> str:
+    found = cuts.for_data_dependent(build.planned, build.models["export"])
+    return cuts.with_fix(message, found) if found else message
 
 
 def _with_waiver_hint(finding: Finding) -> str:

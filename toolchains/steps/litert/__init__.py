@@ -1,11 +1,12 @@
 """What every driver that makes a TFLite model does with it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from toolchains.action import Result, Worker
-from toolchains.driver import Model, Operators, Tensor
+from toolchains.action import Action, Result, Worker
+from toolchains.driver import Job, Model, Operators, Tensor
 from toolchains.envs.pins import Environment
 from toolchains.steps.inference import inference
 
@@ -42,3 +43,12 @@ def model_from(result: Result, before: Model) -> Model:
         infer=infer if data.get("runs", True) else None,
         rewrites=(*before.rewrites, *data["rewrites"]),
     )
+
+
+def cut(job: Job, model: Model, outputs: Sequence[str]) -> Model:
+    """Ends an exported model at those tensors. With none, it stays as it is."""
+    if not outputs:
+        return model
+    worker, inputs = Worker("toolchains.formats.tflite.layers", "cut"), {"model.tflite": model.file}
+    result = job.run(Action("cut", ENVIRONMENT, worker, inputs, ("result.tflite",), {"outputs": list(outputs)}))
+    return model_from(result, replace(model, inputs=(), outputs=()))

@@ -25,6 +25,10 @@ _REFUSALS = (
 )
 _FIXES = (
     (
+        r"align_corners|half_pixel",
+        "in the source, resize in steps that each double both height and width, with align_corners off",
+    ),
+    (
         r"permutation|_perm\b",
         "reorder the axes in fewer steps in the source, or outside the model; Vela 5 takes more orders",
     ),
@@ -105,7 +109,7 @@ def _run_vela(flags: dict[str, object]) -> str:
     printed = Path("printed").read_text(errors="replace")
     print(printed)
     if vela.exitcode:
-        fix = "\nFix: Vela has met a layer that it cannot handle. Try another version, or smaller strides"
+        fix = "\nFix: Vela has met a layer that it cannot handle, so replace that in the source"
         crashed = vela.exitcode < 0 or "RuntimeError" in printed or "AssertionError" in printed
         raise ToolFailure(f"Vela exited with status {vela.exitcode}{fix * crashed}")
     return printed

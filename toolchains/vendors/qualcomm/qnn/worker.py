@@ -23,7 +23,7 @@ from toolchains.vendors.qualcomm import context
 _PROVIDER = onnxruntime_qnn.get_ep_name()
 _LOG, _TRACE = Path("provider.log"), Path("qnn_op_trace.json")
 _PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
-_FIX = "replace it in the source with operators that the HTP has, or cut it off with outputs in [export]"
+_FIX = "replace it in the source with operators that the HTP has"
 
 
 def _settings(provider: Mapping[str, int | None], entries: Mapping[str, str]) -> Any:
@@ -55,7 +55,7 @@ def compile_model(soc_model: int, htp_arch: int, optimization_level: int, vtcm_m
         with _logging_to(_LOG):
             onnxruntime.InferenceSession("model.onnx", _settings(provider, entries), enable_fallback=False)
     except Exception as error:  # ONNX Runtime's exceptions share no base.
-        fix = _FIX if "OpType:" in str(error) else "if its log names a layer, replace that in the source"
+        fix = _FIX if "OpType:" in str(error) else "replace the layer at fault in the source"
         cause = brief(Exception(_PREAMBLE.sub("", str(error))))
         raise ToolFailure(f"QNN cannot compile the model: {cause}\nFix: {fix}") from None
 
@@ -136,6 +136,7 @@ def _placement(source: onnx.ModelProto, compiled: onnx.ModelProto) -> dict[str, 
         {
             "op": node.op_type,
             "name": node.name,
+            "output": next(iter(node.output), None),
             "reason": reasons.get(node.name) or reasons.get(node.op_type) or "QNN left it to the CPU, with no reason",
             "fix": _FIX,
         }

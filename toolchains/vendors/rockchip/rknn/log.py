@@ -98,6 +98,8 @@ def _refusal(layers: Sequence[Layer], index: int, remove_reshape: bool) -> dict[
     if layer.op == "Reshape" and not remove_reshape and (before == "InputOperator" or after == "OutputOperator"):
         reason = "the NPU's tensors have four axes, and an input or output has not"
         fix = "remove_reshape = true in this target's [converter], which gives them four"
+    elif layer.op == "Resize":
+        fix = 'in the source, resize by a whole factor, in the mode "nearest" or "linear", with align_corners off'
     elif layer.op in _MOVES:
         fix = "it may be the toolkit's own: look in its log's table of layers for the operator beside it"
     return {"op": layer.op, "name": layer.name, "reason": reason, "fix": fix}
