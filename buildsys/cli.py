@@ -29,11 +29,18 @@ def make_parser() -> argparse.ArgumentParser:
 
     usual = " and ".join(first_targets())
     init = add("init", "write a project in this folder, with a recipe filled in from the model")
-    init.add_argument("model", nargs="?", help=".onnx, .tflite, .pt, .h5, .keras, or a model's folder")
-    init.add_argument("--target", action="append", help=f"may be given several times (default: {usual})")
-    init.add_argument("--samples", help="typical inputs: a folder of images, or .npy or .npz files")
+    kinds = ".onnx, .tflite, .pt, .h5, .keras, a model's folder, an archive, a hub repository or a URL"
+    init.add_argument("model", nargs="?", help=kinds)
+    init.add_argument("--file", help="the model's path in the archive or the repository")
+    init.add_argument("--target", action="append", default=[], help=f"may be given several times (default: {usual})")
+    init.add_argument("--samples", help="typical inputs: a folder of images, .npy or .npz files, or a dataset")
+    init.add_argument("--validate", help="samples to measure on (default: the val split of --samples, if it has one)")
+    shape = "for an open input: 1,3,48,192, or NAME=1,3,48,192 for each of several"
+    init.add_argument("--shape", action="append", default=[], help=shape)
     for key in ("mean", "std"):
-        init.add_argument(f"--{key}", help="pictures become (pixel - mean) / std: one number, or R,G,B")
+        init.add_argument(f"--{key}", help="pictures become (pixel - mean) / std: one number, or one per channel")
+    init.add_argument("--color", choices=("rgb", "bgr"), help="the order of channels that the model wants")
+    init.add_argument("--resize", choices=("stretch", "letterbox", "center-crop"), help="how pictures are fitted")
     add("check", "report every mistake in every recipe, without running a tool")
     add("targets", "list the targets")
     add("doctor", "say which tools, SDKs and targets are ready, and check the cache and the remote")

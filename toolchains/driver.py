@@ -72,6 +72,8 @@ class Original:
     """The steps that join the outputs again, if the export has split them."""
     scaling: Mapping[str, Sequence[float]] | None = None
     """The `mean` and `std` in the source's metadata, if the recipe states its own."""
+    task: str | None = None
+    """The task that the source's metadata names. It counts where the recipe names none, and the outputs suit it."""
     cut: Mapping[str, Any] | None = None
     """If the exported graph still has an operator whose result has no fixed shape, such as NonMaxSuppression, this
     gives that `op` and the last `outputs` of fixed shape before it. There are none if it reads the model's inputs."""
@@ -260,7 +262,8 @@ class Driver:
     exports_only_float: bool = False
     """True if what it exports never has scales, so that a recipe without calibration samples is refused at once."""
     describe: Callable[[Job, Model], Mapping[str, Any]] | None = None
-    """Gives a source's `inputs`, `outputs` and `precision`, with None for each open dimension."""
+    """Gives a source's `inputs`, `outputs` and `precision`, with None for each open dimension.
+    It may add what `buildsys.drafting.probe.Description` lists, which `modelmake init` uses."""
     converts: Mapping[tuple[str, str], Callable[[Job, Model], Model]] = field(default_factory=dict)
     """Each conversion is listed under the suffixes that it goes from and to."""
     needs: Callable[[Variant, Any], Iterable[Environment]] | None = None

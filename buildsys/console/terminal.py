@@ -1,6 +1,7 @@
 """Shows a run as it goes: a line for each tool, and on a terminal a spinner for each that is at work."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,6 +45,16 @@ class Terminal:
                 stream.flush()
             except BrokenPipeError:  # `doit | head` should still build.
                 discard(stream)
+
+    def ask(self, question: str) -> str:
+        """Gives the line that the user types, or "" if nobody is at a terminal."""
+        if in_ci() or not (sys.stdin and sys.stdin.isatty() and self._errors.isatty()):
+            return ""
+        live = self._live
+        self.close()  # A spinner would draw over the answer.
+        self._live = live
+        print(printable(f"\n{question}", self._errors.encoding), end="", file=self._errors, flush=True)
+        return sys.stdin.readline().strip()
 
     def say_last(self, text: str) -> None:
         self.say(f"\n{text}" if self._spoke else text)

@@ -49,17 +49,23 @@ def choose_scorer(task: str | None, clues: Clues) -> Scorer | None:
         )
     if task is None:
         every = dict.fromkeys(each for some in _RECOGNISERS.values() for each in some) if clues.outputs else {}
-        return next(filter(None, (recognise(clues) for recognise in every)), None)
+        return _for_task(clues.own_task, clues) or next(filter(None, (recognise(clues) for recognise in every)), None)
     if task not in _RECOGNISERS:
         return None
-    for recognise in _RECOGNISERS[task] if clues.outputs else ():
-        if (scorer := recognise(replace(clues, stated=True))) and (scorer.task == task or task == "detection"):
-            return scorer
+    if scorer := _for_task(task, clues):
+        return scorer
     shapes = ", ".join(f'"{name}" {list(values.shape[1:])}' for name, values in clues.candidates.items())
     raise Mistake(
         f"the outputs ({shapes or 'whose shapes vary'}) do not suit the task {task}, which reads {_READS[task]}.\n"
         'Fix: in [validate], name the one to read as output; or set task = "generic", and measure it with function'
     )
+
+
+def _for_task(task: str | None, clues: Clues) -> Scorer | None:
+    for recognise in _RECOGNISERS.get(task or "", ()) if clues.outputs else ():
+        if (scorer := recognise(replace(clues, stated=True))) and (scorer.task == task or task == "detection"):
+            return scorer
+    return None
 
 
 def named(names: Sequence[str], pairs: Pairs) -> Iterator[tuple[Outputs, Outputs]]:
@@ -127,7 +133,7 @@ def compare(
             yield finite(join(want, assembly)), finite(join(got, assembly))
 
     steady = all(each.extremes.steady and math.prod(each.extremes.shape) for each in outputs.values())
-    clues = replace(known or Clues({}), outputs=_first_few(want for want, _ in joined()) if steady else {})
+    clues = replace(known or Clues({}), outputs=first_few(want for want, _ in joined()) if steady else {})
     chosen = choose_scorer(task, clues)
     # A vector that may not be class scores still gets top-1, for a recipe that sets a limit on it.
     vector = vector_output(clues) if steady and not chosen else None
@@ -152,7 +158,8 @@ def finite(outputs: Outputs) -> Outputs:
     }
 
 
-def _first_few(samples: Iterable[Outputs]) -> Outputs:
+def first_few(samples: Iterable[Outputs]) -> Outputs:
+    """Gives the `outputs` of the clues."""
     kept: list[Outputs] = []
     for sample in samples:
         kept.append(sample)

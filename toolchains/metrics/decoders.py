@@ -39,9 +39,8 @@ def _dense(boxes: Array, scores: Array, keypoints: Array | None = None) -> Detec
     return Detections(boxes, scores.max(1), scores.argmax(1), keypoints, scores)
 
 
-def _cells(clues: Clues) -> set[int]:
-    """Counts the grid cells that a YOLO head has for this picture, with each usual set of strides."""
-    height, width, _ = clues.picture or (0, 0, False)
+def grid_cells(height: int, width: int) -> set[int]:
+    """Counts the grid cells that a YOLO head has for such a picture, with each usual set of strides."""
     return {sum(-(-height // stride) * -(-width // stride) for stride in strides) for strides in _STRIDES}
 
 
@@ -62,7 +61,7 @@ def _yolo(clues: Clues) -> Decoder | None:
     if len(heads) != 1:
         return None
     name, values = heads[0]
-    cells = _cells(clues)
+    cells = grid_cells(*(clues.picture or (0, 0))[:2])
     grids = [axis for axis in (1, 0) if values.shape[axis + 1] in cells or values.shape[axis + 1] / 3 in cells]
     along = grids[0] if grids else int(values.shape[2] >= values.shape[1])
     rows = values.swapaxes(1, 2) if along else values

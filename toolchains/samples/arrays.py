@@ -67,7 +67,7 @@ class StoredArray:
 
 
 @contextmanager
-def _open_arrays(path: str) -> Iterator[dict[str, StoredArray]]:
+def open_arrays(path: str) -> Iterator[dict[str, StoredArray]]:
     """Gives the file's arrays by name. The only array of an `.npy` file is named ""."""
     try:
         with ExitStack() as stack:
@@ -112,7 +112,7 @@ def _arrays_for(path: str, arrays: Mapping[str, StoredArray], inputs: Sequence[T
 @contextmanager
 def opened(path: str, inputs: Sequence[Tensor]) -> Iterator[tuple[list[StoredArray], int, StoredArray | None]]:
     """Gives the file's array for each input, the number of samples in them, and the array of labels if there is one."""
-    with _open_arrays(path) as arrays:
+    with open_arrays(path) as arrays:
         stored, labels = _arrays_for(path, arrays, inputs), arrays.get("labels")
         counts = [interpret_shape(array, tensor).samples for array, tensor in zip(stored, inputs, strict=True)]
         if len(set(counts)) > 1:

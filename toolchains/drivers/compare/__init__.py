@@ -7,14 +7,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from toolchains.action import Action, File, Folder, Input, Worker
+from toolchains.action import Action, File, Input, Worker
 from toolchains.driver import Driver, Job, Measurement, Model, Variant
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 from toolchains.metrics.table import TASKS
 from toolchains.options import AnyCase, Function, Options, Paths, ProjectPath, Requirements
 from toolchains.samples import holdout
-from toolchains.samples.classes import label_files
 from toolchains.samples.datasets import sample_files
 from toolchains.steps import code, litert, samples
 from toolchains.steps.calibration import CALIBRATED
@@ -63,7 +62,8 @@ _SURVEYED = ("count", "distinct", "ranges", "pixels", "brightest_deep")
 
 def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
     selection, quantized = job.variant.measuring, job.after("quantize")
-    deliverable = replace(deliverable, measurement=Measurement(task=options.stated_task))
+    task = options.stated_task or job.after("export").original.task
+    deliverable = replace(deliverable, measurement=Measurement(task=task))
     if not selection:
         built = deliverable if deliverable.infer else quantized
         return _unmeasured(job, deliverable, built, "there are no samples; set files in [validate]")
@@ -93,9 +93,12 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
         "labels.json": prepared.outputs["labels.json"],
         **_labels(job, source, preparing, prepared.data, options),
     }
-    told = {key: preparing.options[key] for key in ("inputs", "limit", "half", "held_out", "resize", "crop")}
     names = [each["name"] for each in source.outputs]
-    settings = {"samples": told, "outputs": names, "assembly": list(source.original.assembly)}
+    settings = {
+        "samples": samples.how_prepared(preparing),
+        "outputs": names,
+        "assembly": list(source.original.assembly),
+    }
     shared = Action("compare", preparing.tool, Worker(f"{__name__}.worker", "measure"), given, options=settings)
     compared = job.run(_comparing(job, shared, source, built, fed, options))
     found = compared.data
@@ -118,12 +121,10 @@ def _labels(
     job: Job, source: Model, preparing: Action, report: Mapping[str, Any], options: CompareOptions
 ) -> dict[str, Input]:
     """The files that hold labels other than class numbers, if there are any, with the samples that they are about."""
-    folder = preparing.inputs["samples"]
     only_vectors = all(len(sizes) == 1 for sizes in samples.sizes_of(source.outputs))
     if not options.function and (only_vectors or options.stated_task in ("classification", "embedding", "generic")):
         return {}
-    files = label_files(job.variant.root, folder.files) if isinstance(folder, Folder) else ()
-    return {"samples": folder, "labels": Folder(files, "labels")} if files or report["other_labels"] else {}
+    return samples.other_labels(job, preparing, report)
 
 
 def _comparing(
@@ -145,6 +146,7 @@ def _comparing(
         **options.model_dump(include={"decoder", "keypoints"}),
         "quantized": built.precision in CALIBRATED,
         "task": options.stated_task,
+        "own_task": source.original.task,
         "output": options.output,
         "pixels": {key: job.variant.preprocess[key] for key in ("mean", "std", "color")},
     }

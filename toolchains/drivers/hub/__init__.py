@@ -25,8 +25,8 @@ class HubOptions(OnnxOptions):
 
 
 def describe(job: Job, source: Model) -> Mapping[str, Any]:
-    """Only an export can tell its inputs, and it needs nothing said about them."""
-    return {"knows_preprocess": True}
+    worker = Worker(f"{__name__}.worker", "describe")
+    return job.run(Action("read", torch.ENVIRONMENT, worker, {"checkpoint": source.file})).data
 
 
 def export(job: Job, source: Model, options: HubOptions) -> Model:

@@ -2,10 +2,11 @@
 
 import inspect
 import json
+import re
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,33 +15,76 @@ from PIL import Image
 from toolchains.drivers.hub import whisper
 from toolchains.errors import Mistake, brief
 from toolchains.samples import images
-from toolchains.shapes import fix_shapes
+from toolchains.shapes import Declared, fix_shapes
 from toolchains.steps.torch import exporting
 
 Shapes = Mapping[str, Sequence[int]]
 _FOLDER = "checkpoint"
-_TOKENS = 128
+_TOKENS = (1, 128)
 _SOUND_SHAPES: dict[str, list[int | None]] = {"input_values": [1, None], "input_features": [1, None, None]}
+_TASKS = {
+    **{f"For{kind}Classification": "classification" for kind in ("Image", "Sequence", "Audio")},
+    "ForSemanticSegmentation": "segmentation",
+}
+"""The task of a Transformers model, by the name of its class."""
 _BY_FUNCTION = "build the model in a function, and name that with python in [source]"
 _NEAR = 4
 """The mean difference in grey levels that is allowed, since rounding moves a crop by part of a pixel."""
 
 
-def export(shapes: Shapes, opset: int | None, part: str | None, max_tokens: int | None) -> exporting.Report:
+class Network(NamedTuple):
+    module: Any
+    inputs: Declared
+    report: exporting.Report
+
+    @property
+    def takes_text(self) -> bool:
+        return "input_ids" in self.inputs
+
+
+def _config() -> dict[str, Any]:
     exporting.set_up()
     try:
-        config = dict(json.loads(Path(_FOLDER, "config.json").read_bytes()))
+        return dict(json.loads(Path(_FOLDER, "config.json").read_bytes()))
     except (OSError, TypeError, ValueError) as error:
         raise Mistake(f"the checkpoint has no readable config.json: {brief(error)}\nFix: {_BY_FUNCTION}") from None
+
+
+def _is_timm(config: Mapping[str, Any]) -> bool:
+    return bool(config.get("model_type", "timm_wrapper") == "timm_wrapper")
+
+
+def describe() -> dict[str, object]:
+    config = _config()
+    if config.get("model_type") == "whisper":
+        return {"part": "encoder"}
+    network = _from_timm() if _is_timm(config) else _from_transformers(_load())
+    dtype = "int32" if network.takes_text else "float32"
+    return {
+        **network.report,
+        "inputs": [{"name": name, "shape": shape, "dtype": dtype} for name, shape in network.inputs.items()],
+        "usual_shapes": dict.fromkeys(network.inputs, _TOKENS) if network.takes_text else {},
+        "part": "encoder" if not _is_timm(config) and _writes_text(network.module) else None,
+    }
+
+
+def export(shapes: Shapes, opset: int | None, part: str | None, max_tokens: int | None) -> exporting.Report:
+    config = _config()
     if max_tokens and part != "decoder":
         raise Mistake('max_tokens is for part = "decoder".\nFix: remove it')
     if config.get("model_type") == "whisper":
         return whisper.export(_FOLDER, shapes, opset, part, max_tokens)
-    if "model_type" in config and config["model_type"] != "timm_wrapper":
-        return _from_transformers(shapes, opset, part)
-    if part:
+    if _is_timm(config) and part:
         raise Mistake("the model has no encoder or decoder.\nFix: remove part from [export]")
-    return _from_timm(shapes, opset)
+    network = _from_timm() if _is_timm(config) else _from_transformers(_part_of(_load(), part))
+    declared, dtype = network.inputs, torch.float32
+    if network.takes_text:  # One shape serves all its inputs, and few NPUs have int64.
+        declared, dtype = dict.fromkeys(declared, next(iter(shapes.values()), _TOKENS)), torch.int32
+    inputs = {name: exporting.probe(shape, dtype) for name, shape in fix_shapes(declared, shapes, True).items()}
+    if "attention_mask" in inputs:
+        inputs["attention_mask"][:, 0] = 1
+    exporting.export(network.module, inputs, opset, by_keyword=not _is_timm(config))
+    return network.report
 
 
 def _unloadable(library: Any, error: Exception) -> Mistake:
@@ -51,7 +95,7 @@ def _unloadable(library: Any, error: Exception) -> Mistake:
     )
 
 
-def _from_timm(shapes: Shapes, opset: int | None) -> exporting.Report:
+def _from_timm() -> Network:
     import timm
 
     try:
@@ -59,13 +103,26 @@ def _from_timm(shapes: Shapes, opset: int | None) -> exporting.Report:
     except Exception as error:
         raise _unloadable(timm, error) from None
     data = timm.data.resolve_model_data_config(model)
-    shape = fix_shapes({"input": [1, *data["input_size"]]}, shapes, fix_batch=True)["input"]
-    exporting.export(timm.utils.reparameterize_model(model), {"input": exporting.probe(shape)}, opset)
     names = model.pretrained_cfg.get("label_names")
-    return {"preprocess": _timm_preprocess(data), "labels": list(map(str, names)) if isinstance(names, list) else []}
+    report = exporting.Report(
+        preprocess=_timm_preprocess(data),
+        labels=list(map(str, names)) if isinstance(names, list) else _imagenet_names(model),
+        task="classification" if model.num_classes else "embedding",
+    )
+    return Network(timm.utils.reparameterize_model(model), {"input": [1, *data["input_size"]]}, report)
 
 
-def _load(part: str | None) -> Any:
+def _imagenet_names(model: Any) -> list[str]:
+    """timm's own checkpoints name no classes, since the library has ImageNet's. Their tags say what they learnt."""
+    import timm
+
+    subset = timm.data.infer_imagenet_subset(model)
+    if not subset or not re.search(r"in(1|12|21|22)k", model.pretrained_cfg.get("tag") or ""):
+        return []
+    return list(timm.data.ImageNetInfo(subset).label_descriptions())
+
+
+def _load() -> Any:
     import transformers
 
     try:
@@ -81,31 +138,34 @@ def _load(part: str | None) -> Any:
             f"the checkpoint has no weights for {', '.join(lacking[:3])}, which would be random.\nFix: {_BY_FUNCTION}"
         )
     model.config.use_cache = False
-    writes = config.is_encoder_decoder and model.can_generate()
+    return model.eval()
+
+
+def _writes_text(model: Any) -> bool:
+    return bool(model.config.is_encoder_decoder and model.can_generate())
+
+
+def _part_of(model: Any, part: str | None) -> Any:
+    writes = _writes_text(model)
     if part == "decoder" or bool(part) != writes:
         fix = 'set part = "encoder" in [export]' if writes else "remove part from [export]"
         raise Mistake(f"of a model that writes text with a decoder, only Whisper can be exported whole.\nFix: {fix}")
-    return (model.get_encoder() if part else model).eval()
+    return model.get_encoder() if part else model
 
 
-def _from_transformers(shapes: Shapes, opset: int | None, part: str | None) -> exporting.Report:
-    model, report = _load(part), exporting.Report()
-    main, takes = model.main_input_name, inspect.signature(model.forward).parameters
+def _from_transformers(model: Any) -> Network:
+    main, takes, report = model.main_input_name, inspect.signature(model.forward).parameters, exporting.Report()
     declared = {main: _SOUND_SHAPES.get(main)}
     if main == "pixel_values":
         declared[main], report = _transformers_preprocess(model.config)
     elif main == "input_ids":
-        tokens = next(iter(shapes.values()), [1, _TOKENS])
         has_types = getattr(model.config, "type_vocab_size", 0) > 1
         names = (main, "attention_mask", *["token_type_ids"] * has_types)
-        declared = {name: list(tokens) for name in names if name in takes}
-    dtype = torch.int32 if main == "input_ids" else torch.float32  # Few NPUs have int64.
-    inputs = {name: exporting.probe(shape, dtype) for name, shape in fix_shapes(declared, shapes, True).items()}
-    if "attention_mask" in inputs:
-        inputs["attention_mask"][:, 0] = 1
-    exporting.export(model, inputs, opset, by_keyword=True)
+        declared = {name: [1, None] for name in names if name in takes}
     labels = [str(name) for _, name in sorted((model.config.id2label or {}).items())]
-    return report | {"labels": [] if labels[:1] == ["LABEL_0"] else labels}  # Every model has such labels by default.
+    report["labels"] = [] if labels[:1] == ["LABEL_0"] else labels  # Every model has such labels by default.
+    report["task"] = next((task for ending, task in _TASKS.items() if ending in type(model).__name__), None)
+    return Network(model, declared, report)
 
 
 def _levels(shares: Sequence[float] | float, scale: float = 255) -> list[float]:

@@ -23,7 +23,7 @@ def export(job: Job, source: Model, options: ShapeOptions) -> Model:
     worker, inputs = Worker(f"{__name__}.worker", "export"), {"source.tflite": source.file}
     settings = {"shapes": options.shapes, "compilers": _compilers()}
     result = job.run(Action("export", litert.ENVIRONMENT, worker, inputs, ("result.tflite",), settings))
-    return samples.with_metadata(job, litert.model_from(result, source), result.data["preprocess"])
+    return samples.with_metadata(job, litert.model_from(result, source), result.data)
 
 
 DRIVER = Driver(ShapeOptions, (litert.ENVIRONMENT,), {"export": export}, suffixes=(".tflite",), describe=describe)

@@ -1,29 +1,21 @@
-"""Describes a TFLite source, repairs it, and reads from its metadata how to prepare its pictures."""
+"""Describes a TFLite source, and repairs it."""
 
-import math
 import re
 import shutil
-import zipfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from toolchains.drivers.tflite import metadata
 from toolchains.errors import Mistake, brief
 from toolchains.formats.tflite import compiled, file, reader, repair
-from toolchains.formats.tflite.flatbuffer import Damaged, root
 from toolchains.formats.tflite.graph import Graph, Tensor
 from toolchains.formats.tflite.runtime import Runtime, details_after_a_run, open_with
-from toolchains.samples.metadata import of_ultralytics
 from toolchains.shapes import fix_shapes
 
 _SOURCE, _RESULT = "source.tflite", "result.tflite"
 Compilers = Mapping[str, Sequence[str]]
 """For each custom operator that a compiler writes, it has the `compiler` and `version_in` of its vendor.toml."""
-# The slots of tflite-support's metadata_schema.fbs.
-_SUBGRAPHS, _INPUTS, _PROCESS_UNITS, _OPTIONS_TYPE, _OPTIONS, _MEAN, _STD = 3, 2, 4, 0, 1, 0, 1
-_NORMALIZATION = 1
-_OF_ULTRALYTICS = ("metadata.json", "temp_meta.txt")
 
 
 def _open(compilers: Compilers) -> tuple[Any, Graph]:
@@ -48,7 +40,13 @@ def _declared(tensor: Tensor) -> list[int | None]:
 def describe(compilers: Compilers) -> dict[str, object]:
     _, graph = _open(compilers)
     inputs = [tensor.describe() | {"shape": _declared(tensor)} for tensor in graph.inputs]
-    return graph.describe() | {"inputs": inputs, "preprocess": _preprocess(graph)}
+    # The converter stores 1 for an open size, unless the model had a size of its own there.
+    stored = {
+        tensor.name: list(tensor.shape)
+        for tensor in graph.inputs
+        if all(size > 1 for size, own in zip(tensor.shape[1:], _declared(tensor)[1:], strict=False) if not own)
+    }
+    return graph.describe() | {"inputs": inputs, "usual_shapes": stored, **metadata.read(_SOURCE, graph)}
 
 
 def export(shapes: Mapping[str, Sequence[int]], compilers: Compilers) -> dict[str, object]:
@@ -68,7 +66,7 @@ def export(shapes: Mapping[str, Sequence[int]], compilers: Compilers) -> dict[st
 
     if rewrites:
         file.keep_attachments(Path(_SOURCE).read_bytes(), _RESULT)
-    data = reader.view(_RESULT).describe() | {"rewrites": rewrites, "preprocess": _preprocess(graph)}
+    data = reader.view(_RESULT).describe() | {"rewrites": rewrites, **metadata.read(_SOURCE, graph)}
     try:
         Runtime(_RESULT)
     except (RuntimeError, ValueError) as error:
@@ -91,34 +89,3 @@ def _resize(model: Any, shapes: Sequence[Sequence[int]]) -> None:
     repair.store_shapes(model, details)
     repair.close_shapes(model)
     file.save(model, _RESULT)
-
-
-def _preprocess(graph: Graph) -> dict[str, object]:
-    """Gives the keys of `[preprocess]` that the metadata states, unless no input takes real values."""
-    if not any(each.scale or each.dtype.startswith("float") for each in graph.inputs):
-        return {}
-    return _of_attachment() or _of_normalization(graph)
-
-
-def _of_attachment() -> dict[str, object]:
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(_SOURCE) as attached:
-        for name in set(_OF_ULTRALYTICS).intersection(attached.namelist()):
-            with attached.open(name) as file:
-                stated = dict(re.findall(rb"""["'](author|task)["']: ["'](\w+)""", file.read(10_000)))
-            if stated.get(b"author") == b"Ultralytics":
-                return of_ultralytics(stated.get(b"task", b"").decode())
-    return {}
-
-
-def _of_normalization(graph: Graph) -> dict[str, object]:
-    """One `[preprocess]` serves all inputs, so those that state a scaling must agree."""
-    stated = set()
-    with suppress(Damaged, LookupError):
-        for tensor in root(graph.metadata["TFLITE_METADATA"]).tables(_SUBGRAPHS)[0].tables(_INPUTS):
-            for unit in tensor.tables(_PROCESS_UNITS):
-                if unit.number(_OPTIONS_TYPE, "B") == _NORMALIZATION and (options := unit.table(_OPTIONS)):
-                    stated.add((options.numbers(_MEAN, "f"), options.numbers(_STD, "f")))
-    mean, std = stated.pop() if len(stated) == 1 else ((), ())
-    if not (mean and std and all(std) and math.isfinite(sum(mean + std))):
-        return {}
-    return {key: [float(f"{each:.7g}") for each in values] for key, values in (("mean", mean), ("std", std))}

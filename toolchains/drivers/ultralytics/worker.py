@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 
 from toolchains.errors import Mistake, ToolFailure, brief
-from toolchains.samples.metadata import of_ultralytics
+from toolchains.samples.metadata import Metadata, of_ultralytics
 from toolchains.steps.torch import exporting
 
 _OPSET = 17
@@ -28,12 +28,16 @@ def _load() -> Any:
         ) from None
 
 
+def _metadata(yolo: Any) -> Metadata:
+    return of_ultralytics({"task": yolo.task, "names": yolo.names})
+
+
 def describe() -> dict[str, object]:
-    task = _load().task
-    return {"preprocess": of_ultralytics(task), "joins_boxes": task != "classify"}
+    yolo = _load()
+    return {**_metadata(yolo), "joins_boxes": yolo.task != "classify", "size_option": "imgsz"}
 
 
-def export(imgsz: Sequence[int] | None, batch: int, simplify: bool, opset: int | None) -> exporting.Report:
+def export(imgsz: Sequence[int] | None, batch: int, simplify: bool, opset: int | None) -> Metadata:
     yolo = _load()
     size = {"imgsz": list(imgsz)} if imgsz else {}
     try:
@@ -48,8 +52,7 @@ def export(imgsz: Sequence[int] | None, batch: int, simplify: bool, opset: int |
     shape = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim]
     if imgsz and shape[2:] != [imgsz[0], imgsz[-1]]:
         raise Mistake(f"imgsz must be a multiple of the model's stride.\nFix: imgsz = {shape[2:]} in [export]")
-    labels = [str(name) for _, name in sorted(yolo.names.items())]
-    report = exporting.Report(preprocess=of_ultralytics(yolo.task), labels=labels)
+    report = _metadata(yolo)
     network, count = yolo.model.float().eval(), len(model.graph.output)
     if getattr(network, "end2end", False):  # Its best boxes come in an order that rounding can change.
         return report

@@ -5,10 +5,11 @@ from typing import TypedDict
 import onnx
 from onnx import TensorProto
 
-from toolchains.formats.onnx import graph
+from toolchains.formats.onnx import graph, heads
 
 _OPERATORS = ("NonMaxSuppression", "NonZero", "Unique", "Compress")
 """The size of their results depends on the values of their inputs. The one that says most to a user comes first."""
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _REAL = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 
 
@@ -42,12 +43,25 @@ def find_cut(model: onnx.ModelProto) -> Cut | None:
     if not found:
         return None
     edge += [value.name for value in model.graph.output if value.name in sources]
-    ends = [name for name in _real_values(model, edge, sources) if name not in own]
+    ends = [name for name in _real_values(model, _before_joins(model, edge, sources), sources) if name not in own]
     return {"op": min(found, key=_OPERATORS.index), "outputs": _independent(model, ends, sources)}
 
 
 def _with_bodies(node: onnx.NodeProto) -> list[onnx.NodeProto]:
     return [each for body in graph.graphs(onnx.GraphProto(node=[node])) for each in body.node]
+
+
+def _before_joins(model: onnx.ModelProto, names: list[str], sources: dict[str, list[str]]) -> list[str]:
+    """What is taken from a tensor that joins boxes with scores has lost its precision there, so the cut goes before."""
+    writers, parts = heads.writers_of(model), dict[str, list[str]]()
+    for name, read in sources.items():
+        if not (node := writers.get(name)) or node.op_type in _LAYERS:
+            continue
+        if any(each in parts for each in read) or (
+            node.op_type == "Concat" and len(heads.holds_scores(writers, name)) > 1
+        ):
+            parts[name] = list(dict.fromkeys(part for each in read for part in parts.get(each, [each])))
+    return [part for name in names for part in parts.get(name, [name])]
 
 
 def _real_values(model: onnx.ModelProto, names: list[str], sources: dict[str, list[str]]) -> list[str]:
@@ -65,8 +79,7 @@ def _real_values(model: onnx.ModelProto, names: list[str], sources: dict[str, li
 
 def _independent(model: onnx.ModelProto, names: list[str], sources: dict[str, list[str]]) -> list[str]:
     """Leaves out what follows from the others with no layer between, such as the best of each box's scores."""
-    layers = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-    costly = {name for node in model.graph.node if node.op_type in layers for name in node.output}
+    costly = {name for node in model.graph.node if node.op_type in _LAYERS for name in node.output}
     outputs, known, derived = {value.name for value in model.graph.output}, set(names), set()
     for name, read in sources.items():
         if read and name not in costly and known.issuperset(read):

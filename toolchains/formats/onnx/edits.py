@@ -16,10 +16,7 @@ from onnx import helper, numpy_helper
 from onnx.utils import Extractor
 
 from toolchains.errors import Mistake
-from toolchains.formats.onnx import graph
-
-_MOVES = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
-_SCORES = ("Sigmoid", "Softmax")
+from toolchains.formats.onnx import graph, heads
 
 
 class Step(TypedDict, total=False):
@@ -41,18 +38,10 @@ def _shape(value: ir.Value | None) -> list[int | None]:
 def _origin(value: ir.Value | None) -> tuple[ir.Node | None, list[ir.Node]]:
     """Gives the node that computes the values, and the nodes that only move them on the way, last first."""
     moves = []
-    while (node := value.producer() if value else None) is not None and node.op_type in _MOVES:
+    while (node := value.producer() if value else None) is not None and node.op_type in heads.MOVES:
         moves.append(node)
         value = node.inputs[0]
     return node, moves
-
-
-def _holds_scores(value: ir.Value | None) -> set[bool]:
-    """Tells whether the values are scores from 0 to 1. The set holds both answers if only some of them are."""
-    node, _ = _origin(value)
-    if node and node.op_type == "Concat":
-        return set().union(*map(_holds_scores, node.inputs))
-    return {bool(node and node.op_type in _SCORES)}
 
 
 def cut(model: onnx.ModelProto, inputs: Sequence[str], outputs: Sequence[str]) -> onnx.ModelProto:
@@ -83,12 +72,12 @@ def cut(model: onnx.ModelProto, inputs: Sequence[str], outputs: Sequence[str]) -
 def split_outputs(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[Step]]:
     """Gives the new model, and the steps that put its outputs together again."""
     view, steps = ir.from_proto(model).graph, list[Step]()
-    parts: dict[str, str] = {}
+    writers, parts = heads.writers_of(model), dict[str, str]()
 
     def take_apart(value: ir.Value, called: str, top: bool) -> None:
         node, moves = _origin(value)
         last = top and all(each.op_type == "Identity" for each in moves)
-        if not node or node.op_type != "Concat" or not (last or len(_holds_scores(value)) > 1):
+        if not node or node.op_type != "Concat" or not (last or len(heads.holds_scores(writers, str(value.name))) > 1):
             parts[called] = str(value.name)
             return
         pieces = [f"{called}_{index}" for index in range(len(node.inputs))]
@@ -121,10 +110,10 @@ def split_outputs(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[Step]]:
 
 def normalize_boxes(model: onnx.ModelProto, width: int, height: int) -> int:
     """Divides a YOLO head's boxes and keypoints by the picture's size. Gives the number of tensors divided."""
-    view, main = ir.from_proto(model).graph, model.graph
+    view, main, writers = ir.from_proto(model).graph, model.graph, heads.writers_of(model)
     divided: dict[ir.Node, int] = {}
-    for head, axis in _coordinates_and_scores(view.outputs, 4):
-        divided |= dict([*_coordinates_and_scores(head.inputs[2:], 2), (head, axis)])
+    for head, axis in _coordinates_and_scores(writers, view.outputs, 4):
+        divided |= dict([*_coordinates_and_scores(writers, head.inputs[2:], 2), (head, axis)])
     for concat, axis in divided.items():
         position = next(index for index, node in enumerate(main.node) if concat.outputs[0].name in node.output)
         name, shape = main.node[position].input[0], _shape(concat.inputs[0])
@@ -141,12 +130,15 @@ def normalize_boxes(model: onnx.ModelProto, width: int, height: int) -> int:
     return len(divided)
 
 
-def _coordinates_and_scores(values: Sequence[ir.Value | None], rows: int) -> Iterator[tuple[ir.Node, int]]:
+def _coordinates_and_scores(
+    writers: heads.Writers, values: Sequence[ir.Value | None], rows: int
+) -> Iterator[tuple[ir.Node, int]]:
     """Finds those of the values that join that many rows of coordinates with scores. Gives each Concat and its axis."""
     for node, _ in map(_origin, values):
         if node and node.op_type == "Concat" and (shape := _shape(node.inputs[0])):
             axis = node.attributes.get_int("axis", 0) % len(shape)
-            if shape[axis] == rows and list(map(_holds_scores, node.inputs[:2])) == [{False}, {True}]:
+            scores = [heads.holds_scores(writers, str(each.name)) for each in node.inputs[:2] if each]
+            if shape[axis] == rows and scores == [{False}, {True}]:
                 yield node, axis
 
 

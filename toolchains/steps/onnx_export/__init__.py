@@ -55,6 +55,12 @@ def _external_data(job: Job, source: Model, locations: Sequence[str]) -> dict[st
     return {"external": Folder(files, "external data")}
 
 
+def after_cuts(metadata: Mapping[str, Any], options: OnnxOptions) -> dict[str, Any]:
+    """Behind a cut the inputs are no longer pictures, and before one the outputs are not yet those of the task."""
+    lost = {"preprocess": options.inputs, "task": options.outputs}
+    return {key: value for key, value in metadata.items() if not lost.get(key)}
+
+
 def export(job: Job, source: Model, options: OnnxOptions) -> Model:
     described = describe(job, source)
     inputs = {"source.onnx": source.file, **_external_data(job, source, described["external_files"])}
@@ -64,6 +70,5 @@ def export(job: Job, source: Model, options: OnnxOptions) -> Model:
     result = job.run(Action("export", ENVIRONMENT, Worker(_WORKER, "export"), inputs, ("result.onnx",), settings))
     original = Original(assembly=tuple(result.data["assembly"]), cut=result.data["cut"])
     model = replace(model_from(result, source), original=original, fixed_inputs=result.data["fixed_inputs"])
-    if not options.inputs:  # Behind a cut, the inputs are no longer pictures.
-        model = samples.with_metadata(job, model, described["preprocess"])
+    model = samples.with_metadata(job, model, after_cuts(described, options))
     return within_opsets(job, model, options.opset, options.opset) if options.opset else model

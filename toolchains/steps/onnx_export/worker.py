@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 
 from toolchains.errors import Mistake, brief
-from toolchains.formats.onnx import casts, graph
+from toolchains.formats.onnx import casts, graph, heads
 from toolchains.formats.onnx.data_dependent import find_cut
 from toolchains.formats.onnx.runtime import Runtime
 from toolchains.samples.layout import image_layout, image_size
@@ -34,7 +34,8 @@ def describe() -> dict[str, object]:
         "precision": graph.precision(model),
         "external_files": files,
         "cut": find_cut(model),
-        "preprocess": of_onnx({each.key: each.value for each in model.metadata_props}),
+        "joins_boxes": heads.joins_boxes(model),
+        **of_onnx({each.key: each.value for each in model.metadata_props}),
     }
 
 

@@ -11,7 +11,7 @@ from toolchains.driver import Job, Model, Tensor
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 from toolchains.formats import formats
-from toolchains.samples.classes import class_counts, labels_of
+from toolchains.samples.classes import class_counts, label_files, labels_of
 from toolchains.samples.holdout import OneSide
 from toolchains.samples.layout import image_layout
 from toolchains.samples.select import SAMPLE_SUFFIXES, VIDEO_SUFFIXES, Reader, Selection, suffix_of
@@ -21,12 +21,13 @@ ENVIRONMENT = Environment(
     "samples", Path(__file__).with_name("pins.txt"), megabytes=180, preload=("numpy.random", "PIL.Image"), memory_mb=700
 )
 VIDEO = Environment("video", Path(__file__).with_name("video.txt"), megabytes=310, memory_mb=700)
-USUAL_SCALINGS = (
-    ("mean = 0, std = 255", "0 to 1, as for YOLO"),
-    ("mean = 127.5, std = 127.5", "-1 to 1, as for TensorFlow's MobileNets"),
-    ("mean = [123.675, 116.28, 103.53], std = [58.395, 57.12, 57.375]", "ImageNet's, as for torchvision and timm"),
-    ("mean = 0, std = 1", "0 to 255, for a model that scales them itself"),
+USUAL_SCALINGS: tuple[tuple[float | list[float], float | list[float], str], ...] = (
+    (0, 255, "0 to 1, as for YOLO"),
+    (127.5, 127.5, "-1 to 1, as for TensorFlow's MobileNets"),
+    ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375], "ImageNet's, as for torchvision and timm"),
+    (0, 1, "0 to 255, for a model that scales them itself"),
 )
+"""Each is a `mean`, a `std`, and what they give."""
 
 
 def environment_for(paths: Iterable[str]) -> Environment:
@@ -86,12 +87,19 @@ def run(job: Job, source: Model, preparing: Action) -> Result:
     return replace(prepared, outputs={**prepared.outputs, "samples.bin": moved.outputs["moved.bin"]})
 
 
-def with_metadata(job: Job, exported: Model, preprocess: Mapping[str, Any]) -> Model:
-    """Adds what the source's own file says of its pictures.
+def with_classes(exported: Model, metadata: Mapping[str, Any]) -> Model:
+    """Adds the `labels` and the `task` that the source states."""
+    original = replace(exported.original, task=metadata.get("task"))
+    return replace(exported, labels=tuple(metadata.get("labels", ())), original=original)
 
-    If the recipe states a scaling, none of that is used, and the file's scaling is kept to check the recipe's against.
+
+def with_metadata(job: Job, exported: Model, metadata: Mapping[str, Any]) -> Model:
+    """Adds what the source's own file says of its classes and pictures.
+
+    If the recipe states a scaling, the file's `preprocess` is not used, but kept to check the recipe's against.
     """
-    if not preprocess:
+    exported = with_classes(exported, metadata)
+    if not (preprocess := metadata.get("preprocess")):
         return exported
     if job.variant.scaling_from:
         scaling = {key: preprocess[key] for key in ("mean", "std")}
@@ -106,9 +114,21 @@ def _require_scaling(job: Job, source: Model, fed_pixels: Collection[str]) -> No
         raise Mistake(
             f'the float input "{name}" is fed pictures, and neither the recipe nor the model says how to scale them.\n'
             "Fix: set mean and std in [preprocess] to what the model was trained with. The usual ones are:\n"
-            + "\n".join(f"  {keys} gives {meaning}" for keys, meaning in USUAL_SCALINGS)
+            + "\n".join(f"  mean = {mean}, std = {std} gives {meaning}" for mean, std, meaning in USUAL_SCALINGS)
             + "\nA picture of over 8 bits keeps its true values, so 12-bit data takes std = 4095 for 0 to 1."
         )
+
+
+def other_labels(job: Job, preparing: Action, report: Mapping[str, Any]) -> dict[str, Input]:
+    """Gives the files that hold labels other than class numbers, if any, with the samples that they are about."""
+    folder = preparing.inputs["samples"]
+    files = label_files(job.variant.root, folder.files) if isinstance(folder, Folder) else ()
+    return {"samples": folder, "labels": Folder(files, "labels")} if files or report["other_labels"] else {}
+
+
+def how_prepared(preparing: Action) -> dict[str, Any]:
+    """Gives the arguments with which `truth.read` finds the labels of that action's samples."""
+    return {key: preparing.options[key] for key in ("inputs", "limit", "half", "held_out", "resize", "crop")}
 
 
 def parted_by_file(job: Job, selection: Selection) -> bool:

@@ -7,13 +7,14 @@ import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
-from typing import Any, TypedDict
+from typing import Any
 
 import onnxruntime
 import torch
 
 from toolchains.errors import Mistake, brief
 from toolchains.formats.onnx.runtime import differs
+from toolchains.samples.metadata import Metadata
 
 FILE = "model.onnx"
 Inputs = Mapping[str, torch.Tensor]
@@ -22,11 +23,9 @@ _ERROR = 2e-3
 """The error that is allowed, as a share of an output's largest value."""
 
 
-class Report(TypedDict, total=False):
+class Report(Metadata, total=False):
     """What an exporting worker may tell its driver about the model."""
 
-    preprocess: Mapping[str, object]
-    labels: list[str]
     listens: bool
     """True if its samples are made from sound files."""
     warnings: list[str]

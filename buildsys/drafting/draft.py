@@ -1,0 +1,45 @@
+"""A recipe while it is being worked out, with what the user is to be told about it."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from toolchains.shapes import toml_key
+
+Ask = Callable[[str], str]
+"""Puts a question to the user. It gives "" if they pass, or if nobody is there."""
+_TABLES = ("", "source", "export", "preprocess", "calibration", "validate")
+_TITLES = {
+    "preprocess": "  # for images and uint8 arrays: (pixel - mean) / std",
+    "validate": "  # default limits fail a ruined model; set your own for a good one",
+}
+
+
+def toml(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "{ " + ", ".join(f"{toml_key(key)} = {toml(each)}" for key, each in value.items()) + " }"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(toml, value))}]"
+    return f"{value:.10g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+
+
+@dataclass
+class Draft:
+    file: str
+    values: dict[str, dict[str, object]] = field(default_factory=lambda: {table: {} for table in _TABLES})
+    chosen: list[str] = field(default_factory=list)
+    """What was found or decided, and why."""
+    to_do: list[str] = field(default_factory=list)
+    """What the user must do before the recipe builds."""
+    _lines: dict[str, list[str]] = field(default_factory=lambda: {table: [] for table in _TABLES})
+
+    def set(self, table: str, key: str, value: object, remark: str = "") -> None:
+        self.values[table][key] = value
+        self._lines[table].append(f"{key} = {toml(value)}{f'  # {remark}' * bool(remark)}")
+
+    def comment(self, table: str, *lines: str) -> None:
+        self._lines[table] += (f"# {line}" for line in lines)
+
+    def text(self) -> str:
+        titles = {table: [f"[{table}]{_TITLES.get(table, '')}"] * bool(table) for table in _TABLES}
+        return "\n\n".join("\n".join(titles[table] + lines) for table, lines in self._lines.items() if lines) + "\n"
