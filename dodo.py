@@ -49,6 +49,10 @@ def task_repository() -> Iterator[dict[str, Any]]:
             ["lint-imports"],
         ),
         "bench": ("Measure speed and memory", *(["python", "-m", f"benchmarks.{name}"] for name in _BENCHMARKS)),
+        "zoo": (
+            "Build the trained public models, and write docs/zoo.md",
+            ["python", "-m", "benchmarks.zoo", "--write"],
+        ),
     }
     for name, (doc, *commands) in tasks.items():
         yield {"basename": name, "doc": doc, "actions": [(_run, commands)], "io": {"capture": False}}
