@@ -58,6 +58,8 @@ class Operators:
     kinds: tuple[str, ...] = ()
     opset: int | None = None
     """The version of the operators, if the model is an ONNX one."""
+    infinities: bool = False
+    """True if an ONNX model has a constant that may stand for infinity, as a mask does."""
 
 
 @dataclass(frozen=True)

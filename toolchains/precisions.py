@@ -9,7 +9,7 @@ def require_integer(found: str | None, npu: str) -> None:
     if found not in INTEGER:
         raise Mistake(
             f"the model is {found} (read from its tensors), and {npu} runs integers only.\n"
-            "Fix: quantize it to int8, uint8 or int16x8"
+            "Fix: have the target's own converter quantize it: remove driver from [converter]"
         )
 
 

@@ -63,7 +63,7 @@ class Bisection:
     def _worded(self, place: int) -> str:
         layer, cures = shown(self._layers[place]), list[str]()
         with suppress(OutOfTime):
-            cures += self._settings()
+            cures += self._setting()
             cures += self._cut(place)
         if not place and not cures:
             return (
@@ -72,15 +72,14 @@ class Bisection:
         cures.append(f"replace that {self._layers[place]['op']} in the source")
         return f"Building parts of the graph shows that it fails at the source's {layer}.\nFix: {'; or '.join(cures)}"
 
-    def _settings(self) -> Iterator[str]:
-        """Gives the lines with which the whole model compiles."""
-        planned, profile = self._planned, self._planned.target.profile
-        changes = [("precision", each) for each in advice.finer_precisions(planned)[:1]]
-        if profile.picks_tools and (newest := list(profile.bsps)[-1]) != planned.variant.bsp:
-            changes.insert(0, ("bsp", newest))
-        for key, value in changes:
-            if (other := replanned(self._plan, planned, {key: value})) and not self._trial(other, ()):
-                yield planned.setting(key, value) + ", if the board can have that" * (key == "bsp")
+    def _setting(self) -> Iterator[str]:
+        """Gives the first line with which the whole model compiles, if there is one."""
+        planned = self._planned
+        for table, key, value in advice.settings_to_try(planned):
+            other = replanned(self._plan, planned, {f"{table}.{key}".lstrip("."): value})
+            if other and not self._trial(other, ()):
+                yield planned.setting(key, value, table) + ", if the board can have that" * (key == "bsp")
+                return
 
     def _cut(self, place: int) -> Iterator[str]:
         """Gives the line that keeps most of the graph. Layers beside the faulty one may have the same fault."""

@@ -169,7 +169,8 @@ class Builder:
         found = cuts.for_data_dependent(planned, exported) if of_tool or cuts.blames_data(said, exported) else None
         # A wrapped command may do more than write its output, so it is run only on what the recipe asks for.
         wrapped = any(planned.choices[stage].driver.opaque for stage in ("quantize", "compile"))
-        may_search = task.stage != "validate" and not wrapped and process.OUT_OF_MEMORY not in said
+        # The system kills a tool when memory runs out, and trials would use it up again.
+        may_search = task.stage != "validate" and not wrapped and "by signal 9" not in said
         if of_tool and may_search and not found:
             found = Bisection(Budget(self.executor(), retry=self.force), self.stages, task, cause).advice()
         if not found:

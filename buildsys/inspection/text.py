@@ -131,6 +131,7 @@ def _one_target(verdict: Verdict) -> Iterator[str]:
         outcome = f"it would still fail: {after['errors'][0]['reason']}" if after["errors"] else loads
         yield f"After a build's exact rewrites, {outcome}."
     if verdict["next"] and (placement["refusals"] or placement["loads"] is not True or verdict["warnings"]):
+        yield wrapped(verdict["quantizing"], "") if verdict["quantizing"] else ""
         yield f"To build it: {verdict['next']}"
 
 

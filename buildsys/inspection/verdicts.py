@@ -12,12 +12,14 @@ from toolchains.errors import Mistake
 from toolchains.formats.tflite import kernels
 from toolchains.formats.tflite.graph import Graph
 from toolchains.placement.predict import predict
-from toolchains.placement.rules import FLOAT_FIX, Judge
+from toolchains.placement.rules import Judge
 from toolchains.precisions import satisfies
 from toolchains.targets.accelerator import rule_set
 
 _ON_HOST = ("none", "legalize")
 """The compile drivers that leave the operators to a TFLite interpreter."""
+_FLOAT = ("fp32", "fp16", "dynamic-int8")
+_DATA_DEPENDENT = ("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "UNIQUE", "WHERE")
 
 
 class Verdict(TypedDict, total=False):
@@ -31,6 +33,8 @@ class Verdict(TypedDict, total=False):
     after_build: dict[str, Any] | None
     summary: str | None
     """It is set wherever the placement's numbers are not the answer."""
+    quantizing: str | None
+    """What a build will do with it, if it computes in float and the target has an accelerator."""
     next: str | None
     warnings: list[str]
     compiled_for_target: bool | None
@@ -52,26 +56,49 @@ def verdict(model: Opened, target: LoadedTarget, try_rewrites: bool) -> Verdict:
         "placement": asdict(Placement()),
         "after_build": None,
         "summary": None,
+        "quantizing": None,
         "next": f"modelmake init {shlex.quote(model.name)} --target {shlex.quote(target.name)}",
         "warnings": [],
     }
     driver, precision = target.profile.compiler["driver"], model.facts["precision"]
     made = model.facts["compiled"]
+    suits = any(satisfies(precision, each) for each in target.profile.precisions)
+    if precision in _FLOAT and not made and driver != "none":
+        result["next"] = f"{result['next']} --samples FOLDER"
+        result["quantizing"] = _quantizing(model, target)
     if made and made["op"] not in target.accelerator.get("custom_ops", ()):
         return result | _of_compiled(made, target)
     if target.profile.onnx_only and model.graph:
-        return result | {"summary": "it is built from ONNX only, so start from an ONNX export", "next": None}
+        summary = "it is built from ONNX only, so start from an ONNX export"
+        return result | {"summary": summary, "next": None, "quantizing": None}
     if target.profile.onnx_only:
         return result | {"summary": f"only its compiler ({driver}) can tell"}
     if not model.graph:
         return result | {"summary": "only a build can tell: it must be converted first, which changes its operators"}
     if driver not in _ON_HOST:
-        suits = any(satisfies(precision, each) for each in target.profile.precisions)
         if suits:
             return result | {"summary": f"only its compiler ({driver}) can tell"}
-        fix = FLOAT_FIX if precision == "dynamic-int8" else f"build it as {' or '.join(target.profile.precisions)}"
-        return result | {"summary": f"its NPU has no {precision}", "warnings": [f"it is {precision}.\nFix: {fix}"]}
+        if precision in _FLOAT:
+            return result | {"summary": f"it must be quantized first; then only its compiler ({driver}) can tell"}
+        fix = f"start from the float model, and build it as {' or '.join(target.profile.precisions)}"
+        warning = f"it is {precision}.\nFix: {fix}"
+        return result | {"summary": f"its NPU has no {precision}", "warnings": [warning], "next": None}
     return result | _predicted(model.graph, judge_of(target), try_rewrites and driver == "legalize")
+
+
+def _quantizing(model: Opened, target: LoadedTarget) -> str | None:
+    """Says what a build will do with a model that computes in float, and which operators it cannot quantize."""
+    if "int8" not in target.profile.precisions:
+        return None
+    told = "It computes in float. A build quantizes it to int8, for which it needs typical inputs as samples."
+    if model.facts["precision"] == "dynamic-int8":
+        told += " Its weights have been rounded once already, so start from the float model if you have it."
+    ops = {node.op for node in model.graph.nodes} if model.graph else set()
+    if custom := sorted(ops.intersection(kernels.CUSTOM)):
+        told += f" Its {' and '.join(custom)} has no integer form, and will stay on the CPU."
+    if varying := sorted(ops.intersection(_DATA_DEPENDENT)):
+        told += f" The size of the result of its {' and '.join(varying)} depends on the data, which no NPU takes."
+    return told
 
 
 def _predicted(graph: Graph, judge: Judge, try_rewrites: bool) -> Verdict:

@@ -40,8 +40,21 @@ def _possible(planned: PlannedVariant, candidates: Sequence[str]) -> list[str]:
     return [each for each in candidates if each in planned.target.profile.precisions and not is_refused(each)]
 
 
-def finer_precisions(planned: PlannedVariant) -> list[str]:
+def _finer(planned: PlannedVariant) -> list[str]:
     return _possible(planned, _FINER.get(planned.variant.precision, ()))
+
+
+def settings_to_try(planned: PlannedVariant) -> Iterator[tuple[str, str, object]]:
+    """Gives the table, key and value of each setting that may get a model past a tool, the least drastic first."""
+    for stage, table in (("quantize", "converter"), ("compile", "compiler")):
+        options = planned.choices[stage].options
+        for key, schema in options.model_json_schema()["properties"].items():
+            if schema.get("may_cure") not in (None, dict(options)[key]):
+                yield table, key, schema["may_cure"]
+    profile = planned.target.profile
+    if profile.picks_tools and (newest := list(profile.bsps)[-1]) != planned.variant.bsp:
+        yield "", "bsp", newest
+    yield from (("", "precision", each) for each in _finer(planned)[:1])
 
 
 def _precision(planned: PlannedVariant, precisions: Sequence[str]) -> list[str]:
@@ -64,7 +77,7 @@ def for_accuracy(build: BuiltVariant) -> str:
     if not passed_through:
         tries += (
             *_converter_lines(planned, calibrated),
-            *_precision(planned, finer_precisions(planned)),
+            *_precision(planned, _finer(planned)),
         )
     first = "check that [preprocess] is what the model was trained with"
     first += ", and that the calibration samples are typical" * calibrated
@@ -90,7 +103,7 @@ def for_shared_scale(build: BuiltVariant) -> str:
         tries = ["name the tensors from before the values are joined, as outputs in [export]"]
     else:
         tries = ["give them an output of their own in the source model (from ONNX, split_outputs in [export] does)"]
-    return ", or ".join((*tries, *_precision(planned, finer_precisions(planned))))
+    return ", or ".join((*tries, *_precision(planned, _finer(planned))))
 
 
 def for_cost(planned: PlannedVariant, metric: str) -> str:

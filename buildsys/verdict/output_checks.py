@@ -1,6 +1,7 @@
 """The checks that need no setting. What they look at is cached; their thresholds are here, and never are."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from buildsys.verdict import advice, input_checks
 from buildsys.verdict.findings import BuiltVariant, Finding, Span, TensorFacts
@@ -23,7 +24,17 @@ def findings(build: BuiltVariant) -> Iterator[Finding]:
     yield from _constant_outputs(build)
     yield from _absurd_scales(build)
     yield from _calibration_samples(build)
-    yield from build.reported
+    yield from (_in_source_terms(build, each) for each in build.reported)
+
+
+def _in_source_terms(build: BuiltVariant, finding: Finding) -> Finding:
+    """Adds the layer to a worker's finding about an operator on the CPU, and the line that cuts it off."""
+    cause, _, fix = finding.message.partition("\nFix: ")
+    for refusal in build.placement.refusals if finding.check == "unsupported-operator" else ():
+        if refusal.layer and refusal.op in cause.split():
+            fix = refusal.fix if refusal.fix and refusal.fix.startswith("outputs = ") else fix
+            return replace(finding, message=f"{cause}\nIn the source: {refusal.layer}\nFix: {fix}")
+    return finding
 
 
 def _wrong_precision(build: BuiltVariant) -> Iterator[Finding]:

@@ -104,14 +104,11 @@ def _end_group(group: int, poll: Callable[[float], int | None]) -> None:
         poll(_GRACE_SECONDS)
 
 
-OUT_OF_MEMORY = "the system does this when memory runs out"
-
-
 def describe_exit(status: int | None, timeout: float) -> str:
     if status is None:
         return f"was stopped after {timeout:g} s"
     if status < 0:
-        cause = f" ({OUT_OF_MEMORY})" if status == -signal.SIGKILL else ""
+        cause = " (the system does this when memory runs out)" if status == -signal.SIGKILL else ""
         return f"was ended by signal {-status}{cause}"
     return f"exited with status {status}"
 

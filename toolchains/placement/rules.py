@@ -17,7 +17,7 @@ from toolchains.formats.tflite.graph import Node, Tensor
 from toolchains.formats.tflite.loading import Objection, gravity
 
 GENERAL_FIX = "replace the operator in the source model, or move it to your pre- or post-processing"
-FLOAT_FIX = "the file is dynamic-range: start from the float model, and build it as int8 with [calibration] files"
+FLOAT_FIX = "it is dynamic-range: build it as int8 with [calibration] files; for accuracy, start from the float model"
 _SYNTAX = (
     *(ast.Expression, ast.BoolOp, ast.boolop, ast.UnaryOp, ast.Not, ast.USub, ast.Compare, ast.cmpop, ast.IfExp),
     *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod),

@@ -7,7 +7,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
-from toolchains.formats.onnx import graph
+from toolchains.formats.onnx import graph, infinities
 
 CASTS = ("QuantizeLinear", "DequantizeLinear")
 
@@ -32,7 +32,9 @@ def describe_result(model: onnx.ModelProto, results: Sequence[NDArray[Any]]) -> 
         "outputs": [describe(model, value) | {"shape": list(result.shape)} for value, result in outputs],
         "precision": graph.precision(model),
         "operators": len(model.graph.node),
+        "ops": sorted(graph.operators(model)),
         "opset": graph.opset(model),
+        "infinities": any(infinities.stand_ins(model)),
     }
 
 

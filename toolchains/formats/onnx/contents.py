@@ -1,5 +1,6 @@
 """What `modelmake inspect` and the report show of an ONNX model."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ import onnx
 
 from toolchains.formats import Description, Operation, OperatorCount
 from toolchains.formats.onnx import casts, graph
+from toolchains.formats.onnx.data_dependent import find_cut
 
 _SHAPING_BYTES = 1024
 """A larger constant decides no shape."""
@@ -43,9 +45,23 @@ def describe(model: onnx.ModelProto, path: str, compiled: bool) -> Description:
         versions={"opset": opsets.get("ai.onnx"), "ir_version": model.ir_version},
         oldest_runtime=None if compiled else _oldest_runtime(opsets.get("ai.onnx", 0), model.ir_version),
         warnings=[
-            f"its weights are in {each}, which is missing\nFix: copy that file along with the model" for each in missing
+            *(
+                f"its weights are in {each}, which is missing\nFix: copy that file along with the model"
+                for each in missing
+            ),
+            *_data_dependent(model),
         ],
     )
+
+
+def _data_dependent(model: onnx.ModelProto) -> Iterator[str]:
+    with suppress(Exception):  # The shapes of a damaged model cannot be inferred.
+        if cut := find_cut(model):
+            line = f"outputs = {json.dumps(cut['outputs'], ensure_ascii=False)} in [export]"
+            yield (
+                f"the result of its {cut['op']} has another size for each input, which no NPU takes\n"
+                f"Fix: {line if cut['outputs'] else 'export it without that'}, and do the rest in your application"
+            )
 
 
 def _version(domain: str, op: str, opsets: dict[str, int]) -> int | None:

@@ -1,14 +1,18 @@
 """What every driver that takes an ONNX model may need."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
-from toolchains.action import Action, Result, Worker
+from pydantic import Field
+
+from toolchains.action import Action, Input, Result, Worker
 from toolchains.driver import Driver, Job, Model, Operators, Tensor, Variant
 from toolchains.envs.pins import Environment
 from toolchains.formats import formats
 from toolchains.registry import load_driver
+from toolchains.steps import calibration
 from toolchains.steps.inference import inference
 
 ENVIRONMENT = Environment(
@@ -19,6 +23,14 @@ ENVIRONMENT = Environment(
     memory_mb=300,
 )
 _OTHER_FLOATS = ("float16", "bfloat16", "float64")
+
+UnrollRecurrent = Annotated[
+    bool,
+    Field(
+        description="Write out the steps of GRU and LSTM layers. Those of a plain RNN always are.",
+        json_schema_extra={"may_cure": True},
+    ),
+]
 
 
 def scales_of(model: Model) -> dict[str, list[dict[str, object]]]:
@@ -42,7 +54,7 @@ def model_from(result: Result, before: Model) -> Model:
         precision=data["precision"],
         inputs=tuple({**tensor, "axes": None} for tensor in data["inputs"]),
         outputs=tuple({**tensor, "axes": None} for tensor in data["outputs"]),
-        operators=Operators(data["operators"], opset=data["opset"]),
+        operators=Operators(data["operators"], tuple(data["ops"]), data["opset"], data["infinities"]),
         rewrites=(*before.rewrites, *data["rewrites"]),
     )
     return _on_cpu(model)
@@ -66,7 +78,7 @@ def within_opsets(job: Job, model: Model, lowest: int, highest: int | None) -> M
     worker, inputs = Worker("toolchains.formats.onnx.opsets", "convert"), {"model.onnx": model.file}
     result = job.run(Action("opset", ENVIRONMENT, worker, inputs, ("result.onnx",), {"opset": opset}))
     file, line = result.outputs["result.onnx"], f"converted opset {now} to {opset}, and checked the outputs"
-    operators = Operators(result.data["operators"], opset=opset)
+    operators = replace(model.operators, count=result.data["operators"], opset=opset)
     return _on_cpu(replace(model, file=file, operators=operators, rewrites=(*model.rewrites, line)))
 
 
@@ -86,3 +98,26 @@ def widened(job: Job, model: Model) -> Model:
     model = replace(model, inputs=retyped(model.inputs), outputs=retyped(model.outputs))
     file, precision = result.outputs["result.onnx"], result.data["precision"]
     return _on_cpu(replace(model, file=file, precision=precision, rewrites=(*model.rewrites, line)))
+
+
+def unrolled(job: Job, model: Model, every_kind: bool) -> Model:
+    """Writes out the steps of a float model's recurrent layers, if it has an RNN, or with `every_kind` any of them."""
+    kinds = {"GRU", "LSTM", "RNN"} if every_kind else {"RNN"}
+    if model.precision not in ("fp32", "fp16") or kinds.isdisjoint(model.operators.kinds):
+        return model
+    return _repaired(job, model, "unroll", {})
+
+
+def for_quantizing(job: Job, source: Model) -> Model:
+    """Gives a float model in float32, and with finite values where it had stand-ins for infinity."""
+    model = widened(job, source)
+    if not model.operators.infinities:
+        return model
+    return _repaired(job, model, "make_finite", {"samples.bin": calibration.prepared(job, source)})
+
+
+def _repaired(job: Job, model: Model, function: str, more: Mapping[str, Input]) -> Model:
+    worker, inputs = Worker(f"{__name__}.repairs", function), {"model.onnx": model.file, **more}
+    result = job.run(Action(function.replace("_", "-"), ENVIRONMENT, worker, inputs, ("result.onnx",)))
+    rewrites = (*model.rewrites, *result.data["rewrites"])
+    return _on_cpu(replace(model, file=result.outputs["result.onnx"], rewrites=rewrites))

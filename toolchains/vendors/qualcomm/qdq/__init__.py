@@ -20,13 +20,14 @@ EdgeType = Annotated[Literal["float32", "uint8", "uint16"], AnyCase]
 
 class QdqOptions(calibration.CalibrationOptions):
     per_channel: bool = Field(True, description="A scale for each channel of a convolution's weights.")
+    unroll_recurrent: onnx.UnrollRecurrent = False
     input_type: EdgeType | None = Field(None, description="The inputs' type, if not the precision's own.")
     output_type: EdgeType | None = Field(None, description="The outputs' type, if not the precision's own.")
 
 
 def check(stage: str, variant: Variant, options: QdqOptions) -> Iterator[tuple[str, str]]:
     if variant.precision not in (*INTEGER, "fp16"):
-        yield "precision", f'the driver "onnx-qdq" cannot make {variant.precision}.\nFix: use int8, int16x8 or fp16'
+        yield "precision", f'the driver "onnx-qdq" cannot make {variant.precision}.\nFix: use int8 or int16x8'
         return
     own = {"int16x8": ("uint16",), "fp16": ()}.get(variant.precision, ("uint8",))
     yield from calibration.check_edge_types(variant, options, (*own, "float32"))
@@ -38,12 +39,13 @@ def quantize(job: Job, source: Model, options: QdqOptions) -> Model:
     if source.precision not in ("fp32", "fp16") and not satisfies(source.precision, precision):
         raise calibration.already_quantized(source, precision)
     if precision == "fp16":  # the HTP rounds a float model's weights itself
-        return source
+        return onnx.unrolled(job, source, options.unroll_recurrent)
     settings: dict[str, object] = {key: getattr(options, key) != "float32" for key in ("input_type", "output_type")}
     if satisfies(source.precision, precision):
         model, inputs, function = source, {"model.onnx": source.file}, "keep"
     else:
-        model, function = onnx.within_opsets(job, onnx.widened(job, source), _OLDEST_OPSET[precision], None), "quantize"
+        model = onnx.within_opsets(job, onnx.for_quantizing(job, source), _OLDEST_OPSET[precision], None)
+        model, function = onnx.unrolled(job, model, options.unroll_recurrent), "quantize"
         given = {"model.onnx": model.file, "samples.bin": calibration.prepared(job, source)}
         made, method = ("model.prepared.onnx", "ranges.json"), calibration.method(job, options)
         worker = Worker(f"{__name__}.worker", "calibrate")

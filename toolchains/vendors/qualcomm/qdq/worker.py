@@ -34,6 +34,7 @@ def calibrate(percentile: float | None) -> None:
 
     model = graph.load(_PREPARED)
     _flatten_biases(model)
+    _reciprocals_to_divisions(model)
     onnx.save(model, _PREPARED)
     inputs, outputs = ([value.name for value in side] for side in (model.graph.input, model.graph.output))
     inner = [name for node in model.graph.node for name in node.output if name and name not in outputs]
@@ -53,26 +54,40 @@ def calibrate(percentile: float | None) -> None:
 
 
 def _flatten_biases(model: onnx.ModelProto) -> None:
-    """A Gemm's bias may have any shape that broadcasts, but the quantizer takes only one value for each channel."""
+    """A Gemm's bias may be computed, or have any shape that broadcasts. The HTP takes a constant for each channel."""
     stored, nodes = {tensor.name: tensor for tensor in model.graph.initializer}, []
     for node in model.graph.node:
         nodes.append(node)
-        if node.op_type != "Gemm" or len(node.input) < 3 or not {*node.input[1:]} <= stored.keys():
+        if node.op_type != "Gemm" or not any(node.input[2:]):
             continue
         settings = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+        result, name, beta = node.output[0], f"{node.output[0]}/bias", settings.get("beta", 1)
+        if node.input[2] not in stored and beta == 1:
+            nodes.append(onnx.helper.make_node("Add", [f"{result}/product", node.input[2]], [result], name))
+            node.input[:], node.output[0] = node.input[:2], f"{result}/product"
+            continue
+        if not {*node.input[1:]} <= stored.keys():
+            continue
         bias = numpy_helper.to_array(stored[node.input[2]])
         channels = stored[node.input[1]].dims[0 if settings.get("transB") else 1]
         if bias.shape == (channels,):
             continue
-        result, name = node.output[0], f"{node.output[0]}/bias"
         if bias.ndim < 2 or len(bias) == 1:
             node.input[2], bias = name, np.broadcast_to(bias.ravel(), channels)
         else:
-            node.input[:], node.output[0], bias = node.input[:2], f"{result}/product", bias * settings.get("beta", 1)
+            node.input[:], node.output[0], bias = node.input[:2], f"{result}/product", bias * beta
             nodes.append(onnx.helper.make_node("Add", [node.output[0], name], [result], name))
         model.graph.initializer.append(numpy_helper.from_array(bias, name))
     del model.graph.node[:]
     model.graph.node.extend(nodes)
+
+
+def _reciprocals_to_divisions(model: onnx.ModelProto) -> None:
+    """The HTP computes a quantized Reciprocal wrongly, as if its dividend of 1 had the scale of another tensor."""
+    for node in (each for each in model.graph.node if each.op_type == "Reciprocal"):
+        one = numpy_helper.from_array(np.ones((), np.float32), f"{node.output[0]}/one")
+        model.graph.initializer.append(one)
+        node.op_type, node.input[:] = "Div", [one.name, node.input[0]]
 
 
 def _gains() -> list[str]:

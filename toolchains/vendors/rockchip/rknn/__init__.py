@@ -41,7 +41,8 @@ class RknnOptions(Options):
     per_channel: bool = Field(True, description="A scale for each channel of a layer's weights.")
     optimization_level: int = Field(3, ge=0, le=3, description="Below 3, rewrites that may cost accuracy are left out.")
     remove_reshape: bool = Field(False, description="Give inputs and outputs the NPU's four axes, to save CPU layers.")
-    disable_rules: list[str] = Field([], description="Rewrites of the toolkit's to leave out. Its errors name them.")
+    disable_rules: list[str] = Field([], description="Rewrites of the toolkit's to leave out, besides any that fail.")
+    unroll_recurrent: onnx.UnrollRecurrent = False
 
 
 def _version(variant: Variant) -> str:
@@ -91,9 +92,10 @@ def build(job: Job, source: Model, options: RknnOptions) -> Model:
     calibrating = variant.precision == "int8" and source.precision in ("fp32", "fp16")
     if source.precision not in ("fp32", "fp16") and not satisfies(source.precision, variant.precision):
         raise calibration.already_quantized(source, variant.precision)
-    model = onnx.within_opsets(job, onnx.widened(job, source) if calibrating else source, *_OPSETS)
+    model = onnx.within_opsets(job, onnx.for_quantizing(job, source) if calibrating else source, *_OPSETS)
+    model = onnx.unrolled(job, model, options.unroll_recurrent)
     files: dict[str, Input] = {"model.onnx": model.file}
-    unread = {"timeout"} if calibrating else {"timeout", "calibration_method", "per_channel"}
+    unread = {"timeout", "unroll_recurrent", *(() if calibrating else ("calibration_method", "per_channel"))}
     settings = options.model_dump(exclude=unread) | {"inputs": [_input(job, tensor) for tensor in model.inputs]}
     if calibrating:
         files["calibration.bin"] = calibration.prepared(job, source)
@@ -106,6 +108,7 @@ def build(job: Job, source: Model, options: RknnOptions) -> Model:
     file, data = result.outputs["result.rknn"], result.data
     # The simulator cannot load a file, so this builds again, and checks that it has built the same.
     simulate = replace(worker, function="simulate")
+    settings["disable_rules"] = data["disable_rules"]
     return Model(
         file,
         ".rknn",

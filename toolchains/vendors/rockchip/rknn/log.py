@@ -93,7 +93,7 @@ def doubts(layers: Sequence[Layer]) -> list[str]:
 def _refusal(layers: Sequence[Layer], index: int, remove_reshape: bool) -> dict[str, str]:
     layer = layers[index]
     reason = f"rknn-toolkit2 left it to the {layer.device}, and gives no reason"
-    fix = "replace it in the source with operators that the NPU has, or cut it off and compute it in your application"
+    fix = "replace it in the source with operators that the NPU has"
     before, after = layers[max(index - 1, 0)].op, layers[min(index + 1, len(layers) - 1)].op
     if layer.op == "Reshape" and not remove_reshape and (before == "InputOperator" or after == "OutputOperator"):
         reason = "the NPU's tensors have four axes, and an input or output has not"

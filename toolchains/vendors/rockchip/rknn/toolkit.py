@@ -36,11 +36,11 @@ def _call(rknn: Any, method: str, **arguments: Any) -> Any:
     return result
 
 
-def _put_channels_first(inputs: Tensors) -> None:
-    """The toolkit takes any four axes for NCHW, and has the board's application give them as NHWC."""
+def _with_channels_first(inputs: Tensors) -> str:
+    """Gives the model's file. The toolkit takes any four axes for NCHW, and has the application give them as NHWC."""
     names = [each["name"] for each in inputs if each.get("layout") == "nhwc"]
     if not names:
-        return
+        return "model.onnx"
     model = onnx.load("model.onnx")
     graph.rename(model, {name: f"{name}_nhwc" for name in names})
     for value in (value for value in model.graph.input if value.name in names):
@@ -49,7 +49,8 @@ def _put_channels_first(inputs: Tensors) -> None:
             dim.dim_value = size
         move = onnx.helper.make_node("Transpose", [value.name], [f"{value.name}_nhwc"], perm=[0, 2, 3, 1])
         model.graph.node.insert(0, move)
-    onnx.save(model, "model.onnx")
+    onnx.save(model, "moved.onnx")
+    return "moved.onnx"
 
 
 def _for_toolkit(values: Array, tensor: Mapping[str, Any]) -> Array:
@@ -105,10 +106,9 @@ def main() -> None:
 
     settings = json.loads(Path("settings.json").read_text())
     inputs, outputs, calibrating = settings["inputs"], settings["outputs"], Path("calibration.bin").exists()
-    _put_channels_first(inputs)
     rknn = RKNN(verbose=True)  # only then does it print the table of layers
     _call(rknn, "config", **_config(settings))
-    _call(rknn, "load_onnx", model="model.onnx")
+    _call(rknn, "load_onnx", model=_with_channels_first(inputs))
     _call(rknn, "build", do_quantization=calibrating, dataset=_dataset(inputs) if calibrating else None)
     _call(rknn, "export_rknn", export_path="result.rknn")
     if Path("samples.bin").exists():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,11 @@ _FOR_OLD_TORCH = {"GLIBC_TUNABLES": "glibc.rtld.execstack=2"}
 
 
 def build(precision: str, **settings: Any) -> dict[str, object]:
+    asked = list(settings["disable_rules"])
     printed = _run_toolkit(settings)
+    dropped = [
+        f'left out the toolkit\'s rule "{each}", which failed' for each in settings["disable_rules"][len(asked) :]
+    ]
     compiled, layers = _read("result.rknn"), log.layers(printed)
     verify(compiled, precision, settings)
     if not layers:
@@ -39,7 +44,8 @@ def build(precision: str, **settings: Any) -> dict[str, object]:
         "inputs": inputs,
         "outputs": compiled.outputs,
         "placement": {**placed, "loads": None if faults else True},
-        "rewrites": _rewrites([*inputs, *compiled.outputs], [*settings["inputs"], *settings["outputs"]]),
+        "rewrites": dropped + _rewrites([*inputs, *compiled.outputs], [*settings["inputs"], *settings["outputs"]]),
+        "disable_rules": settings["disable_rules"],
         "checks": [{"name": "unsupported-operator", "message": each} for each in faults],
     }
 
@@ -93,6 +99,7 @@ def _read(path: str) -> file.Compiled:
 
 
 def _run_toolkit(settings: Mapping[str, Any]) -> str:
+    """If one of the toolkit's optional rewrites fails, that is added to `disable_rules`, and it runs again."""
     Path("settings.json").write_text(json.dumps(settings))
     toolkit = subprocess.run(
         [sys.executable, "-s", "-B", "-W", "ignore::UserWarning", "-m", f"{__package__}.toolkit"],
@@ -101,20 +108,19 @@ def _run_toolkit(settings: Mapping[str, Any]) -> str:
         env={**os.environ, **_FOR_OLD_TORCH, "PYTHONPATH": str(Path(__file__).parents[4])},
     )
     print(printed := log.tidy(toolkit.stdout.decode(errors="replace")))
-    if toolkit.returncode:
-        raise ToolFailure(failure(toolkit.returncode, printed))
-    return printed
+    if not toolkit.returncode:
+        return printed
+    if (rule := log.failed_rule(printed)) and rule not in settings["disable_rules"]:
+        settings["disable_rules"].append(rule)
+        return _run_toolkit(settings)
+    raise ToolFailure(failure(toolkit.returncode, printed))
 
 
 def failure(status: int, printed: str) -> str:
     if status < 0:
-        return (
-            f"rknn-toolkit2 was ended by signal {-status}.\n"
-            "Fix: unless memory ran out, it has met a layer that it cannot handle, which its last lines may name"
-        )
+        fix = "free some memory" if status == -signal.SIGKILL else "replace the layer at fault in the source"
+        return f"rknn-toolkit2 was ended by signal {-status}.\nFix: {fix}"
     message = f"rknn-toolkit2 failed: {log.cause(printed) or f'it exited with status {status}'}"
-    if rule := log.failed_rule(printed):
-        return f'{message}\nFix: add "{rule}" to disable_rules in [converter]'
     if "not match input num" in message:
         return f"{message}\nFix: it drops inputs that no operator reads. Export the model without them"
-    return f"{message}\nFix: if that names an operator, replace it in the source, or cut it off the model"
+    return f"{message}\nFix: replace the layer at fault in the source"
