@@ -71,18 +71,20 @@ def _converter_lines(planned: PlannedVariant, calibrated: bool) -> Iterator[str]
             yield planned.setting("calibration_method", other, "converter")
 
 
-def for_accuracy(build: BuiltVariant) -> str:
+def for_accuracy(build: BuiltVariant, ruined: bool = True) -> str:
+    """Another calibration may mend a near miss. It seldom saves a `ruined` model, so there more bits come first."""
     planned, calibrated, passed_through = build.planned, bool(build.calibration), build.passed_through
-    tries = ["an empty inexact in [compiler]"] if getattr(planned.choices["compile"].options, "inexact", None) else []
-    if not passed_through:
-        tries += (
-            *_converter_lines(planned, calibrated),
-            *_precision(planned, _finer(planned)),
-        )
+    inexact = getattr(planned.choices["compile"].options, "inexact", None)
+    tries = [planned.setting("inexact", [], "compiler")] if inexact else []
+    tries += [] if passed_through else _converter_lines(planned, calibrated)
+    finer = [] if passed_through else _precision(planned, _finer(planned))
+    head = "Fix: "
+    if ruined and finer and not inexact:
+        head, finer = f"Fix: {finer[0]}\nTo stay at {planned.variant.precision}: ", []
     first = "check that [preprocess] is what the model was trained with"
     first += ", and that the calibration samples are typical" * calibrated
-    then = f"; then try {', or '.join(tries)}" if tries else ""
-    return f"Fix: {first}{then}{'; or start from the float model' * passed_through}"
+    then = f"; then try {', or '.join(tries + finer)}" if tries + finer else ""
+    return f"{head}{first}{then}{'; or start from the float model' * passed_through}"
 
 
 def for_search(build: BuiltVariant) -> str:

@@ -52,7 +52,7 @@ def with_fix(message: str, advice: str) -> str:
     """Puts advice before a message's own fixes, and in their place if it has a fix."""
     lines = message.split("\n")
     first = next((place for place, each in enumerate(lines) if each.startswith("Fix: ")), len(lines))
-    rest = (each for each in lines[first:] if not (each.startswith("Fix: ") and "Fix: " in advice))
+    rest = (each for each in lines[first:] if not (each.startswith(("Fix: ", "To stay at ")) and "Fix: " in advice))
     return "\n".join([*lines[:first], advice, *rest])
 
 

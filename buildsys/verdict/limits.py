@@ -122,7 +122,7 @@ def _missed(build: BuiltVariant, judged: Judged) -> Finding:
         if limit.waiver and not judge(limit, interval.high).missed:
             fix = "Fix: give more samples as files in [validate]"
             return Finding(limit.waiver, False, f"{message}, but that may be chance.\n{fix}")
-    message += f"\n{_advice(build, limit.metric)}"
+    message += f"\n{_advice(build, limit)}"
     return Finding(limit.waiver, True, message, of_accuracy=is_accuracy(limit.metric))
 
 
@@ -130,7 +130,8 @@ def _shown(number: float | None) -> str:
     return str(number) if isinstance(number, int) else f"{number:.6g}"
 
 
-def _advice(build: BuiltVariant, metric: str) -> str:
+def _advice(build: BuiltVariant, limit: Limit) -> str:
+    metric, ruined = limit.metric, bool(limit.waiver)  # The defaults are low.
     if metric in PLACEMENT:
         return advice.for_placement(build)
     if not is_accuracy(metric):
@@ -140,5 +141,5 @@ def _advice(build: BuiltVariant, metric: str) -> str:
     if metric in ("sqnr_db", "cosine") and len(outputs := build.observed.get("outputs", {})) > 1:
         each = build.model.metrics["outputs"]
         worst = min((name for name in outputs if not outputs[name]["silent"]), key=lambda name: each[name][metric])
-        return f'The worst output is "{worst}".\n{advice.for_accuracy(build)}'
-    return advice.for_accuracy(build)
+        return f'The worst output is "{worst}".\n{advice.for_accuracy(build, ruined)}'
+    return advice.for_accuracy(build, ruined)

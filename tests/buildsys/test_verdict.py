@@ -246,7 +246,20 @@ def test_only_a_target_with_an_npu_wants_half_of_the_work_there(verdict):
     ],
 )
 def test_advice_names_only_what_the_driver_and_the_target_have(verdict, target, line, tries):
-    assert f"; then try {tries}\n" in verdict(agreeing(10, 100), line, target=target).failures[0]
+    found = verdict(agreeing(90, 100), line, "validate.min_top1_agreement = 0.95", target=target)
+    assert f"; then try {tries}\n" in found.failures[0]
+
+
+@pytest.mark.parametrize(
+    ("target", "line", "fix"),
+    [
+        ("imx93", "", 'precision = "int16x8"'),
+        ("rk3588", "", 'precision = "fp16"'),
+        ("imx93", 'target.imx93.bsp = "6.6.3"', 'precision = "int16x8" in [target.imx93]'),
+    ],
+)
+def test_a_ruined_model_is_first_advised_to_take_more_bits(verdict, target, line, fix):
+    assert f"\nFix: {fix}\nTo stay at int8: check" in verdict(agreeing(10, 100), line, target=target).failures[0]
 
 
 @pytest.mark.parametrize(

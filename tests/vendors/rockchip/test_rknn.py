@@ -134,11 +134,19 @@ def test_an_operator_that_rockchip_lists_as_unsupported_fails(project):
     assert "Rockchip lists Sign as not supported" in printed and '"unsupported-operator"' in printed
 
 
-def test_a_failure_of_the_toolkit_is_told_in_its_words_and_leaves_no_deliverable(project):
+def test_a_rule_of_the_toolkit_that_fails_is_left_out(project):
     small(project, [CONV, ("LayerNormalization", ["c", "gain"], "y")], weights={"gain": noise(8)})
+    project.doit()
+    manifest = project.manifest("a/rk3588-int8")
+    assert manifest["rewrites"] == ["""left out the toolkit's rule "convert_layernorm_to_exnorm", which failed"""]
+    assert manifest["metrics"]["sqnr_db"] > 30
+
+
+def test_a_failure_of_the_toolkit_is_told_in_its_words_and_leaves_no_deliverable(project):
+    small(project, [("NonZero", ["x"], "n"), ("Cast", ["n"], "y", {"to": 1})])
     printed = project.doit(status=2)
-    assert "rknn-toolkit2 failed: KeyError: 'LayerNormalization'" in printed
-    assert 'Fix: add "convert_layernorm_to_exnorm" to disable_rules' in printed
+    assert "rknn-toolkit2 failed: build: The input 0 of NonZero" in printed
+    assert "Fix: export the model without it, and do the NonZero in your application" in printed
     assert project.manifest("a/rk3588-int8")["artifact"] is None
 
 

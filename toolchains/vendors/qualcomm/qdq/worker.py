@@ -83,7 +83,7 @@ def _flatten_biases(model: onnx.ModelProto) -> None:
 
 
 def _reciprocals_to_divisions(model: onnx.ModelProto) -> None:
-    """The HTP computes a quantized Reciprocal wrongly, as if its dividend of 1 had the scale of another tensor."""
+    """The HTP computes a quantized Reciprocal wrongly, without a word, and the same division rightly."""
     for node in (each for each in model.graph.node if each.op_type == "Reciprocal"):
         one = numpy_helper.from_array(np.ones((), np.float32), f"{node.output[0]}/one")
         model.graph.initializer.append(one)
