@@ -1,5 +1,6 @@
 """Runs tools on a model that is in no recipe yet. The results are cached, so the first build reuses them."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, cast
@@ -77,7 +78,11 @@ class Probe:
             raise Mistake(f"{origin.name} {fault}")
         if not exporter_of(plan.root, origin):
             raise Mistake(f"{origin.name} {unknown_kind(plan.root, origin.name)}")
-        self._source = self._run("fetching it", lambda: source_model(plan, self._job()))
+        try:
+            self._source = self._run("fetching it", lambda: source_model(plan, self._job()))
+        except Mistake as mistake:  # There is no recipe yet in which to follow that advice.
+            advice = re.sub(r"(set|with) file in \[source\]", r"\1 --file", str(mistake))
+            raise Mistake(advice.replace("url in [source]", "the URL").replace(" in [source]", "")) from None
         if self._source.suffix == ARCHIVE or not (exporter := exporter_for(self._source.suffix)):
             raise Mistake(f"no driver reads what {origin.name} gives.\nFix: name the model's own file")
         self._driver = load_driver(exporter)

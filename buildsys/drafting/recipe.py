@@ -105,7 +105,7 @@ def _add_description(draft: Draft, model: Description) -> None:
             kind = f"{tensor.get('dtype', '')} {shape}".strip()
             draft.comment("source", f"{side} {toml(tensor['name'])}: {kind}")
     labels = model.get("labels")
-    known = {"task": model.get("task"), "labels": labels and counted(len(labels), "name")}
+    known = {"task": not model.get("cut") and model.get("task"), "labels": labels and counted(len(labels), "name")}
     if known := {key: value for key, value in known.items() if value}:
         draft.chosen.append(f"{' and '.join(known)}, from the model's metadata: {', '.join(map(str, known.values()))}")
 

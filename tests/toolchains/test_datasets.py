@@ -169,3 +169,12 @@ def test_an_image_that_claims_too_many_pixels_is_refused_unread():
     write("a.png", content=data)
     with pytest.raises(Mistake, match="60000 x 60000 pixels"):
         images.decode("a.png")
+
+
+def test_folders_that_the_model_names_are_numbered_in_its_order(tmp_path):
+    paths = ["s/cat/a.png", "s/dog/b.png"]
+    for path in paths:
+        (tmp_path / path).parent.mkdir(parents=True)
+    selection = Selection("validation", ("s",))
+    assert labels_of(tmp_path, selection, paths, [3], ["dog", "fox", "cat"]) == [2, 0]
+    assert labels_of(tmp_path, selection, paths, [3], ["dog", "fox", "hen"]) is None

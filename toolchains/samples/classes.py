@@ -20,8 +20,13 @@ def class_counts(shapes: Iterable[Sequence[int]]) -> list[int]:
     return [max(shape) for shape in shapes if sum(size > 1 for size in shape) == 1]
 
 
-def labels_of(root: Path, selection: Selection, paths: Sequence[str], counts: Sequence[int]) -> list[int] | None:
-    """Numbers each path by its folder, if the folders surely are classes. `counts` comes from `class_counts`."""
+def labels_of(
+    root: Path, selection: Selection, paths: Sequence[str], counts: Sequence[int], own: Sequence[str] = ()
+) -> list[int] | None:
+    """Numbers each path by its folder, if the folders surely are classes.
+
+    `counts` comes from `class_counts`, and `own` are the names that the model gives its classes.
+    """
     tops = [each for each in selection.patterns if (root / each).is_dir()]
     inner = (next((path[len(top) + 1 :] for top in tops if path.startswith(f"{top}/")), "") for path in paths)
     folders = [_plain(each.partition("/")[0]) if "/" in each else None for each in inner]
@@ -34,6 +39,9 @@ def labels_of(root: Path, selection: Selection, paths: Sequence[str], counts: Se
         return None
     every = {_plain(each.name) for top in tops for each in os.scandir(root / top) if each.is_dir()}
     names = sorted(name for name in every if not is_litter(name, hidden=False))
+    own = list(map(_plain, own))
+    if len(own) in counts and all(own.count(name) == 1 for name in names):
+        return [own.index(str(folder)) for folder in folders]
     if all(name.isascii() and name.isdigit() for name in names):
         classes = max(counts, default=0)
         beyond = [int(name) for name in names if int(name) >= classes]

@@ -23,7 +23,9 @@ Decoder = Literal["yolo", "yolov5", "ssd", "postprocessed", "end-to-end"]
 
 
 class CompareOptions(Options):
-    task: Annotated[Task, AnyCase] | None = Field(None, description="What the outputs mean. By default it is guessed.")
+    task: Annotated[Task, AnyCase] | None = Field(
+        None, description="What the outputs mean. By default the model's own, or guessed."
+    )
     output: str | None = Field(None, description="The output that the task reads, if several would suit.")
     decoder: Annotated[Decoder, AnyCase] | None = Field(None, description="How a detector lays out its outputs.")
     keypoints: int | None = Field(None, gt=0, description="The keypoints of each object, in a YOLO pose head.")

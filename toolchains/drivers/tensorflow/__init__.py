@@ -11,7 +11,6 @@ from toolchains.action import Action, Folder, Input, Worker
 from toolchains.driver import Driver, Job, Model, Original
 from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
-from toolchains.options import ShapeOptions
 from toolchains.steps import litert
 from toolchains.steps.inference import inference
 
@@ -19,7 +18,7 @@ ENVIRONMENT = Environment("tensorflow", Path(__file__).with_name("pins.txt"), me
 _WORKER = f"{__name__}.worker"
 
 
-class TensorFlowOptions(ShapeOptions):
+class TensorFlowOptions(litert.TfliteOptions):
     signature: str = Field("serving_default", description="The signature of a SavedModel to export.")
 
 
@@ -40,6 +39,8 @@ def describe(job: Job, source: Model) -> Mapping[str, Any]:
 def export(job: Job, source: Model, options: TensorFlowOptions) -> Model:
     staged, settings = _staged(job, source), {"signature": options.signature, "shapes": options.shapes}
     result = job.run(Action("export", ENVIRONMENT, Worker(_WORKER, "export"), staged, ("result.tflite",), settings))
+    if options.outputs:  # The source has other outputs, so the exported model is the reference.
+        return litert.cut(job, litert.model_from(result, source), options.outputs)
     # The reference is the source itself, so that validation covers the converter too.
     reference = inference(ENVIRONMENT, Worker(_WORKER, "infer"), staged, signature=options.signature)
     return replace(litert.model_from(result, source), original=Original(infer=reference))

@@ -5,7 +5,6 @@ from typing import Any
 
 from toolchains.action import Action, Worker
 from toolchains.driver import Driver, Job, Model
-from toolchains.options import ShapeOptions
 from toolchains.steps import litert, samples
 from toolchains.vendor import compiled_ops
 
@@ -19,11 +18,14 @@ def describe(job: Job, source: Model) -> Mapping[str, Any]:
     return job.run(Action("read", litert.ENVIRONMENT, worker, inputs, options={"compilers": _compilers()})).data
 
 
-def export(job: Job, source: Model, options: ShapeOptions) -> Model:
+def export(job: Job, source: Model, options: litert.TfliteOptions) -> Model:
     worker, inputs = Worker(f"{__name__}.worker", "export"), {"source.tflite": source.file}
     settings = {"shapes": options.shapes, "compilers": _compilers()}
     result = job.run(Action("export", litert.ENVIRONMENT, worker, inputs, ("result.tflite",), settings))
-    return samples.with_metadata(job, litert.model_from(result, source), result.data)
+    model = litert.cut(job, litert.model_from(result, source), options.outputs)
+    return samples.with_metadata(job, model, {**result.data, "task": None} if options.outputs else result.data)
 
 
-DRIVER = Driver(ShapeOptions, (litert.ENVIRONMENT,), {"export": export}, suffixes=(".tflite",), describe=describe)
+DRIVER = Driver(
+    litert.TfliteOptions, (litert.ENVIRONMENT,), {"export": export}, suffixes=(".tflite",), describe=describe
+)

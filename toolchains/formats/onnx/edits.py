@@ -89,7 +89,7 @@ def split_outputs(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[Step]]:
             if move.op_type == "Transpose":
                 axes = list(move.attributes.get_ints("perm") or reversed(range(len(shape))))
                 steps.append(Step(op="transpose", axes=axes, inputs=[called], output=called))
-            elif move.op_type != "Identity":
+            elif move.op_type not in ("Identity", "Cast"):
                 steps.append(Step(op="reshape", shape=shape, inputs=[called], output=called))
 
     for output in view.outputs:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import onnx
 
-MOVES = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+MOVES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _PICKS = ("Gather", "GatherElements", "ReduceMax", "Slice", "Split", "TopK")
 """The results of these are some of the values of their first input."""
 _SCORES = ("Sigmoid", "Softmax")

@@ -5,15 +5,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from toolchains.action import Action, Result, Worker
 from toolchains.driver import Job, Model, Operators, Tensor
 from toolchains.envs.pins import Environment
+from toolchains.options import ShapeOptions
 from toolchains.steps.inference import inference
 
 _LIBRARIES = ("ai_edge_litert.interpreter", "ai_edge_litert.schema_py_generated", "numpy.random")
 ENVIRONMENT = Environment(
     "litert", Path(__file__).with_name("pins.txt"), megabytes=130, preload=_LIBRARIES, memory_mb=700
 )
+
+
+class TfliteOptions(ShapeOptions):
+    """The options of an export to TFLite."""
+
+    outputs: list[str] = Field([], description="Tensors at which to cut the graph, and end it.")
 
 
 def axes_of(tensors: Sequence[Tensor]) -> list[Any]:

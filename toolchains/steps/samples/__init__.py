@@ -160,7 +160,8 @@ def _gathered(job: Job, source: Model, selection: Selection) -> tuple[Input, Env
             job.warn(f"{selection.label}: {left} of the files are not {suffix_of(own[0])} files, and were left out")
         named = tuple((f"{index:08}{suffix_of(path)}", path) for index, path in enumerate(own))
         return sampler.make(job, Folder(named, selection.label)), ENVIRONMENT
-    labels = labels_of(job.variant.root, selection, paths, class_counts(each["shape"] for each in source.outputs))
+    counts = class_counts(each["shape"] for each in source.outputs)
+    labels = labels_of(job.variant.root, selection, paths, counts, job.after("export").labels)
     # A label is part of the name, and not an option, since options are written to the log that is shared.
     marks = [f"-{label}" for label in labels] if labels else [""] * len(paths)
     files = tuple((f"{index:08}{marks[index]}{suffix_of(path)}", path) for index, path in enumerate(paths))
