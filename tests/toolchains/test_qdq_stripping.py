@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from tests.models import noise
 from tests.qdq_models import SAMPLES, Trained, by_onnx_runtime, network
-from toolchains.drivers.onnx2tf import qdq
+from toolchains.drivers.onnx_to_tflite import qdq
 from toolchains.errors import Mistake
 
 

@@ -11,6 +11,8 @@ from toolchains.metrics.intervals import Array, Estimate, Resampled
 SQNR_BOUND_DB = 150.0
 """Equal outputs get this figure, since JSON has no infinity. float32 cannot show a smaller error."""
 
+_FAINTEST, _HUGE = 1e-3, 1e30
+
 Sample = Sequence[Array]
 
 
@@ -65,3 +67,21 @@ def worst_sqnr_db(pairs: Iterable[tuple[Sample, Sample]]) -> float:
         for index, (want, got) in enumerate(zip(expected, actual, strict=True)):
             outputs.setdefault(index, Closeness()).add(want, got)
     return min(each.metrics()["sqnr_db"] for each in outputs.values())
+
+
+def relative_errors(wanted: Sequence[Sample], found: Sequence[Sample]) -> list[float]:
+    """Compares two float models on some samples. Gives each output's error as a share of its norm.
+
+    An output of next to nothing, such as a detector gives for an empty picture, counts as one of `_FAINTEST`. Runtimes
+    approximate a sigmoid's tail differently. An output of another size has an infinite error.
+    """
+    errors = []
+    for pair in zip(zip(*wanted, strict=True), zip(*found, strict=True), strict=True):
+        want, got = (np.concatenate([each.ravel() for each in side]).astype(np.float64) for side in pair)
+        if want.size != got.size:
+            errors.append(math.inf)
+            continue
+        want, got = want[usual := np.abs(want) < _HUGE], got[usual]
+        norm = max(float(np.linalg.norm(want)), _FAINTEST * math.sqrt(max(want.size, 1)))
+        errors.append(float(np.linalg.norm(np.nan_to_num(got, nan=_HUGE).clip(-_HUGE, _HUGE) - want)) / norm)
+    return errors

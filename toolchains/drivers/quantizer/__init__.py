@@ -27,6 +27,8 @@ ENVIRONMENT = Environment(
 
 _KERNELS = {"int8": ("8", "int8"), "uint8": ("8", "int8"), "int16x8": ("16", "int16"), "dynamic-int8": ("0", "hybrid")}
 """The bits of each precision's activations, and its kind of kernel."""
+_TO_PREPARE = ("DIV", "NEG", "SELECT", "SELECT_V2", "SHAPE", "SUM", "TRANSPOSE")
+_TO_PREPARE_FOR_16_BITS = ("HARD_SWISH", "PRELU")
 
 
 class QuantizerOptions(calibration.CalibrationOptions):
@@ -73,8 +75,10 @@ def quantize(job: Job, source: Model, options: QuantizerOptions) -> Model:
 
 def _quantized(job: Job, source: Model, model: Model, options: QuantizerOptions) -> Model:
     precision, scales = job.variant.precision, model.quantization.source_scales
-    if model.precision not in ("fp32", "fp16"):
+    if model.precision not in ("fp32", "fp16", "dynamic-int8") or "QUANTIZE" in model.operators.kinds:
         raise calibration.already_quantized(model, precision)
+    if precision in INTEGER and not scales and _needs_preparing(source, model, precision):
+        model = _prepared(job, source, model)
 
     inputs: dict[str, Input] = {"model.tflite": model.file}
     if scales:
@@ -94,6 +98,20 @@ def _quantized(job: Job, source: Model, model: Model, options: QuantizerOptions)
         return tuple(job.run(Action("rank-layers", ENVIRONMENT, ranker, given, (), asked, "converter")).data["layers"])
 
     return replace(result, rank_layers=rank_layers, quantization=Quantization(float_model=model))
+
+
+def _needs_preparing(source: Model, model: Model, precision: str) -> bool:
+    """A model that comes from ONNX has plain weights, and needs it only if it has certain operators."""
+    wanted = _TO_PREPARE + _TO_PREPARE_FOR_16_BITS * (precision == "int16x8")
+    return source.suffix == ".tflite" or not set(wanted).isdisjoint(model.operators.kinds)
+
+
+def _prepared(job: Job, source: Model, model: Model) -> Model:
+    settings = {"bits": 16 if job.variant.precision == "int16x8" else 8, "input_axes": litert.axes_of(model.inputs)}
+    inputs = {"model.tflite": model.file, "samples.bin": calibration.prepared(job, source)}
+    worker = Worker(f"{__name__}.preparing", "prepare")
+    action = Action("prepare", litert.ENVIRONMENT, worker, inputs, ("result.tflite",), settings)
+    return litert.model_from(job.run(action), model)
 
 
 def _settings(job: Job, model: Model, options: QuantizerOptions) -> dict[str, object]:

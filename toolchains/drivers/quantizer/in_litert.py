@@ -48,14 +48,14 @@ def _activations(first: Runtime, input_axes: Axes, share: int, shares: int) -> I
 
 def cast(input_type: str | None, output_type: str | None) -> dict[str, object]:
     """This is the worker for a source that is already quantized."""
-    data = finish(file.load("model.tflite"), input_type, output_type)
+    edges.set_types(model := file.load("model.tflite"), input_type, output_type)
+    data = finish(model)
     changes = {"inputs": input_type, "outputs": output_type}
     return data | {"rewrites": [f"made the {side} {dtype}" for side, dtype in changes.items() if dtype]}
 
 
-def finish(model: Any, input_type: str | None, output_type: str | None) -> dict[str, Any]:
+def finish(model: Any) -> dict[str, Any]:
     """Writes `result.tflite`, and describes it."""
-    edges.set_types(model, input_type, output_type)
     file.raise_versions(model)
     file.save(model, "result.tflite")
     with failing_as("LiteRT refuses the quantized model"):

@@ -15,7 +15,7 @@ from toolchains.formats.tflite import conditioning, edges, file, repair
 # The quantizer leaves in float every operator that it does not know, though runtimes and NPUs have integer
 # kernels for these. While it works, each passes for one that it knows and that has the same rule for scales.
 _PASSES_FOR = {
-    **dict.fromkeys(("ABS", "EXP", "LEAKY_RELU", "RELU6"), "GELU"),
+    **dict.fromkeys(("ABS", "EXP", "LEAKY_RELU", "LOG", "RELU6"), "GELU"),
     **dict.fromkeys(("EXPAND_DIMS", "REDUCE_MAX", "SPLIT_V", "SQUEEZE"), "RESHAPE"),
     "MINIMUM": "MAXIMUM",
 }

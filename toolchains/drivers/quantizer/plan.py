@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolchains.drivers.quantizer import library
+from toolchains.drivers.quantizer import interface, library
 from toolchains.drivers.quantizer.layers import FLOAT, Layer, Trained, chosen, layers_of, listing, with_moves_between
 from toolchains.drivers.quantizer.library import Bounds, Form, Forms
 from toolchains.errors import Mistake
-from toolchains.formats.tflite import conditioning, edges, file, repair, weights
+from toolchains.formats.tflite import conditioning, edges, file, repair, weights, widening
 
 _RANGES, _SCALES = Path("ranges.json"), Path("scales.json")
 _ACTIVATION_BITS = {"int8": 8, "uint8": 8, "int16x8": 16}
@@ -31,6 +31,7 @@ class Plan:
     rewrites: list[str]
     signatures: int
     balanced: bool
+    states: list[tuple[int, int]]
 
     def quantized(self, forms: Forms, inputs: Form | None, outputs: Form | None) -> Any:
         model = library.quantized(self.model, forms, self.bounds, inputs, outputs)
@@ -57,7 +58,7 @@ def make(
     scale even if the source has one for each channel.
     """
     model, trained = file.load("model.tflite"), Trained.load(_SCALES) if _SCALES.exists() else None
-    rewrites = weights.to_float32(model)
+    rewrites = widening.to_float32(model)
     signatures = len(model.signatureDefs or ())
     repair.close_shapes(model)
     repair.drop_dead_operators(model)
@@ -66,7 +67,10 @@ def make(
         conditioning.products_to_dense(model, lambda index: len(trained.weights.get(index, ())) > 1)
     elif per_channel_dense:
         conditioning.products_to_dense(model, lambda index: True)
+    states = []
     if bits := _ACTIVATION_BITS.get(precision):
+        ranges |= interface.byte_ranges(model)
+        states = interface.join_state_ranges(model, ranges) if not trained else []
         rewrites += conditioning.condition(model, ranges, bits)
     edges.set_edges(model, *edges.edges_of(model))  # This leaves no two layers with one name.
 
@@ -105,7 +109,7 @@ def make(
             rewrites.append(f"raised the weight scales of {len(roomier)} layers, so that their biases fit")
     edge = Form(bits) if bits else None
     sides = (None if float_inputs else edge, None if float_outputs else edge)
-    return Plan(model, bits, layers, forms, kept, bounds, sides, trained, rewrites, signatures, balanced)
+    return Plan(model, bits, layers, forms, kept, bounds, sides, trained, rewrites, signatures, balanced, states)
 
 
 def _ranges(trained: Trained | None) -> conditioning.Ranges:

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from toolchains.drivers.quantizer import interface
 from toolchains.drivers.quantizer.in_litert import finish
 from toolchains.drivers.quantizer.layers import FLOAT, account, drop_idle_activations, listing
+from toolchains.drivers.quantizer.library import Forms
 from toolchains.drivers.quantizer.plan import Plan, make
 from toolchains.errors import Mistake, ToolFailure, brief
-from toolchains.formats.tflite import file, graph, macs, reader, weights
+from toolchains.formats.tflite import edges, file, graph, macs, reader, weights
 from toolchains.formats.tflite.conditioning import MOVES
 from toolchains.formats.tflite.runner import Array, Axes, failing_as
 from toolchains.formats.tflite.runtime import Runtime
@@ -26,19 +28,19 @@ _EQUAL_DB = 150.0
 
 def quantize(precision: str, **settings: Any) -> dict[str, object]:
     plan = make(precision, **settings)
-    model, rewrites, warnings = plan.model, plan.rewrites, list[str]()
-    if precision == "fp16":
-        weights.to_float16(model, plan.kept)
-    elif precision != "fp32":
-        model = plan.quantized(plan.forms, *plan.edges)
-    if plan.trained:
-        layers = [plan.layers[key] for key in plan.forms]
-        lines, doubts = account(plan.trained, plan.model, model, layers, f"int{plan.bits}")
-        rewrites, warnings = rewrites + lines, warnings + doubts
-        drop_idle_activations(model)
-    rewrites += _kept(plan, model)
-
-    data = finish(model, settings.get("input_type"), settings.get("output_type"))
+    forms = dict(plan.forms)
+    while True:
+        try:
+            data, rewrites, warnings = _write(
+                plan, forms, precision, settings.get("input_type"), settings.get("output_type")
+            )
+            break
+        except ToolFailure as refusal:
+            # The quantizer makes layers that have no kernel, such as a convolution whose weights are computed.
+            if not (refused := _refused(plan, str(refusal)) & forms.keys()):
+                raise
+            print(refusal)
+            forms = {key: form for key, form in forms.items() if key not in refused}
     if not satisfies(data["precision"], precision):
         if plan.kept:
             raise Mistake(
@@ -58,6 +60,34 @@ def quantize(precision: str, **settings: Any) -> dict[str, object]:
         lost = f"only the first of the model's {plan.signatures} signatures is quantized and kept"
         checks.append({"name": "lost-signatures", "message": f"{lost}.\nFix: export each by itself"})
     return data | {"rewrites": rewrites, "warnings": warnings, "checks": checks}
+
+
+def _write(
+    plan: Plan, forms: Forms, precision: str, input_type: str | None, output_type: str | None
+) -> tuple[dict[str, Any], list[str], list[str]]:
+    """Writes `result.tflite`. Gives its description, the rewrites and the warnings."""
+    model, lines, warnings = plan.model, list[str](), list[str]()
+    if precision == "fp16":
+        weights.to_float16(model, plan.kept)
+    elif precision != "fp32":
+        model = plan.quantized(forms, *plan.edges)
+    if plan.trained:
+        layers = [plan.layers[key] for key in forms]
+        lines, warnings = account(plan.trained, plan.model, model, layers, f"int{plan.bits}")
+        drop_idle_activations(model)
+    lines += _kept(plan, model)
+    if input_type == output_type != "float32":
+        lines += interface.give_states_one_scale(model, plan.states)
+    edges.set_types(model, input_type, output_type)
+    lines += interface.read_bytes_directly(model)
+    return finish(model), plan.rewrites + lines, warnings
+
+
+def _refused(plan: Plan, message: str) -> set[int]:
+    """Finds the layer of `result.tflite` that LiteRT's message names."""
+    node = reader.view("result.tflite").refused_in(message)
+    name = node and node.output.name.removesuffix("_quantized")
+    return {key for key, layer in plan.layers.items() if layer.name == name}
 
 
 def _kept(plan: Plan, model: Any) -> Iterator[str]:

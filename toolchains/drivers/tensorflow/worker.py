@@ -116,6 +116,7 @@ def export(signature: str, shapes: Mapping[str, Sequence[int]]) -> dict[str, obj
         tf.TensorSpec(fixed[name], tensor.dtype, name=f"input_{index}")
         for index, (name, tensor) in enumerate(source.inputs.items())
     ]
+    unrolled = _unroll(source.owner)
     traced = tf.function(lambda *values: source.call(values), autograph=False).get_concrete_function(*specs)
     # Left to the converter, some variables stay variables, which no NPU takes.
     frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
@@ -129,7 +130,18 @@ def export(signature: str, shapes: Mapping[str, Sequence[int]]) -> dict[str, obj
     file.save(model, "result.tflite")
     batched = (name for name, shape in declared.items() if name not in shapes and shape != fixed[name])
     rewrites = [f'fixed the batch of "{name}" at 1' for name in batched]
+    rewrites += [f"wrote out the steps of {unrolled} recurrent layer{'s' * (unrolled > 1)}"] * bool(unrolled)
     return reader.view("result.tflite").describe() | {"rewrites": rewrites, "warnings": warnings}
+
+
+def _unroll(model: Any) -> int:
+    """A Keras loop would stay in float, on the CPU. Gives the number of layers that will be traced step by step."""
+    layers = model._flatten_layers() if hasattr(model, "_flatten_layers") else ()
+    looping = [each for each in layers if getattr(each, "unroll", True) is False and not each.stateful]
+    for layer in looping:
+        layer.unroll = True
+        layer._could_use_gpu_kernel = False  # Keras 2 has decided this already, and would then ignore `unroll`.
+    return len(looping)
 
 
 def infer(signature: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from toolchains.drivers.tflite import metadata
 from toolchains.errors import Mistake, brief
-from toolchains.formats.tflite import compiled, file, reader, repair
+from toolchains.formats.tflite import compiled, custom_operators, file, reader, repair
 from toolchains.formats.tflite.graph import Graph, Tensor
 from toolchains.formats.tflite.runtime import Runtime, details_after_a_run, open_with
 from toolchains.shapes import fix_shapes
@@ -52,7 +52,7 @@ def describe(compilers: Compilers) -> dict[str, object]:
 def export(shapes: Mapping[str, Sequence[int]], compilers: Compilers) -> dict[str, object]:
     model, graph = _open(compilers)
     fixed = fix_shapes({tensor.name: _declared(tensor) for tensor in graph.inputs}, shapes, fix_batch=True)
-    if rewrites := repair.quantized_dimensions(model):
+    if rewrites := repair.quantized_dimensions(model) + custom_operators.to_builtin(model):
         file.save(model, _RESULT)
     else:
         shutil.copyfile(_SOURCE, _RESULT)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from toolchains.errors import Mistake
 from toolchains.formats.tflite import file
+from toolchains.formats.tflite.graph import LAYERS
 
 HUGE = 1e30
 """Beyond this, a value stands for infinity."""
@@ -20,16 +21,11 @@ Ranges = dict[int, tuple[float, float]]
 _SOFTMAX_MARGIN = 12.0
 """A value that is this far below the others gets less of a softmax than 16 bits can show."""
 
+_LEAST_MASK = 999.0
+"""A smaller constant that reaches a softmax is taken for a bias, and not for a mask."""
+
 _BIAS_ROOM = 2.0**29
 """A bias may take up a quarter of int32, since the sum of products needs the rest."""
-
-# The positions of the data, the weights and the bias among the inputs, and the weights' channel axis.
-LAYERS = {
-    "CONV_2D": (0, 1, 2, 0),
-    "DEPTHWISE_CONV_2D": (0, 1, 2, 3),
-    "FULLY_CONNECTED": (0, 1, 2, 0),
-    "TRANSPOSE_CONV": (2, 1, 3, 0),
-}
 
 MOVES = (
     *("BATCH_TO_SPACE_ND", "BROADCAST_TO", "DEPTH_TO_SPACE", "EXPAND_DIMS", "GATHER", "GATHER_ND", "MAX_POOL_2D"),
@@ -42,6 +38,7 @@ MOVES = (
 # Rounding and clipping before one of these gives what rounding and clipping after it does.
 _COMMUTING = (*MOVES, "CONCATENATION", "MAXIMUM", "MINIMUM", "PACK", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1")
 _WITHIN_INPUTS = (*_COMMUTING, "AVERAGE_POOL_2D", "MEAN", "RESIZE_BILINEAR")
+_MAKE_MASKS = (*MOVES, "ADD", "CONCATENATION", "MUL", "SELECT", "SELECT_V2", "SUB")
 _FIXED = {"LOGISTIC": (0.0, 1.0), "SOFTMAX": (0.0, 1.0), "TANH": (-1.0, 1.0)}
 _ARITHMETIC = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}
 
@@ -55,7 +52,8 @@ def condition(model: Any, ranges: Ranges, bits: int) -> list[str]:
 
     It returns a line for the manifest for each kind of change that it made.
     """
-    return [*_finite_padding(model, ranges), *_finite_masks(model, ranges), *_nonzero_divisors(model, ranges, bits)]
+    finite = (line for edit in (_finite_padding, _finite_masks, _finite_limits) for line in edit(model, ranges))
+    return [*finite, *_nonzero_divisors(model, ranges, bits)]
 
 
 def _finite_padding(model: Any, ranges: Ranges) -> list[str]:
@@ -77,24 +75,57 @@ def _finite_padding(model: Any, ranges: Ranges) -> list[str]:
 
 
 def _finite_masks(model: Any, ranges: Ranges) -> list[str]:
-    """An attention mask of -10000 or -infinity would take up the whole range of the scores that it masks."""
-    main, count = model.subgraphs[0], 0
+    """An attention mask of -10000 or -infinity would take up the whole range of the scores that it masks.
+
+    The mask may be stored, or be computed from an input and such a constant. Several layers may share it.
+    """
+    main, floors = model.subgraphs[0], dict[tuple[Any, int], float]()
+    makers = {index: operator for operator in main.operators for index in operator.outputs}
+
+    def trace(operator: Any, position: int, floor: float) -> bool:
+        """Notes the huge constants behind that input, and tells whether there are any."""
+        index = operator.inputs[position]
+        if (values := file.constant_at(model, index)) is not None:
+            huge = values.dtype == np.float32 and np.abs(values).max() > max(-floor, _LEAST_MASK)
+            if huge:
+                floors[operator, position] = min(floor, floors.get((operator, position), 0))
+            return bool(huge)
+        maker = makers.get(index)
+        if index not in ranges or not maker or file.op_name(model, maker) not in _MAKE_MASKS:
+            return False
+        if not sum(trace(maker, each, floor) for each in range(len(maker.inputs))):
+            return False
+        masks[index] = min(floor, masks.get(index, 0))
+        return True
+
+    masks, count = dict[int, float](), 0
     for operator in file.operators(model, "ADD", "SELECT", "SELECT_V2"):
         result = operator.outputs[0]
         readers = {file.op_name(model, each) for each in main.operators if result in each.inputs}
-        mask_at = -1 if file.constant_at(model, operator.inputs[-1]) is not None else -2
-        mask, scores = file.constant_at(model, operator.inputs[mask_at]), operator.inputs[-3 - mask_at]
-        if readers != {"SOFTMAX"} or result in main.outputs or mask is None or scores not in ranges:
-            continue
-        low, high = ranges[scores]
-        added = file.op_name(model, operator) == "ADD"
-        floor = (float(mask.max()) - (high - low) if added else low) - _SOFTMAX_MARGIN
-        if mask.min() < floor:
-            count += 1
-            raised = np.maximum(mask, np.float32(floor))
-            operator.inputs[mask_at] = file.add_tensor(model, operator.inputs[mask_at], raised)
-            ranges[result] = (low + floor, high + float(mask.max())) if added else (floor, high)
+        for mask_at in (-1, -2) if readers == {"SOFTMAX"} and result not in main.outputs else ():
+            if scores := ranges.get(operator.inputs[-3 - mask_at]):
+                low, high = scores
+                floor = (low - high if file.op_name(model, operator) == "ADD" else min(low, 0)) - _SOFTMAX_MARGIN
+                if trace(operator, mask_at % len(operator.inputs), floor):
+                    # A masked score may saturate, since it gets nothing either way.
+                    ranges[result], count = (low - _SOFTMAX_MARGIN, ranges[result][1]), count + 1
+                    break
+    for (operator, position), floor in floors.items():
+        values = np.clip(np.asarray(file.constant_at(model, operator.inputs[position])), floor, -floor)
+        operator.inputs[position] = file.add_tensor(model, operator.inputs[position], values)
+    ranges |= {index: (floor, max(ranges[index][1], 0)) for index, floor in masks.items()}
     return _counted(count, "raised {} softmax masks to just below the values that they mask")
+
+
+def _finite_limits(model: Any, ranges: Ranges) -> list[str]:
+    """A MAXIMUM with -infinity changes nothing, and neither does one with the least value seen. So for MINIMUM."""
+    count = 0
+    for operator in file.operators(model, "MAXIMUM", "MINIMUM"):
+        for position, index in enumerate(operator.inputs):
+            values, seen = file.constant_at(model, index), ranges.get(operator.outputs[0])
+            if seen and values is not None and np.abs(values).max() > HUGE:
+                operator.inputs[position], count = file.add_tensor(model, index, np.clip(values, *seen)), count + 1
+    return _counted(count, "replaced {} infinite limits with the ends of the calibrated range")
 
 
 def _nonzero_divisors(model: Any, ranges: Ranges, bits: int) -> list[str]:
@@ -145,7 +176,7 @@ def refuse_infinities(model: Any, among: Collection[int]) -> None:
             raise Mistake(
                 f'{file.op_name(model, operator)} "{file.name_of(main.tensors[operator.outputs[0]])}" reads a constant '
                 "that is infinite, or nearly, and no scale can hold that.\n"
-                "Fix: use a value near the others in the source model, or choose fp16 or dynamic-int8"
+                "Fix: use a value near the others in the source model"
             )
 
 

@@ -1,6 +1,7 @@
 """A model as plain, frozen values. It uses only the standard library, so any tool's environment can import it."""
 
 import math
+import re
 import struct
 from collections import Counter
 from collections.abc import Mapping
@@ -10,6 +11,14 @@ from typing import Any, NamedTuple
 
 WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 CASTS = ("QUANTIZE", "DEQUANTIZE")
+# The positions of the data, the weights and the bias among the inputs, and the weights' channel axis.
+LAYERS = {
+    "CONV_2D": (0, 1, 2, 0),
+    "DEPTHWISE_CONV_2D": (0, 1, 2, 3),
+    "FULLY_CONNECTED": (0, 1, 2, 0),
+    "TRANSPOSE_CONV": (2, 1, 3, 0),
+}
+
 
 _BYTES = {"int8": 1, "uint8": 1, "int16": 2}
 _DATA_AT = {"SPLIT": 1, "TRANSPOSE_CONV": 2}
@@ -148,6 +157,11 @@ class Graph:
     codes: tuple[Code, ...] = ()
     metadata: Mapping[str, memoryview] = field(default_factory=dict)
     weights_outside: bool = False
+
+    def refused_in(self, message: str) -> Node | None:
+        """Gives the node that an interpreter's error names, if it names one of this graph."""
+        found = re.search(r"Node number (\d+) \((\w+)\)", message)
+        return next((node for node in self.nodes[int(found[1]) :][:1] if node.op == found[2]), None) if found else None
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -36,6 +36,11 @@ OPERATORS = tuple(_OPERATORS.split())
 """By builtin code."""
 TYPES = tuple(_TYPES.split())
 """By number."""
+REDUCTIONS = ("MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "SUM")
+SAME, VALID = 0, 1
+"""The values of the option `padding`."""
+ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}
+"""By the value of the option `fused_activation_function`."""
 
 
 class Field(NamedTuple):
@@ -60,10 +65,13 @@ _DILATIONS = Field("dilation_w_factor", "i", 1), Field("dilation_h_factor", "i",
 _FLAGS = Field("align_corners", "?"), Field("half_pixel_centers", "?")
 _ASYMMETRIC, _BIAS_TYPE = Field("asymmetric_quantize_inputs", "?"), Field("quantized_bias_type", "b")
 _MASKS = tuple(Field(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis"))
+_REDUCER = Options(27, "Reducer", (Field("keep_dims", "?"),))
 _POOL = Options(5, "Pool2D", (_PADDING, *_STRIDES, Field("filter_width"), Field("filter_height"), _ACTIVATION))
 
 OPTIONS = {
     "ADD": Options(11, "Add", (_ACTIVATION,)),
+    "ARG_MAX": Options(40, "ArgMax", (Field("output_type", "b"),)),
+    "ARG_MIN": Options(57, "ArgMin", (Field("output_type", "b"),)),
     "AVERAGE_POOL_2D": _POOL,
     "BATCH_MATMUL": Options(101, "BatchMatMul", (Field("adj_x", "?"), Field("adj_y", "?"), _ASYMMETRIC)),
     "CONCATENATION": Options(10, "Concatenation", (Field("axis"), _ACTIVATION)),
@@ -74,21 +82,27 @@ OPTIONS = {
     "DEPTHWISE_CONV_2D": Options(
         2, "DepthwiseConv2D", (_PADDING, *_STRIDES, Field("depth_multiplier"), _ACTIVATION, *_DILATIONS)
     ),
+    "DEPTH_TO_SPACE": Options(94, "DepthToSpace", (Field("block_size"),)),
+    "DIV": Options(29, "Div", (_ACTIVATION,)),
     "FULLY_CONNECTED": Options(
         8,
         "FullyConnected",
         (_ACTIVATION, Field("weights_format", "b"), Field("keep_num_dims", "?"), _ASYMMETRIC, _BIAS_TYPE),
     ),
     "GATHER": Options(23, "Gather", (Field("axis"), Field("batch_dims"))),
+    "GELU": Options(116, "Gelu", (Field("approximate", "?"),)),
     "L2_NORMALIZATION": Options(12, "L2Norm", (_ACTIVATION,)),
     "L2_POOL_2D": _POOL,
+    "LEAKY_RELU": Options(75, "LeakyRelu", (Field("alpha", "f"),)),
     "MAX_POOL_2D": _POOL,
+    **dict.fromkeys(REDUCTIONS, _REDUCER),
     "MIRROR_PAD": Options(77, "MirrorPad", (Field("mode", "b"),)),
     "MUL": Options(21, "Mul", (_ACTIVATION,)),
     "PACK": Options(59, "Pack", (Field("values_count"), Field("axis"))),
     "RESIZE_BILINEAR": Options(15, "ResizeBilinear", (None, None, *_FLAGS)),
     "RESIZE_NEAREST_NEIGHBOR": Options(74, "ResizeNearestNeighbor", _FLAGS),
     "SOFTMAX": Options(9, "Softmax", (Field("beta", "f"),)),
+    "SPACE_TO_DEPTH": Options(19, "SpaceToDepth", (Field("block_size"),)),
     "STRIDED_SLICE": Options(32, "StridedSlice", (*_MASKS, Field("offset", "?"))),
     "SUB": Options(28, "Sub", (_ACTIVATION,)),
     "TRANSPOSE_CONV": Options(49, "TransposeConv", (_PADDING, *_STRIDES, _ACTIVATION, _BIAS_TYPE)),

@@ -31,18 +31,6 @@ def to_float16(model: Any, spared: Collection[int] = ()) -> None:
     main.operators = widening + main.operators
 
 
-def to_float32(model: Any) -> list[str]:
-    """Turns float16 weights back into float32 constants, which is how the quantizer needs them."""
-    main, widened = model.subgraphs[0], 0
-    for operator in file.operators(model, "DEQUANTIZE"):
-        values = file.constant_at(model, operator.inputs[0])
-        if values is not None and values.dtype == np.float16:
-            file.set_values(model, main.tensors[operator.outputs[0]], values.astype(np.float32))
-            main.operators.remove(operator)
-            widened += 1
-    return [f"widened {widened} fp16 constants to float32"] if widened else []
-
-
 def _cancelling(errors: NDArray[Any]) -> NDArray[Any]:
     """Gives steps of 1, -1 or 0 that cancel the sum along the last axis. They go where the errors are greatest."""
     total = np.rint(errors.sum(-1, keepdims=True))

@@ -7,22 +7,37 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from toolchains.formats.tflite import file
+from toolchains.formats.tflite import edges, file
 from toolchains.formats.tflite.graph import ABSENT, Graph, Node, Tensor
 from toolchains.formats.tflite.schema import OPTIONS, TYPES
 
 
+def create(graph: Graph) -> Any:
+    """Gives a `ModelT` of a graph that was read from no file."""
+    main = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
+    empty = schema.ModelT(version=3, operatorCodes=[], subgraphs=[main], buffers=[schema.BufferT()])
+    model = _fill(empty, Graph((), (), ()), graph)
+    edges.set_edges(model, *edges.edges_of(model))
+    return model
+
+
 def write(data: bytes, read: Graph, edited: Graph) -> Any:
     """Gives a `ModelT` of the `edited` graph. `read` is the graph of `data`."""
-    model = file.parse(data)
+    return _fill(file.parse(data), read, edited)
+
+
+def _fill(model: Any, read: Graph, edited: Graph) -> Any:
     main = model.subgraphs[0]
     places = {ABSENT: -1} | {tensor: index for index, tensor in enumerate(read.tensors)}
-    wired = (tensor for node in edited.nodes for tensor in (*node.inputs, *node.outputs))
+    wired = [tensor for node in edited.nodes for tensor in (*node.inputs, *node.outputs)]
+    sides = {*edited.inputs, *edited.outputs}
+    taken = {tensor.name for tensor in (*sides, *filter(places.__contains__, wired))}
     for tensor in (*edited.inputs, *wired):
         if tensor not in places:
             places[tensor] = len(main.tensors)
-            edge = tensor in (*edited.inputs, *edited.outputs)
-            main.tensors.append(_tensor(model, tensor, tensor.name if edge else f"{tensor.name}_{places[tensor]}"))
+            name = tensor.name if tensor in sides or tensor.name not in taken else f"{tensor.name}_{places[tensor]}"
+            taken.add(name)
+            main.tensors.append(_tensor(model, tensor, name))
 
     main.operators = [_operator(main.operators, read, node, places) for node in edited.nodes]
     codes: dict[tuple[str, int], int] = {}

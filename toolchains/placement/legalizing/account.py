@@ -26,8 +26,9 @@ def lines(done: Legalized) -> list[str]:
 
 def _counted(nodes: Sequence[Node]) -> str:
     ops = ", ".join(f"{count} {op}" for op, count in Counter(node.op for node in nodes).items())
-    numbers = ", ".join(str(node.index) for node in nodes[:_NAMED]) + ", ..." * (len(nodes) > _NAMED)
-    return f"{ops} (node{'s' * (len(nodes) > 1)} {numbers})"
+    places = [node.index for node in nodes if node.index is not None]  # An earlier rewrite has made the others.
+    numbers = ", ".join(map(str, places[:_NAMED])) + ", ..." * (len(places) > _NAMED)
+    return ops + f" (node{'s' * (len(places) > 1)} {numbers})" * bool(places)
 
 
 def rehearse(graph: Graph, judge: Judge, placement: Placement) -> tuple[Placement, Placement]:

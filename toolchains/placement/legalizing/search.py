@@ -1,6 +1,6 @@
 """Rewrites a graph until a target takes it. A rewrite is kept only where the target's rules find its result better."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from toolchains.errors import Mistake
@@ -9,6 +9,7 @@ from toolchains.formats.tflite.graph import CASTS, Graph, Node, Tensor
 from toolchains.formats.tflite.rewrites import data_movement, layers, products
 from toolchains.formats.tflite.rewrites.constants import Constants
 from toolchains.formats.tflite.rewrites.parts import Rewrite, alike
+from toolchains.formats.tflite.rewrites.wiring import still_needed
 from toolchains.placement.rules import Judge
 
 REWRITES = (*data_movement.REWRITES, *layers.REWRITES, *products.REWRITES, *data_movement.RESIZE_REWRITES)
@@ -85,7 +86,7 @@ class _Search:
                     same[each.output] = each.data
                 else:
                     nodes.append(each)
-        return tuple(self._still_needed(nodes))[::-1] if self.changes else tuple(nodes)
+        return tuple(still_needed(self._graph, nodes))[::-1] if self.changes else tuple(nodes)
 
     def _only_copies(self, node: Node) -> bool:
         """Tells whether a rewrite added the node only to say that its output is its input."""
@@ -110,17 +111,6 @@ class _Search:
             if nodes and gravity < least:
                 best, least = (nodes, [rewrite, *(each for _, used in cures for each in used)]), gravity
         return best
-
-    def _still_needed(self, nodes: Sequence[Node]) -> Iterator[Node]:
-        """Gives the nodes, last first, but for those that nothing reads now. XNNPACK up to 2.10 crashes on these."""
-        read = set(self._graph.outputs)
-        computed = {*self._graph.inputs, *(each for node in nodes for each in node.outputs)}
-        for node in reversed(nodes):
-            stateful = any(not each.constant and each not in computed for each in node.inputs)
-            may_have_effects = stateful or node.custom or node.op in ("IF", "WHILE") or not node.outputs
-            if may_have_effects or read.intersection(node.outputs):
-                read.update(node.inputs)
-                yield node
 
 
 def _only_converts(outer: Tensor, inner: Tensor) -> bool:

@@ -5,8 +5,8 @@ from types import EllipsisType
 
 import numpy as np
 
-from toolchains.formats.tflite.graph import Node
-from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, alike, changed, only, reshaped
+from toolchains.formats.tflite.graph import Node, Tensor
+from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, alike, array, changed, holding, only, reshaped
 
 _MOST_COPIES = 16
 _RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
@@ -86,6 +86,35 @@ def tile(node: Node) -> Nodes | None:
     return nodes if alike(node.data, node.output) else None
 
 
+def blocks_to_space(nodes: Nodes, tensor: Tensor, down: int, across: int, into: Tensor | None = None) -> Tensor:
+    """Spreads each pixel's channels over a block. A row of blocks is that row of each block, side by side."""
+    (batch, height, width, depth), line = tensor.shape, tensor.shape[3] // down
+    lines = nodes.join([nodes.part(tensor, 3, row * line, line) for row in range(down)], 2)
+    return nodes.reshape(lines, (batch, height * down, width * across, depth // (down * across)), into)
+
+
+def blocks(node: Node) -> Nodes | None:
+    nodes, block, (batch, height, width, depth) = Nodes(), node.option("block_size"), node.output.shape
+    if node.op == "DEPTH_TO_SPACE":
+        blocks_to_space(nodes, node.data, block, block, node.output)
+    else:
+        lines = nodes.reshape(node.data, (batch, height, block * width, depth // block))
+        nodes.join([nodes.part(lines, 2, row * width, width) for row in range(block)], 3, node.output)
+    return nodes if alike(node.data, node.output) else None
+
+
+def padding_as_constants(node: Node) -> Nodes | None:
+    nodes, result, value = Nodes(), node.data, node.input(2)
+    for axis, ends in enumerate(array(node.input(1)).tolist()):
+        shapes = [(*result.shape[:axis], count, *result.shape[axis + 1 :]) for count in ends]
+        before, after = (
+            [holding(value, np.full(each, array(value).item(), value.dtype))] * bool(each[axis]) for each in shapes
+        )
+        result = nodes.join([*before, result, *after], axis)
+    nodes.reshape(result, node.output.shape, node.output)
+    return nodes if alike(node.data, node.output) and alike(node.data, value) else None
+
+
 def as_reshape(node: Node) -> Nodes | None:
     if node.op == "RESHAPE" and len(node.inputs) > 1:
         return None
@@ -96,6 +125,8 @@ REWRITES = (
     Rewrite("pack", ("PACK",), pack, "made RESHAPE and CONCATENATION"),
     Rewrite("split", ("SPLIT", "SPLIT_V", "UNPACK"), split, "made a SLICE for each output"),
     Rewrite("strided-slice", ("STRIDED_SLICE",), strided_slice, "made SLICE and RESHAPE"),
+    Rewrite("blocks", ("DEPTH_TO_SPACE", "SPACE_TO_DEPTH"), blocks, "made SLICE, CONCATENATION and RESHAPE"),
+    Rewrite("padding", ("PADV2",), padding_as_constants, "made a CONCATENATION with constants"),
     Rewrite("tile", ("TILE",), tile, "made a CONCATENATION of copies"),
     Rewrite("reshape", ("EXPAND_DIMS", "RESHAPE", "SQUEEZE"), as_reshape, "made a RESHAPE with a constant shape"),
 )
@@ -113,7 +144,7 @@ def one_pixel(node: Node) -> Nodes | None:
     return only("RESIZE_NEAREST_NEIGHBOR", node.inputs, node.output)
 
 
-def _sources(before: int, after: int, corners: bool = False, centers: bool = False) -> list[int]:
+def nearest_sources(before: int, after: int, corners: bool = False, centers: bool = False) -> list[int]:
     """Gives the input index of each output index.
 
     It computes in float32, as the kernel does, because rounding shows even for a whole factor such as 41.
@@ -130,6 +161,25 @@ def _fixed_point_sources(before: int, after: int) -> list[int]:
     return [min(index * ((before << 16) // after + 1) >> 16, before - 1) for index in range(after)]
 
 
+def repeated_pixels(node: Node) -> Nodes | None:
+    """Enlarges by whole factors. Each pixel is repeated along the channels, and then each row along the width."""
+    (batch, height, width, depth), flags = (
+        node.data.shape,
+        (node.option("align_corners"), node.option("half_pixel_centers")),
+    )
+    down, across = factors = node.output.shape[1] // height, node.output.shape[2] // width
+    for before, after, times in zip((height, width), node.output.shape[1:3], factors, strict=True):
+        if (
+            not 0 < times <= _MOST_COPIES
+            or nearest_sources(before, after, *flags) != np.repeat(range(before), times).tolist()
+        ):
+            return None
+    nodes = Nodes()
+    wide = nodes.reshape(nodes.join([node.data] * across, 3), (batch, height, width * across, depth))
+    nodes.reshape(nodes.join([wide] * down, 2), node.output.shape, node.output)
+    return nodes if alike(node.data, node.output) and node.data.dtype != "uint8" else None
+
+
 def clear_flags(node: Node) -> list[Node] | None:
     if not (node.option("align_corners") or node.option("half_pixel_centers")):
         return None
@@ -140,9 +190,9 @@ def same_pixels(node: Node) -> list[Node] | None:
     for before, after in zip(node.data.shape[1:3], node.output.shape[1:3], strict=True):
         if not 0 < after <= _LONGEST:
             return None
-        wanted = _sources(before, after, node.option("align_corners"), node.option("half_pixel_centers"))
+        wanted = nearest_sources(before, after, node.option("align_corners"), node.option("half_pixel_centers"))
         fast_kernel_differs = node.data.dtype == "uint8" and wanted != _fixed_point_sources(before, after)
-        if wanted != _sources(before, after) or fast_kernel_differs:
+        if wanted != nearest_sources(before, after) or fast_kernel_differs:
             return None
     return clear_flags(node)
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from toolchains.formats.tflite.graph import Node, Tensor
-from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, array, changed, holding, only, shaped
+from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, alike, array, changed, holding, only, shaped
+from toolchains.formats.tflite.schema import ACTIVATIONS
 
 _CONV, _DENSE = ("CONV_2D",), ("FULLY_CONNECTED",)
 _MOST_CHANNELS = 1 << 20
-_ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}
 
 
 def zero_bias(data: Tensor, weights: Tensor, channels: int) -> Tensor:
@@ -20,14 +20,14 @@ def zero_bias(data: Tensor, weights: Tensor, channels: int) -> Tensor:
     return holding(Tensor("bias", (), dtype, scales, (0,) * len(scales)), np.zeros(channels, dtype))
 
 
-def _bias(node: Node) -> Tensor:
+def bias_of(node: Node) -> Tensor:
     if not node.input(2).absent:
         return node.input(2)
     return zero_bias(node.data, node.input(1), node.input(1).shape[-1 if node.op == "DEPTHWISE_CONV_2D" else 0])
 
 
 def add_bias(node: Node) -> list[Node] | None:
-    return [changed(node, (*node.inputs[:2], _bias(node)))] if node.input(2).absent else None
+    return [changed(node, (*node.inputs[:2], bias_of(node)))] if node.input(2).absent else None
 
 
 def depthwise(node: Node) -> Nodes | None:
@@ -37,7 +37,7 @@ def depthwise(node: Node) -> Nodes | None:
         return None
     moved = replace(holding(weights, array(weights).transpose(3, 1, 2, 0)), axis=3 if weights.per_channel else 0)
     options = {**node.options, "depth_multiplier": weights.shape[0] // node.data.shape[3]}
-    return only("DEPTHWISE_CONV_2D", [node.data, moved, _bias(node)], node.output, **options)
+    return only("DEPTHWISE_CONV_2D", [node.data, moved, bias_of(node)], node.output, **options)
 
 
 def _channels(tensor: Tensor, channels: slice) -> Tensor:
@@ -50,7 +50,7 @@ def _channels(tensor: Tensor, channels: slice) -> Tensor:
 def groups(node: Node) -> Nodes | None:
     if not node.grouped or node.hybrid:
         return None
-    nodes, weights, bias, results = Nodes(), node.input(1), _bias(node), []
+    nodes, weights, bias, results = Nodes(), node.input(1), bias_of(node), []
     depth = weights.shape[3]
     width = len(array(weights)) // (node.data.shape[3] // depth)
     for group in range(weights.shape[0] // width):
@@ -79,16 +79,36 @@ def dense_as_convolution(node: Node) -> Nodes | None:
         return None
     nodes, (width, depth) = Nodes(), weights.shape
     rows = node.data.size // depth
-    inputs = [nodes.reshape(node.data, (1, 1, rows, depth)), nodes.reshape(weights, (width, 1, 1, depth)), _bias(node)]
+    inputs = [
+        nodes.reshape(node.data, (1, 1, rows, depth)),
+        nodes.reshape(weights, (width, 1, 1, depth)),
+        bias_of(node),
+    ]
     kept = {name: node.option(name) for name in ("fused_activation_function", "quantized_bias_type")}
     result = nodes.add("CONV_2D", inputs, shaped(node.output, (1, 1, rows, width)), stride_w=1, stride_h=1, **kept)
     nodes.reshape(result, node.output.shape, node.output)
     return nodes
 
 
+def gather_as_convolution(node: Node) -> Nodes | None:
+    """Picks channels with weights of one and zero."""
+    data, places = node.data, node.input(1)
+    if (
+        data.rank != 4
+        or node.option("axis") % 4 != 3
+        or places.rank != 1
+        or data.dtype not in ("float32", "int8", "int16")
+    ):
+        return None
+    like = Tensor("picks", (), "int8", (1.0,), (0,)) if data.scale else Tensor("picks", (), "float32")
+    weights = holding(like, np.equal.outer(array(places), range(data.shape[3])).astype(like.dtype)[:, None, None])
+    inputs = [data, weights, zero_bias(data, weights, places.size)]
+    return only("CONV_2D", inputs, node.output, stride_w=1, stride_h=1) if alike(data, node.output) else None
+
+
 def unfuse(node: Node) -> Nodes | None:
     """Makes a fused activation an operator of its own. On the same scale, it clamps to the same values."""
-    activation = _ACTIVATIONS.get(node.option("fused_activation_function"))
+    activation = ACTIVATIONS.get(node.option("fused_activation_function"))
     if not activation:
         return None
     result = node.output
@@ -107,6 +127,7 @@ REWRITES = (
         "depthwise", _CONV, depthwise, "made DEPTHWISE_CONV_2D, as each group has one input channel", any_shape=True
     ),
     Rewrite("groups", _CONV, groups, "made a SLICE and a CONV_2D for each group, and a CONCATENATION"),
+    Rewrite("gather-as-conv", ("GATHER",), gather_as_convolution, "made a 1x1 CONV_2D that picks the channels"),
     Rewrite("flat-dense", _DENSE, flat_dense, "keep_num_dims cleared, and the result reshaped"),
     Rewrite("dense-as-conv", _DENSE, dense_as_convolution, "made a 1x1 CONV_2D, for its channels' scales"),
 )

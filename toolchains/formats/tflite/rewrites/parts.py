@@ -1,11 +1,11 @@
 """What rewrites build their nodes from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from toolchains.formats.tflite import versions
 from toolchains.formats.tflite.graph import Node, Tensor
@@ -37,13 +37,18 @@ def holding(like: Tensor, values: NDArray[Any]) -> Tensor:
     return replace(like, shape=shape, signature=shape, data=values.tobytes(), constant=True, widened=False)
 
 
-def integers(name: str, values: Sequence[int]) -> Tensor:
-    return holding(Tensor(name, (), "int32"), np.array(values, np.int32))
+def constant(name: str, values: ArrayLike, dtype: str = "float32") -> Tensor:
+    return holding(Tensor(name, (), dtype), np.asarray(values, dtype))
+
+
+def integers(name: str, values: ArrayLike) -> Tensor:
+    return constant(name, values, "int32")
 
 
 def shaped(like: Tensor, shape: Sequence[int]) -> Tensor:
     """Makes a tensor to be computed, with that one's type and quantization."""
-    return replace(like, shape=tuple(shape), signature=tuple(shape), data=b"", constant=False, widened=False)
+    sizes = tuple(map(int, shape))
+    return replace(like, shape=sizes, signature=sizes, data=b"", constant=False, widened=False)
 
 
 def alike(first: Tensor, second: Tensor) -> bool:
@@ -61,6 +66,46 @@ class Nodes(list[Node]):
         node = Node(op, tuple(inputs), (into,), options)
         self.append(replace(node, version=versions.least(node)))
         return into
+
+    def compute(
+        self, op: str, first: Tensor | ArrayLike, *more: Tensor | ArrayLike, into: Tensor | None = None, **options: Any
+    ) -> Tensor:
+        """Adds an operator that works on each element. Numbers become constants of the last tensor's type."""
+        like = [each for each in (first, *more) if isinstance(each, Tensor)][-1]
+        operands = [
+            each if isinstance(each, Tensor) else constant("constant", np.atleast_1d(each), like.dtype)
+            for each in (first, *more)
+        ]
+        named = next((each for each in operands if not each.constant), like)
+        result = shaped(replace(like, name=named.name), np.broadcast_shapes(*(each.shape for each in operands)))
+        return self.add(op, operands, into or result, **options)
+
+    def reduce(self, op: str, tensor: Tensor, axes: Iterable[int], into: Tensor | None = None) -> Tensor:
+        """The axes stay, with a size of 1."""
+        axes = sorted({axis % tensor.rank for axis in axes})
+        shape = [1 if axis in axes else size for axis, size in enumerate(tensor.shape)]
+        return self.add(op, [tensor, integers("axes", axes)], into or shaped(tensor, shape), keep_dims=True)
+
+    def pad(self, tensor: Tensor, widths: Sequence[Sequence[int]], *value: Tensor, op: str = "PAD") -> Tensor:
+        """`widths` has what goes before and after each axis."""
+        shape = [size + sum(ends) for size, ends in zip(tensor.shape, widths, strict=True)]
+        if tuple(shape) == tensor.shape:
+            return tensor
+        return self.add("PADV2" if value else op, [tensor, integers("widths", widths), *value], shaped(tensor, shape))
+
+    def pick(self, tensor: Tensor, ranges: Sequence[range], into: Tensor | None = None) -> Tensor:
+        """Takes those indices of each axis."""
+        begin, size = [each.start for each in ranges], list(map(len, ranges))
+        if all(each.step == 1 or len(each) == 1 for each in ranges):
+            return self.cut(tensor, begin, size, into)
+        ends = [each[-1] + (1 if each.step > 0 else -1) for each in ranges]
+        bounds = integers("begin", begin), integers("end", ends), integers("steps", [each.step for each in ranges])
+        to_the_start = sum(1 << axis for axis, end in enumerate(ends) if end < 0)
+        return self.add("STRIDED_SLICE", [tensor, *bounds], into or shaped(tensor, size), end_mask=to_the_start)
+
+    def gather(self, tensor: Tensor, places: Tensor, axis: int, into: Tensor | None = None) -> Tensor:
+        shape = (*tensor.shape[:axis], *places.shape, *tensor.shape[axis + 1 :])
+        return self.add("GATHER", [tensor, places], into or shaped(tensor, shape), axis=axis)
 
     def reshape(self, tensor: Tensor, shape: Sequence[int], into: Tensor | None = None) -> Tensor:
         if not into and tuple(shape) == tensor.shape:

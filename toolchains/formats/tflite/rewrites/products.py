@@ -1,6 +1,7 @@
 """Rewrites that lead to or from a product."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +18,28 @@ def square(node: Node) -> Nodes | None:
     if node.data.dtype != "float32":
         return None
     return only("MUL", [node.data, node.data], node.output)
+
+
+def gelu(node: Node) -> Nodes | None:
+    """x times the sigmoid of a multiple of x comes close. It is used only if no 8-bit input ends over one step away."""
+    given, result = node.data, node.output
+    if given.dtype != "int8" or not (given.scale and result.scale):
+        return None
+    x = (np.arange(-128, 128) - given.zero_points[0]) * given.scale
+    inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)
+    exact = x * (1 + (np.tanh(inner) if node.option("approximate") else np.vectorize(math.erf)(x / math.sqrt(2)))) / 2
+    gains = np.linspace(1.6, 1.9, 31)[:, None]
+    gates = np.minimum(np.rint(128 * (1 + np.tanh(gains * x / 2))), 255) / 256
+    steps = [np.clip(np.rint(each / result.scale) + result.zero_points[0], -128, 127) for each in (exact, x * gates)]
+    errors = np.abs(steps[0] - steps[1])
+    best = np.square(errors).sum(1).argmin()
+    nodes, gain = Nodes(), holding(Tensor("gain", (), "int8", (float(gains[best, 0]),), (0,)), np.ones(1, np.int8))
+    scaled = nodes.add(
+        "MUL", [given, gain], replace(shaped(given, given.shape), scales=(given.scale * gain.scales[0],))
+    )
+    gate = nodes.add("LOGISTIC", [scaled], replace(scaled, scales=(1 / 256,), zero_points=(-128,)))
+    nodes.add("MUL", [given, gate], result)
+    return nodes if errors[best].max() <= 1 else None
 
 
 def _fixed_point(multiplier: float) -> tuple[int, list[int]]:

@@ -18,7 +18,6 @@ _NEWEST = "5.2.0"
 _DEFAULTS = (_NEWEST, "4.3.0")
 """Targets use these versions when a recipe names no BSP, so `pins/vela.txt` replaces them."""
 _ARMS_CONFIG = "Arm/vela.ini"
-_ADAPTED = {"BATCH_MATMUL", "SLICE", "TRANSPOSE"}
 ENVIRONMENTS = {
     path.stem: Environment(
         "vela" if path.stem in _DEFAULTS else f"vela-{path.stem}",
@@ -70,10 +69,8 @@ def check(stage: str, variant: Variant, options: VelaOptions) -> Iterator[tuple[
 
 
 def _adapted(job: Job, model: Model, version: tuple[int, ...]) -> Model:
-    if version >= (5,) or _ADAPTED.isdisjoint(model.operators.kinds):
-        return model
     worker, inputs = Worker(f"{__name__}.adapt", "adapt"), {"model.tflite": model.file}
-    settings = {"can_transpose": version >= (3, 10)}
+    settings = {"version": list(version[:2])}
     result = job.run(Action("adapt", litert.ENVIRONMENT, worker, inputs, ("result.tflite",), settings))
     return replace(model, file=result.outputs["result.tflite"], rewrites=(*model.rewrites, *result.data["rewrites"]))
 

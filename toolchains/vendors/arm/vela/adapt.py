@@ -1,23 +1,28 @@
-"""Rewrites a model, exactly, for the versions of Vela before 5. Boards ship those, and they take fewer operators."""
+"""Rewrites, exactly, what Vela would leave on the CPU or crash on. Boards ship the versions before 5, which take less.
+
+The limits are those of `vela --supported-ops-report` for the Ethos-U55 and U65.
+"""
 
 import math
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from toolchains.formats.tflite import file, writer
+from toolchains.formats.tflite import file, reader, writer
 from toolchains.formats.tflite.graph import Graph, Node
-from toolchains.formats.tflite.rewrites import products
+from toolchains.formats.tflite.rewrites import axes, data_movement, layers, products, windows
 from toolchains.formats.tflite.rewrites.constants import Constants
 from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, alike, array, changed, holding, integers
+from toolchains.formats.tflite.rewrites.wiring import pruned
 from toolchains.placement.legalizing import account, verify
 from toolchains.placement.legalizing.search import Legalized
 
 _MODEL, _RESULT = "model.tflite", "result.tflite"
-_LONGEST_AXIS = 65535
+_LONGEST_AXIS, _LONGEST_STRIDE = 65535, 3
 _KEEP_THE_ORDER = ("RESHAPE", "RELU", "RELU6", "QUANTIZE")
 
 
@@ -50,8 +55,52 @@ def _swaps(node: Node) -> Nodes | None:
     return nodes
 
 
-_SIZE = Rewrite("slice-size", ("SLICE",), _stated_size, "given its size in place of -1")
-_DENSE = Rewrite("matmul", ("BATCH_MATMUL",), _dense, "made a FULLY_CONNECTED for each matrix")
+def _long_strides(node: Node) -> Nodes | None:
+    if max(windows.strides(node)) <= _LONGEST_STRIDE or node.output.shape[1:3] == (1, 1):
+        return None
+    return (node.op == "CONV_2D" and windows.unit_strides(node)) or windows.short_strides(node, _LONGEST_STRIDE)
+
+
+def _odd_strides(node: Node) -> Nodes | None:
+    one_row = node.data.shape[1] == node.input(1).shape[1] == 1
+    return None if windows.strides(node) in ((1, 1), (2, 2), *[(1, 2)] * one_row) else windows.as_convolution(node)
+
+
+def _multiplier(node: Node) -> Nodes | None:
+    return windows.one_kernel_each(node) if 1 < node.data.shape[3] < node.output.shape[3] else None
+
+
+def _reduction(node: Node) -> Nodes | None:
+    depth = node.data.rank - 1 in axes.worked_on(node) if node.option("keep_dims") else False
+    taken = node.op == "MEAN" and (node.data.rank < 3 or 1 in node.data.shape[-3:] or not depth)
+    return None if taken else windows.along_the_width(node)
+
+
+def _odd_factor(node: Node) -> Nodes | None:
+    factors = {after / before for before, after in zip(node.data.shape[1:3], node.output.shape[1:3], strict=True)}
+    return None if factors in ({1}, {2}, {4}, {8}) else data_movement.repeated_pixels(node)
+
+
+def _batch(node: Node) -> Nodes | None:
+    return axes.with_fewer_axes(node) if node.output.rank >= 4 and node.output.shape[:-3] != (1,) else None
+
+
+_SHARED = {each.name: each for each in (*data_movement.REWRITES, *layers.REWRITES)}
+_POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
+_FOR_ALL = (
+    Rewrite("stride", ("CONV_2D", "DEPTHWISE_CONV_2D", *_POOLS), _long_strides, "given a stride of 3 or less"),
+    Rewrite("upsample", ("TRANSPOSE_CONV",), _odd_strides, "made a CONV_2D whose channels are then spread out"),
+    Rewrite("multiplier", ("DEPTHWISE_CONV_2D",), _multiplier, "given a copy of each channel for each kernel"),
+    Rewrite("reduce", ("MEAN", "REDUCE_MAX"), _reduction, "made to work along the width"),
+    Rewrite("repeat", ("RESIZE_NEAREST_NEIGHBOR",), _odd_factor, "made a CONCATENATION of copies"),
+    *map(_SHARED.__getitem__, ("blocks", "gather-as-conv", "padding", "tile")),
+)
+_BEFORE_5 = (
+    Rewrite("slice-size", ("SLICE",), _stated_size, "given its size in place of -1"),
+    Rewrite("matmul", ("BATCH_MATMUL",), _dense, "made a FULLY_CONNECTED for each matrix"),
+    Rewrite("gelu", ("GELU",), products.gelu, "made MUL, LOGISTIC and MUL, within one step of it"),
+    Rewrite("batch", (), _batch, "reshaped to a batch of 1"),
+)
 _SWAPS = Rewrite("transpose", ("TRANSPOSE",), _swaps, "made of swaps of height and width")
 _FLATTEN = Rewrite("flatten", (), lambda node: None, "has the TRANSPOSE before it folded into its weights")
 
@@ -82,29 +131,37 @@ def _folded(transpose: Node, dense: Node) -> dict[int | None, list[Node]]:
     return {transpose.index: nodes, dense.index: [changed(dense, (dense.data, moved, *dense.inputs[2:]))]}
 
 
-def adapted(graph: Graph, can_transpose: bool) -> Legalized:
+def adapted(graph: Graph, version: Sequence[int]) -> Legalized:
     unsettled, changes, replaced = Constants(graph).unsettled, [], dict[int | None, list[Node]]()
-    for transpose, dense in _flattenings(graph):
+    old, can_transpose = version[0] < 5, list(version) >= [3, 10]
+    for transpose, dense in _flattenings(graph) if old else ():
         if transpose.output not in unsettled:
             replaced |= _folded(transpose, dense)
             changes.append((_FLATTEN, dense))
-    rewrites = {each.ops[0]: each for each in (_SIZE, _DENSE, *[_SWAPS] * can_transpose)}
+    rewrites = (*_FOR_ALL, *_BEFORE_5 * old, *[_SWAPS] * (old and can_transpose))
     for node in graph.nodes:
-        rewrite = None if node.index in replaced or unsettled.intersection(node.outputs) else rewrites.get(node.op)
-        if rewrite and (nodes := rewrite.apply(node)):
-            replaced[node.index] = nodes
-            changes.append((rewrite, node))
+        if node.index in replaced or unsettled.intersection(node.outputs) or node.output.dtype == "float32":
+            continue
+        for rewrite in (each for each in rewrites if node.op in (each.ops or [node.op])):
+            with suppress(LookupError, ValueError):  # An operand is not the constant that the rewrite needs.
+                if (nodes := rewrite.apply(node)) and all(
+                    max(each.output.shape, default=0) <= _LONGEST_AXIS for each in nodes
+                ):
+                    replaced[node.index] = nodes
+                    changes.append((rewrite, node))
+                    break
     whole = tuple(each for node in graph.nodes for each in replaced.get(node.index, [node]))
     return Legalized(replace(graph, nodes=whole), changes)
 
 
-def adapt(can_transpose: bool) -> dict[str, list[str]]:
-    data, graph, runs = verify.read_original(_MODEL)
-    done = adapted(graph, can_transpose)
-    if not done.changes:
+def adapt(version: Sequence[int]) -> dict[str, list[str]]:
+    if not adapted(reader.view(_MODEL), version).changes:
         shutil.copyfile(_MODEL, _RESULT)
         return {"rewrites": []}
-    file.save(writer.write(data, graph, done.graph), _RESULT)
+    data, graph, runs = verify.read_original(_MODEL)
+    done = adapted(graph, version)
     if runs:
+        file.save(writer.write(data, graph, done.graph), _RESULT)
         verify.require_exact(_MODEL, _RESULT, data, graph, done, "change that operator in the source")
+    file.save(writer.write(data, graph, pruned(done.graph)), _RESULT)
     return {"rewrites": account.lines(done)}

@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from toolchains.drivers.onnx2tf.qdq import Array, Constant, Scale, Scales
+from toolchains.drivers.onnx_to_tflite.qdq import Array, Constant, Scale, Scales
 from toolchains.formats.onnx.runtime import Runtime as OnnxRuntime
 from toolchains.formats.tflite import conditioning, file
-from toolchains.formats.tflite.conditioning import HUGE, LAYERS
-from toolchains.formats.tflite.runner import Axes
+from toolchains.formats.tflite.conditioning import HUGE
+from toolchains.formats.tflite.graph import LAYERS
+from toolchains.formats.tflite.runner import Axes, TfliteSession
 from toolchains.formats.tflite.runtime import Runtime
 
 Order = tuple[int, ...] | None
@@ -67,7 +68,7 @@ def _best_order(expected: Array, actual: Array) -> tuple[Order, float]:
     return best
 
 
-def match_axes(sample: Sequence[Array], expected: Sequence[Array], converted: Runtime) -> Match | None:
+def match_axes(sample: Sequence[Array], expected: Sequence[Array], converted: TfliteSession) -> Match | None:
     """Finds the orders in which the converted model comes closest to the source's results, or None if none fits."""
     shapes = (tensor["shape"].tolist() for tensor in converted.inputs)
     choices = [_orders(each.shape, shape, True) for each, shape in zip(sample, shapes, strict=True)]

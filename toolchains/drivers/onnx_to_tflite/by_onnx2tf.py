@@ -1,6 +1,5 @@
-"""Converts `model.onnx` to `result.tflite`, and checks the result against it."""
+"""Has onnx2tf convert a model that has operators which we do not translate, and undoes its renaming."""
 
-import math
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -8,46 +7,53 @@ from typing import Any
 
 import onnx
 import onnx2tf
-import onnxsim
 
-from toolchains.drivers.onnx2tf import matching, qdq
+from toolchains.drivers.onnx_to_tflite import matching
+from toolchains.drivers.onnx_to_tflite.conversion import RESULT, Conversion
 from toolchains.errors import Mistake, ToolFailure, brief
 from toolchains.formats.onnx import graph
 from toolchains.formats.onnx.runtime import Runtime as OnnxRuntime
-from toolchains.formats.tflite import edges, file, reader, repair
-from toolchains.formats.tflite.runner import failing_as
-from toolchains.formats.tflite.runtime import Runtime
+from toolchains.formats.tflite import edges, file, repair
+from toolchains.formats.tflite.runner import TfliteSession, failing_as
+from toolchains.formats.tflite.runtime import open_with
 
-_TOLERANCE = 0.02
-# With these, a rounding error can pick other elements, so a difference proves nothing.
-_UNSTABLE = {"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK"}
 _MARK = re.compile(r"(marked_node_\d+)(_input(?=_nhwc)|_output(?=_nhwc))?")
 _CAST_NAME = re.compile(r"_(?:Q|Deq)uantizeLinear_(?:In|Out)put")
 _EDGE = re.compile(r"edge_(?:input|output)_\d+")
 
 
-def convert(scaled: bool, fixed_inputs: Collection[str]) -> dict[str, Any]:
-    source = graph.load("model.onnx")
-    if (opset := graph.opset(source)) > (newest := onnx.defs.onnx_opset_version()):
-        raise Mistake(
-            f"the model has opset {opset}, and onnx2tf reads up to {newest}.\nFix: export it with a lower opset"
-        )
-    unstable = bool(graph.operators(source) & _UNSTABLE)
-    scales = None
-    if scaled:
-        source = _simplified(source)
-        scales = qdq.strip(source)
-        onnx.save(source, "float.onnx")
-    inputs, outputs = _rename_edges(source)
+def convert(scaled: bool, fixed_inputs: Collection[str], cause: str) -> dict[str, Any]:
+    """`cause` names the operator that our translation lacks."""
+    failure = f"{cause} cannot be converted to TFLite: onnx2tf"
+    if (opset := graph.opset(graph.load("model.onnx"))) > (newest := onnx.defs.onnx_opset_version()):
+        raise Mistake(f"{failure} reads opsets up to {newest}, not {opset}.\nFix: export it with a lower opset")
+    conversion = Conversion(scaled, fixed_inputs)
+    reference = OnnxRuntime("float.onnx" if scaled else "model.onnx")
+    try:
+        model, warnings = _converted(conversion.source, conversion.input_orders)
+    except (Exception, SystemExit) as error:  # It has no exceptions of its own.
+        raise ToolFailure(f"{failure} fails with: {brief(error)}") from None
+    file.save(model, RESULT)
+    sample = reference.probe()
+    with failing_as(f"{failure} makes a model that LiteRT cannot run"):
+        # This release's XNNPACK pads a convolution wrongly if its kernel is smaller than its stride.
+        runtime = TfliteSession(open_with(RESULT, "BUILTIN_WITHOUT_DEFAULT_DELEGATES"))
+        match = matching.match_axes(sample, reference.run(sample), runtime)
+    if match is None:
+        raise ToolFailure(f"{failure} changes the size of an input")
+    return conversion.report(match.inputs, match.outputs, f"converted by onnx2tf, for {cause}") | {"warnings": warnings}
 
-    source = _simplified(source)
+
+def _converted(source: onnx.ModelProto, moved: Collection[str]) -> tuple[Any, list[str]]:
+    """Gives the `ModelT` and any warnings. Only the inputs in `moved` get their channels last."""
+    inputs, outputs = _rename_edges(source)
     twins = _drop_twin_outputs(source)
     marked = _mark_nodes(source)
-    model = file.load(_run_onnx2tf(source, [plain for name, plain in inputs if name in fixed_inputs]))
+    model = file.load(_run_onnx2tf(source, [plain for name, plain in inputs if name not in moved]))
     _restore_names(model, marked, {plain: name for name, plain in (*inputs, *outputs)})
     found_inputs, found_outputs = edges.signature_of(model)
     if lost := [name for name, plain in inputs if plain not in found_inputs]:
-        raise Mistake(f'the model never reads its input "{lost[0]}".\nFix: export it without that input')
+        raise ToolFailure(f'it drops the input "{lost[0]}"')
     found_outputs |= {twin: edges.copy_of(model, found_outputs[first]) for twin, first in twins.items()}
     edges.set_edges(
         model,
@@ -57,14 +63,7 @@ def convert(scaled: bool, fixed_inputs: Collection[str]) -> dict[str, Any]:
     repair.close_shapes(model)
     warnings = repair.settle_state(model)
     file.raise_versions(model)
-    file.save(model, "result.tflite")
-    described = reader.view("result.tflite").describe()
-    data = _verified("float.onnx" if scales else "model.onnx", described, unstable, warnings)
-    if scales:
-        input_axes = [tensor["axes"] for tensor in data["inputs"]]
-        unscaled, lines = matching.trace_scales(graph.load("float.onnx"), scales, "result.tflite", input_axes)
-        data |= {"unscaled": unscaled, "rewrites": data["rewrites"] + lines}
-    return data
+    return model, warnings
 
 
 def _rename_edges(model: onnx.ModelProto) -> list[list[tuple[str, str]]]:
@@ -82,14 +81,6 @@ def _rename_edges(model: onnx.ModelProto) -> list[list[tuple[str, str]]]:
         for tensor in inner.initializer:
             tensor.name = plain.get(tensor.name, tensor.name)
     return pairs
-
-
-def _simplified(model: onnx.ModelProto) -> onnx.ModelProto:
-    try:
-        model, _ = onnxsim.simplify(model)
-    except Exception as error:  # Simplifying only helps, and onnx2tf may manage without it.
-        print(f"onnxsim failed, going on without it: {brief(error)}")
-    return model
 
 
 def _drop_twin_outputs(model: onnx.ModelProto) -> dict[str, str]:
@@ -148,30 +139,3 @@ def _run_onnx2tf(model: onnx.ModelProto, fixed_inputs: list[str]) -> str:
     if not path.is_file():
         raise ToolFailure("onnx2tf wrote no model")
     return str(path)
-
-
-def _verified(source: str, data: dict[str, Any], unstable: bool, warnings: list[str]) -> dict[str, Any]:
-    """Adds `axes`, `rewrites` and `warnings`, once the result has given the source's numbers."""
-    reference = OnnxRuntime(source)
-    sample = reference.probe()
-    with failing_as("onnx2tf made a model that LiteRT cannot run"):
-        runtime = Runtime("result.tflite")
-        match = matching.match_axes(sample, reference.run(sample), runtime)
-    if match is None:
-        raise ToolFailure("onnx2tf changed the size of an input")
-
-    wrong = [
-        f'onnx2tf changed the output "{tensor["name"]}": '
-        + ("it has another size" if math.isinf(error) else f"on a random sample it is {error:.0%} off the source")
-        for tensor, error in zip(data["outputs"], match.errors, strict=True)
-        if error > _TOLERANCE
-    ]
-    if wrong and not unstable:
-        raise ToolFailure(f"{wrong[0]}.\nFix: export with another opset, or without the operator at fault")
-    rewrites = []
-    for side, orders in (("inputs", match.inputs), ("outputs", match.outputs)):
-        for tensor, order in zip(data[side], orders, strict=True):
-            tensor["axes"] = order
-            if order:
-                rewrites.append(f'moved the axes of "{tensor["name"]}" to the order {list(order)}')
-    return data | {"rewrites": rewrites, "warnings": warnings + wrong}

@@ -1,0 +1,58 @@
+"""What comes before and after either way of converting `model.onnx` to `result.tflite`."""
+
+from collections.abc import Collection
+from typing import Any
+
+import onnx
+import onnx.inliner
+import onnxsim
+
+from toolchains.drivers.onnx_to_tflite import layout, matching, qdq
+from toolchains.errors import Mistake, brief
+from toolchains.formats.onnx import graph, recurrence
+from toolchains.formats.tflite import reader
+from toolchains.formats.tflite.runner import Axes
+
+RESULT = "result.tflite"
+
+
+class Conversion:
+    def __init__(self, scaled: bool, fixed_inputs: Collection[str]) -> None:
+        """A `scaled` model loses its casts, and is saved so as `float.onnx`."""
+        self.source, self._scales = _folded(graph.load("model.onnx")), None
+        if scaled:
+            self._scales = qdq.strip(self.source)
+            onnx.save(self.source, "float.onnx")
+            self.source = _folded(self.source)
+        read = {name for node in graph.nodes(self.source) for name in node.input}
+        read |= {each.name for each in self.source.graph.output}
+        if unread := [each.name for each in graph.real_inputs(self.source) if each.name not in read]:
+            raise Mistake(f'the model never reads its input "{unread[0]}".\nFix: export it without that input')
+        self.input_orders = layout.input_orders(self.source, fixed_inputs)
+        self._rewrites = recurrence.unroll(self.source)
+
+    def spell_out(self, operators: Collection[str]) -> None:
+        """Replaces those of the operators that ONNX defines in terms of simpler ones."""
+        if operators:
+            typed, named = onnx.shape_inference.infer_shapes(self.source), [("", op) for op in operators]
+            inlined = onnx.inliner.inline_selected_functions(typed, named, inline_schema_functions=True)
+            self.source = _folded(inlined) if graph.operators(inlined) != graph.operators(typed) else self.source
+
+    def report(self, input_axes: Axes, output_axes: Axes, *more_rewrites: str) -> dict[str, Any]:
+        """Describes the result, and writes its `scales.json` if the source had scales."""
+        data, rewrites = reader.view(RESULT).describe(), [*self._rewrites, *more_rewrites]
+        for tensor, order in zip((*data["inputs"], *data["outputs"]), (*input_axes, *output_axes), strict=True):
+            tensor["axes"] = order
+            rewrites += [f'moved the axes of "{tensor["name"]}" to the order {list(order)}'] if order else []
+        if self._scales:
+            data["unscaled"], lines = matching.trace_scales(graph.load("float.onnx"), self._scales, RESULT, input_axes)
+            rewrites += lines
+        return data | {"rewrites": rewrites}
+
+
+def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
+    try:
+        model, _ = onnxsim.simplify(model)
+    except Exception as error:  # Simplifying only helps, and the conversion may manage without it.
+        print(f"onnxsim failed, going on without it: {brief(error)}")
+    return model

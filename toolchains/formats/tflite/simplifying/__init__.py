@@ -1,0 +1,1 @@
+"""Makes a float graph plainer, for every target and precision. Its results change only by float rounding."""
