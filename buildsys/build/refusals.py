@@ -8,6 +8,7 @@ from buildsys.project.variants import PlannedVariant
 from buildsys.verdict import cuts
 from toolchains.driver import Job, Model
 from toolchains.formats.layers import Layer, find, from_on, shown
+from toolchains.formats.tflite.graph import CASTS
 from toolchains.steps.layers import listed
 
 
@@ -16,17 +17,15 @@ def traced(job: Job, planned: PlannedVariant, compiled: Model) -> Model:
     exported, refusals = job.after("export"), compiled.placement.refusals
     if not refusals or not (layers := listed(job, exported)):
         return compiled
-    places = find(layers, [each.get("output") or each.get("name") or "" for each in refusals])
-    # A refusal that a setting cures is of the tool's own making, as a cast at the model's edge is.
-    suspects = {place for each, place in zip(refusals, places, strict=True) if not cuts.names_setting(each.get("fix"))}
+    places = find(layers, list(map(_name, refusals)))
     needed = _before_weighted(layers)
-    last = {place for place in suspects if place is not None and place not in needed}
+    last = {place for place in places if place is not None and place not in needed}
     outputs = cuts.outputs_without(layers, from_on(layers, last), exported)
     real = all(layer["real"] for layer in layers if set(outputs).intersection(layer["writes"]))
     setting = cuts.line(planned, exported, outputs) if real and needed else None
 
     def told(refusal: Mapping[str, Any], place: int | None) -> Mapping[str, Any]:
-        if place is None or cuts.names_setting(refusal.get("fix")):
+        if place is None:
             return refusal
         fix = refusal.get("fix")
         if setting and place in last:
@@ -34,6 +33,12 @@ def traced(job: Job, planned: PlannedVariant, compiled: Model) -> Model:
         return {**refusal, "layer": shown(layers[place]), "fix": fix}
 
     return replace(compiled, placement=replace(compiled.placement, refusals=tuple(map(told, refusals, places))))
+
+
+def _name(refusal: Mapping[str, Any]) -> str:
+    """Gives none for a cast, or for what a setting cures, since those are of the tool's own making."""
+    own = refusal["op"] in CASTS or cuts.names_setting(refusal.get("fix"))
+    return "" if own else refusal.get("output") or refusal.get("name") or ""
 
 
 def _before_weighted(layers: Sequence[Layer]) -> set[int]:

@@ -9,6 +9,7 @@ from buildsys.manifest.document import Refusal
 from buildsys.project.problems import closest
 from buildsys.project.variants import PlannedVariant
 from buildsys.verdict.findings import BuiltVariant
+from toolchains.formats.tflite.graph import CASTS
 from toolchains.metrics.table import PLACEMENT, TASKS, is_accuracy, task_of
 
 _MOST_SHOWN = 4
@@ -136,6 +137,9 @@ def for_placement(build: BuiltVariant) -> str:
 
 def causes(refusals: Sequence[Refusal]) -> str:
     """Gives a line for each kind of refusal. Each fix follows the refusals that it is for."""
+    # The casts around an operator that works in float are its effect, and go when it does.
+    reasons = {each.reason for each in refusals if each.op not in CASTS}
+    refusals = [each for each in refusals if each.op not in CASTS or each.reason not in reasons]
     by_fix: dict[str | None, Counter[str]] = {}
     for each in refusals:
         by_fix.setdefault(each.fix, Counter())[f"{each.op}: {each.reason}"] += 1

@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from buildsys.commands import inspect
+from tests.models import TfliteModel
 from tests.project import EXAMPLE, ROOT
 from tests.random_graphs import Case
 from toolchains.errors import Mistake
@@ -145,3 +146,13 @@ def test_a_dynamic_range_file_is_told_to_start_from_the_float_model(shared, name
         text = " ".join(inspect.run(str(shared / f"models/{name}.tflite"), target, as_json=False).split())
         assert "dynamic-int8" in text
         assert "start from the float model" in text
+
+
+def test_the_owner_of_a_float_file_is_told_that_a_build_quantizes_it(grouped):
+    model, shape = TfliteModel(), (1, 8, 8, 4)
+    model.conv(model.input(shape), shape, output="y")
+    model.save("float.tflite")
+    printed = inspect.run("float.tflite", "imx93", as_json=False)
+    assert "imx93: it must be quantized first" in printed and "no fp32" not in printed
+    assert printed.endswith("To build it: modelmake init float.tflite --target imx93 --samples FOLDER")
+    assert report("float.tflite", "cpu")["quantizing"] is None

@@ -190,3 +190,21 @@ def test_two_builds_give_the_same_bytes_which_ask_for_no_newer_onnx_than_they_us
     model = onnx.load_from_string(ours)
     assert model.ir_version == 8
     assert {each.domain: each.version for each in model.opset_import} == {"": 17, "com.microsoft": 1}
+
+
+def test_a_reciprocal_keeps_its_values(project):
+    nodes = [CONV, ("Abs", ["c"], "a"), ("Add", ["a", "floor"], "b"), ("Mul", ["b", "tiny"], "s")]
+    weights = {"w": noise(4, 3, 3, 3), "floor": np.float32(5), "tiny": np.float32(0.005)}
+    small(project, PLAIN, "validate = { min_sqnr_db = 25, max_cpu_ops = 0 }")
+    onnx_model(project / "m.onnx", [*nodes, ("Reciprocal", ["s"], "y")], {"x": (1, 3, 8, 8)}, ["y"], weights)
+    project.doit()
+
+
+@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("LSTM", 4)])
+def test_a_recurrent_layer_is_unrolled_and_wholly_on_the_htp(project, op, gates):
+    nodes = [("Reshape", ["x", "steps"], "s"), (op, ["s", "a", "b"], "y", {"hidden_size": 8})]
+    weights = {"steps": np.int64([3, 1, 64]), "a": noise(1, 8 * gates, 64) / 8, "b": noise(1, 8 * gates, 8) / 4}
+    small(project, PLAIN, "validate = { min_sqnr_db = 20, max_cpu_ops = 0 }")
+    onnx_model(project / "m.onnx", nodes, {"x": (1, 3, 8, 8)}, ["y"], weights)
+    project.doit()
+    assert project.manifest(BUILT)["rewrites"] == ["wrote out the steps of 1 recurrent layer"]
