@@ -20,10 +20,15 @@ _PASSES_FOR = {
     "MINIMUM": "MAXIMUM",
 }
 _PASSES_FOR_AT_8_BITS = {
-    **dict.fromkeys(("ELU", "RELU_0_TO_1", "RELU_N1_TO_1"), "GELU"),
+    **dict.fromkeys(("ELU", "LOG_SOFTMAX", "RELU_0_TO_1", "RELU_N1_TO_1"), "GELU"),
     "PRELU": "MUL",
     **dict.fromkeys(("BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "SPACE_TO_BATCH_ND", "TILE"), "RESHAPE"),
 }
+_FIXED_RANGES = {
+    **dict.fromkeys((("LOGISTIC", 16), ("SOFTMAX", 16)), (0.0, 32767 / 32768)),
+    ("LOG_SOFTMAX", 8): (-255 / 16, 0.0),
+}
+"""The kernels insist on these ranges for their results. The key has the bits of the activations."""
 
 
 class Form(NamedTuple):
@@ -91,9 +96,9 @@ def quantized(float_model: Any, forms: Forms, bounds: Bounds, inputs: Form | Non
         op, form = file.op_name(model, operator), forms.get(operator.outputs[0]) if operator.outputs else None
         if form and not (form.bits == 16 and op in _PASSES_FOR_AT_8_BITS):
             by_scope[get_op_scope(operator, main.tensors)] = form
-            if form.bits == 16 and op in ("LOGISTIC", "SOFTMAX"):
-                name = main.tensors[operator.outputs[0]].name.decode()
-                statistics[name] = _Settled(min=np.array(0.0), max=np.array(32767 / 32768))
+            if (op, form.bits) in _FIXED_RANGES:
+                low, high = map(np.array, _FIXED_RANGES[op, form.bits or 0])
+                statistics[main.tensors[operator.outputs[0]].name.decode()] = _Settled(min=low, max=high)
     real_names = [file.OP_NAMES.get(code.builtinCode, "") for code in model.operatorCodes]
     passes_for = _PASSES_FOR | _PASSES_FOR_AT_8_BITS if bounds else {}
     disguised = {index: name for index, name in enumerate(real_names) if name in passes_for}

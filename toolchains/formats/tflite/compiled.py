@@ -33,7 +33,8 @@ def placement(
         if any(tensor.dtype == "float32" for tensor in (*node.inputs, *node.outputs)):
             reason = "it works on float32 values"
             fix = "use an operator that has an integer form, or move this one out of the model"
-        if node.op in CASTS and {*node.inputs, *node.outputs} & {*after.inputs, *after.outputs}:
+        at_edge = {*node.inputs, *node.outputs} & {*after.inputs, *after.outputs}
+        if node.op in CASTS and any(tensor.dtype == "float32" for tensor in at_edge):
             fix = "use integer input_type and output_type in [converter]"
         refusals.append({"op": node.op, "output": node.output.name, "reason": reason, "fix": fix})
     if len(on_cpu) == len(after.nodes):

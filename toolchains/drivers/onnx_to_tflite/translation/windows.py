@@ -43,6 +43,10 @@ class Window(NamedTuple):
         return whole and self.steps == math.ceil(self.size / self.stride) and self.before == self.same_padding // 2
 
 
+def _pads_itself(windows: Sequence[Window]) -> bool:
+    return all(each.is_same for each in windows) and any(each.before or each.after for each in windows)
+
+
 def _windows(call: Call, x: Tensor, kernel: Sequence[int]) -> list[Window]:
     count, automatic = len(kernel), call.stated("auto_pad", "NOTSET")
     require(0 < count <= 3, "it has more than three axes")
@@ -85,7 +89,7 @@ def _sliding(
 
 def _convolved(call: Call, picture: Tensor, weights: Tensor, bias: Tensor, windows: Sequence[Window]) -> Tensor:
     """`weights` are [outputs, height, width, inputs of a group]."""
-    same, depthwise = all(each.is_same for each in windows), weights.shape[3] == 1 < picture.shape[3]
+    same, depthwise = _pads_itself(windows), weights.shape[3] == 1 < picture.shape[3]
     inputs = [picture if same else _padded(call, picture, windows), weights, bias]
     if depthwise:
         inputs[1] = call.transpose(weights, (3, 1, 2, 0))
@@ -183,7 +187,7 @@ def pool(call: Call, x: Tensor) -> Tensor:
 def _pooled(call: Call, picture: Tensor, stated: Sequence[Window]) -> Tensor:
     windows = [_rounded_up(each) if call.stated("ceil_mode") else each for each in stated]
     counts_padding = call.stated("count_include_pad") and any(each.before or each.after for each in stated)
-    same = all(each.is_same for each in windows) and not counts_padding
+    same = _pads_itself(windows) and not counts_padding
     if call.op == "MaxPool":
         given = picture if same else _padded(call, picture, windows, constant("lowest", [np.finfo(np.float32).min]))
         return _sliding(call, "MAX_POOL_2D", [given], windows, picture.shape[3], same)

@@ -11,11 +11,13 @@ from toolchains.formats.tflite.rewrites.parts import Nodes, array, changed, inte
 from toolchains.formats.tflite.schema import REDUCTIONS
 
 _ELEMENTWISE = """ABS ADD CAST CEIL COS DIV ELU EQUAL ERF EXP FLOOR GELU GREATER GREATER_EQUAL HARD_SWISH LEAKY_RELU
-LESS LESS_EQUAL LOG LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOGISTIC MAXIMUM MINIMUM MUL NEG NOT_EQUAL POW PRELU RELU RELU6
-RELU_0_TO_1 RELU_N1_TO_1 ROUND RSQRT SELECT_V2 SIGN SIN SQRT SQUARE SQUARED_DIFFERENCE SUB TANH"""
+LESS LESS_EQUAL LOG LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOGISTIC MAXIMUM MINIMUM MUL NEG NOT_EQUAL POW PRELU QUANTIZE
+RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND RSQRT SELECT_V2 SIGN SIN SQRT SQUARE SQUARED_DIFFERENCE SUB TANH"""
 ELEMENTWISE = frozenset(_ELEMENTWISE.split())
 """TFLite has no ERF. It stands in a graph only until the GELU that it is part of has been recognised."""
 PADS = ("MIRROR_PAD", "PAD", "PADV2")
+ALONG_THE_LAST = ("LOG_SOFTMAX", "SOFTMAX")
+"""These work in any order in which the last axis stays last."""
 _SLICES = ("SLICE", "STRIDED_SLICE")
 
 Layout = Sequence[Sequence[int]]
@@ -24,7 +26,7 @@ Layout = Sequence[Sequence[int]]
 
 def operands(node: Node) -> tuple[Tensor, ...]:
     """Gives the inputs whose axes are the result's. It gives none for an operator that needs its own order."""
-    if node.op in ELEMENTWISE or node.op == "CONCATENATION":
+    if node.op in ELEMENTWISE or node.op in ("CONCATENATION", *ALONG_THE_LAST):
         return node.inputs
     if node.op in REDUCTIONS:
         return node.inputs[:1] * (node.option("keep_dims") and not node.dynamic)
@@ -45,6 +47,8 @@ def worked_on(node: Node) -> set[int]:
     """Gives the axes along which the node joins, cuts, pads, repeats or reduces."""
     if node.op == "CONCATENATION":
         return {node.option("axis") % node.output.rank}
+    if node.op in ALONG_THE_LAST:
+        return {node.output.rank - 1}
     if node.op in _SLICES:
         return {axis for axis, each in enumerate(_ranges(node)) if each != range(node.data.shape[axis])}
     sizes = () if node.op in ELEMENTWISE else zip(node.data.shape, node.output.shape, strict=True)

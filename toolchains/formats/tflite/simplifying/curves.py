@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toolchains.formats.tflite.graph import Graph, Node, Tensor
-from toolchains.formats.tflite.rewrites.parts import Nodes, array
-from toolchains.formats.tflite.rewrites.wiring import Wiring, rewritten
+from toolchains.formats.tflite.rewrites.parts import Nodes, array, reshaped
+from toolchains.formats.tflite.rewrites.wiring import Wiring, rewritten, substituted
 from toolchains.formats.tflite.schema import ACTIVATIONS
 
 Values = NDArray[Any]
@@ -25,24 +25,26 @@ _MOST_NODES = 12
 _erf = np.vectorize(math.erf, otypes=[float])
 
 FUNCTIONS: dict[str, Callable[..., Values]] = {
-    **{"ABS": np.abs, "EXP": np.exp, "NEG": np.negative, "SQRT": np.sqrt, "SQUARE": np.square, "TANH": np.tanh},
+    **{"ABS": np.abs, "EXP": np.exp, "LOG": np.log, "NEG": np.negative},
+    **{"SQRT": np.sqrt, "SQUARE": np.square, "TANH": np.tanh},
     **{"ADD": np.add, "DIV": np.divide, "MUL": np.multiply, "POW": np.power, "SUB": np.subtract},
     **{"GREATER": np.greater, "GREATER_EQUAL": np.greater_equal, "LESS": np.less, "LESS_EQUAL": np.less_equal},
     **{"ERF": _erf, "MAXIMUM": np.maximum, "MINIMUM": np.minimum, "SELECT": np.where, "SELECT_V2": np.where},
     "GELU": lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2,
     "HARD_SWISH": lambda x: x * np.clip(x + 3, 0, 6) / 6,
     "LOGISTIC": lambda x: 1 / (1 + np.exp(-x)),
+    "MISH": lambda x: x * np.tanh(np.logaddexp(0, x)),
     "RELU": lambda x: np.maximum(x, 0),
     "RELU6": lambda x: np.clip(x, 0, 6),
     "RELU_0_TO_1": lambda x: np.clip(x, 0, 1),
     "RELU_N1_TO_1": lambda x: np.clip(x, -1, 1),
     "RSQRT": lambda x: 1 / np.sqrt(x),
 }
-_CANDIDATES = ("", "RELU", "RELU6", "ABS", "LEAKY_RELU", "HARD_SWISH", "LOGISTIC", "RSQRT", "SQUARE")
+_CANDIDATES = ("", "RELU", "RELU6", "ABS", "LEAKY_RELU", "HARD_SWISH", "LOGISTIC", "MISH", "RSQRT", "SQUARE")
 """The first is no activation at all. A curve with an ERF is compared with GELU instead."""
 _ON_EVERY_NPU = ("ADD", "HARD_SWISH", "LOGISTIC", "MUL", "RELU", "RELU6", "RELU_N1_TO_1", "SUB", "TANH")
 _COST_OF_OTHERS = {"MAXIMUM": 1.5, "MINIMUM": 1.5, "ABS": 1, "GELU": 1, "RSQRT": 1, "RELU_0_TO_1": 1}
-"""An operator of `_ON_EVERY_NPU` costs 1, and one that is in neither list costs 4."""
+"""An operator of `_ON_EVERY_NPU` costs 1, and one that is in neither list costs 10, since it may split the graph."""
 
 
 class _Curve(NamedTuple):
@@ -71,7 +73,7 @@ def recognise(graph: Graph) -> Graph:
 
 def _cost(node: Node) -> float:
     free = node.op == "RESHAPE"
-    return 0 if free else 1 if node.op in (*_ON_EVERY_NPU, "LEAKY_RELU") else _COST_OF_OTHERS.get(node.op, 4)
+    return 0 if free else 1 if node.op in (*_ON_EVERY_NPU, "LEAKY_RELU") else _COST_OF_OTHERS.get(node.op, 10)
 
 
 def _curves_of(node: Node, known: Mapping[Tensor, Mapping[Tensor, _Curve]]) -> Iterator[tuple[Tensor, _Curve]]:
@@ -111,7 +113,7 @@ def _plainest(root: Tensor, curve: _Curve, result: Tensor) -> Nodes | None:
         error = 5e-4 if op == "GELU" else 1e-6
         if abs(gain - 1) < error:
             gain = 1
-        floor = error * (abs(shift) + abs(gain) * (op in ("GELU", "HARD_SWISH", "LOGISTIC")))
+        floor = error * (abs(shift) + abs(gain) * (op in ("GELU", "HARD_SWISH", "LOGISTIC", "MISH")))
         fits = np.allclose(gain * own + shift, values, 2 * error, floor, equal_nan=True)
         if fits and gain and math.isfinite(gain + shift) and (op != "LEAKY_RELU" or 0 < slope < 1):
             return _spelt(root, op, slope, gain, shift if abs(shift) > floor / 2 else 0, result)
@@ -119,12 +121,15 @@ def _plainest(root: Tensor, curve: _Curve, result: Tensor) -> Nodes | None:
 
 
 def _spelt(root: Tensor, op: str, slope: float, gain: float, shift: float, result: Tensor) -> Nodes:
-    steps: list[tuple[Any, ...]] = [("MUL", root) if op == "SQUARE" else (op,)] * bool(op)
-    steps += [("MUL", gain)] * (gain != 1) + [("ADD", shift)] * bool(shift)
     nodes, tensor = Nodes(), root
-    for place, (each, *operands) in enumerate(steps, 1):
-        options = {"alpha": slope} if each == "LEAKY_RELU" else {}
-        tensor = nodes.compute(each, tensor, *operands, into=result if place == len(steps) else None, **options)
-    if not steps:
-        nodes.reshape(root, result.shape, result)
-    return nodes
+    if op == "MISH":  # NPUs have no LOG. With s = sigmoid(-x), its gate is (1 - s * s) / (1 + s * s).
+        square = nodes.compute("MUL", *[nodes.compute("LOGISTIC", nodes.compute("MUL", root, -1))] * 2)
+        inverse = nodes.compute("MUL", *[nodes.compute("RSQRT", nodes.compute("ADD", square, 1))] * 2)
+        tensor = nodes.compute("MUL", root, nodes.compute("MUL", nodes.compute("SUB", 1, square), inverse))
+    elif op == "SQUARE":
+        tensor = nodes.compute("MUL", root, root)
+    elif op:
+        tensor = nodes.compute(op, root, **{"alpha": slope} if op == "LEAKY_RELU" else {})
+    tensor = nodes.compute("MUL", tensor, gain) if gain != 1 else tensor
+    tensor = nodes.compute("ADD", tensor, shift) if shift else tensor
+    return Nodes(substituted(nodes, {tensor: result})) if nodes else reshaped(root, result)

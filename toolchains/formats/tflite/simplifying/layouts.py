@@ -84,7 +84,7 @@ class _Mover:
             self.keep(node)
         elif node.op == "FULLY_CONNECTED" and node.input(1).constant and not node.option("weights_format"):
             self._dense(node, view)
-        elif node.op in ("LOG_SOFTMAX", "SOFTMAX"):
+        elif node.op in axes.ALONG_THE_LAST:
             last = (result.rank - 1,)
             self._follow(node, [view], [*(group for group in view.layout(last) if group != last), last])
         elif node.op in REDUCTIONS and not node.option("keep_dims") and not node.dynamic:

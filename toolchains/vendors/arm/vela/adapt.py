@@ -56,7 +56,8 @@ def _swaps(node: Node) -> Nodes | None:
 
 
 def _long_strides(node: Node) -> Nodes | None:
-    if max(windows.strides(node)) <= _LONGEST_STRIDE or node.output.shape[1:3] == (1, 1):
+    pools_all = node.data.shape[1:3] == (node.option("filter_height"), node.option("filter_width"))
+    if max(windows.strides(node)) <= _LONGEST_STRIDE or pools_all:
         return None
     return (node.op == "CONV_2D" and windows.unit_strides(node)) or windows.short_strides(node, _LONGEST_STRIDE)
 
@@ -71,8 +72,10 @@ def _multiplier(node: Node) -> Nodes | None:
 
 
 def _reduction(node: Node) -> Nodes | None:
-    depth = node.data.rank - 1 in axes.worked_on(node) if node.option("keep_dims") else False
-    taken = node.op == "MEAN" and (node.data.rank < 3 or 1 in node.data.shape[-3:] or not depth)
+    shape = node.data.shape
+    reduced = {axis % len(shape) for axis in node.input(1).values if shape[axis] > 1}
+    depth = len(shape) - 1 in reduced and 1 not in shape[-3:]
+    taken = node.op == "MEAN" and (len(shape) == 2 or (len(shape) in (3, 4) and 0 not in reduced and not depth))
     return None if taken else windows.along_the_width(node)
 
 
