@@ -8,8 +8,8 @@ from tests.outputs import measure, quantized, yolo_head
 from toolchains.errors import Mistake
 from toolchains.metrics import intervals
 from toolchains.metrics.closeness import SQNR_BOUND_DB
-from toolchains.metrics.compare import compare
-from toolchains.metrics.scorer import Picture
+from toolchains.metrics.compare import choose_scorer, compare
+from toolchains.metrics.scorer import Clues, Picture
 from toolchains.samples.truth import Labels
 
 
@@ -183,3 +183,9 @@ def test_memory_does_not_grow_with_the_samples_size():
         return most
 
     assert peak(150) < peak(50) + 2 * sample.nbytes
+
+
+@pytest.mark.parametrize(("steepness", "masks", "wanted"), [(50, True, True), (50, False, False), (1, True, False)])
+def test_a_map_of_one_channel_is_a_segmentation_if_it_is_decided_and_the_samples_have_masks(steepness, masks, wanted):
+    outputs = {"map": (1 + np.tanh(steepness * noise(9, 64, 64))) / 2}
+    assert bool(choose_scorer(None, Clues(outputs, Picture(64, 64), mask_labels=masks))) == wanted

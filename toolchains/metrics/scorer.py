@@ -29,6 +29,7 @@ class Clues:
     class_labels: bool = False
     stated: bool = False
     """The recipe names the task, so a scorer accepts outputs that would be too doubtful for a guess."""
+    mask_labels: bool = False
     own_task: str | None = None
     """The source's metadata names this task. Unlike the recipe's, it is dropped if the outputs do not suit it."""
     output: str | None = None

@@ -45,7 +45,9 @@ def recognise(clues: Clues) -> Segmentation | None:
     if not clues.stated:
         if not picture or scores.shape[1:3] != picture[:2] or min(picture[:2]) < _LEAST_SIDE:
             return None
-        if axis is None and not (numbered and values.dtype.kind == "i"):
+        # One channel may also be a picture or a depth, but those are not nearly all 0 or 1.
+        foreground = clues.mask_labels and in_unit_range(values) and np.mean(np.abs(values - 0.5) > 0.4) > 0.8
+        if axis is None and not (foreground or (numbered and values.dtype.kind == "i")):
             return None
         if axis is not None and not ((scores.shape[3] > _MOST_COLOURS or sums_to_one(scores)) and decisive(scores)):
             return None

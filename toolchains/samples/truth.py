@@ -159,6 +159,10 @@ def has_classes() -> bool:
     return any(each is not None for each in json.loads(Path("labels.json").read_text()))
 
 
+def has_masks() -> bool:
+    return any(Path("labels").glob("*.png"))
+
+
 def read(
     inputs: Sequence[Tensor],
     limit: int | None,

@@ -49,7 +49,7 @@ def measure(
     tensors = [{**tensor, "name": name} for tensor, name in zip(results, outputs, strict=True)]
     first = next((each for each in samples["inputs"] if each["layout"]), None)
     picture = Picture(*image_size(first["shape"], first["layout"])[:2], first["layout"] == "nchw") if first else None
-    known = Clues({}, picture, truth.has_classes(), anchors=_anchors(), **reading)
+    known = Clues({}, picture, truth.has_classes(), mask_labels=truth.has_masks(), anchors=_anchors(), **reading)
     show = partial(examples.write, named(outputs, _pairs), assembly, samples["inputs"], pixels)
     with np.errstate(all="ignore"):  # A ruined model gives any values.
         found = compare(tensors, _pairs, truth.read(**samples), task, known, assembly, quantized, show)

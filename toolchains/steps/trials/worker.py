@@ -77,7 +77,7 @@ def rank(
 
     given = next((each for each in samples["inputs"] if each["layout"]), None)
     picture = Picture(*image_size(given["shape"], given["layout"])[:2], given["layout"] == "nchw") if given else None
-    known = Clues({}, picture, truth.has_classes(), own_task=own_task)
+    known = Clues({}, picture, truth.has_classes(), mask_labels=truth.has_masks(), own_task=own_task)
     with np.errstate(all="ignore"):  # A wrong scaling gives any values, which may also hide the task.
         every = (replace(known, outputs=first_few(outputs(index))) for index in range(count))
         clues = next((each for each in every if choose_scorer(None, each)), known)
