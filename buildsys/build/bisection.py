@@ -19,10 +19,10 @@ from buildsys.project.variants import PlannedVariant
 from buildsys.verdict import advice, cuts
 from cache.store import Lost
 from toolchains.errors import Mistake, ToolFailure
-from toolchains.formats.layers import Layer, from_on, shown
+from toolchains.formats.layers import Layer, find, from_on, shown
 from toolchains.steps import layers
 
-_SECONDS = 300
+_SECONDS = 180
 _SAMPLES = 4
 
 
@@ -33,11 +33,13 @@ def _kind(error: Exception) -> str:
 
 class Bisection:
     def __init__(self, budget: Budget, stages: Stages, task: Task, failure: Exception) -> None:
+        self.is_sure = False
+        """True once it has found the layer at fault."""
         self._budget = budget
         self._plan = budget.executor.keys.plan
         self._task = task
         self._planned = task.variants[0]
-        self._failure = _kind(failure)
+        self._failure = failure
         self._exported = stages.results(task.chain[0], self._planned)["export"].model
         self._job = stages.job(task.chain[0], self._planned, TrialActions(task.name, budget), "export")
         self._layers: list[Layer] = []
@@ -46,30 +48,37 @@ class Bisection:
     def advice(self) -> str | None:
         """Gives the lines that name the layer and the fix, or None if the failure cannot be laid to the graph."""
         self._budget.deadline = time.monotonic() + _SECONDS
-        with suppress(OutOfTime, Mistake, ToolFailure, Lost, InputChanged):
-            self._layers = layers.listed(self._job, self._exported)
-            if self._layers and (place := self._culprit()) is not None:
-                return self._worded(place)
+        try:
+            with suppress(Mistake, ToolFailure, Lost, InputChanged):
+                self._layers = layers.listed(self._job, self._exported)
+                if self._layers and (place := self._culprit()) is not None:
+                    return self._worded(place)
+        except OutOfTime:
+            return "The search for the layer at fault has run out of time. The next build goes on with it."
         return None
 
     def _culprit(self) -> int | None:
         count = len(self._layers)
         sound, faulty = 0, count  # These count the layers of the longest part that builds, and the shortest that fails.
+        named = find(self._layers, re.findall(r'"([^"]+)"', str(self._failure).partition("\n")[0]))
+        guesses = [place + more for place in named[:1] if place is not None for more in (0, 1)]
         while faulty - sound > 1:
-            middle = (sound + faulty) // 2
+            middle = next((each for each in guesses if sound < each < faulty), (sound + faulty) // 2)
             sound, faulty = (sound, middle) if self._fails(range(middle, count)) else (middle, faulty)
         return faulty - 1 if faulty < count or self._fails(()) else None
 
     def _worded(self, place: int) -> str:
         layer, cures = shown(self._layers[place]), list[str]()
+        last = f"replace that {self._layers[place]['op']} in the source"
         with suppress(OutOfTime):
             cures += self._setting()
             cures += self._cut(place)
-        if not place and not cures:
-            return (
-                f"It fails even on the source's first layer alone, {layer}. Unless it fails on any model, that is why."
-            )
-        cures.append(f"replace that {self._layers[place]['op']} in the source")
+        if not place and not cures:  # Nothing has built, so the cause may lie outside the model.
+            doubt = "Unless it fails on any model, that is why"
+            fix = "" if "\nFix: " in str(self._failure) else f"\nFix: {last}"
+            return f"It fails even on the source's first layer alone, {layer}. {doubt}.{fix}"
+        cures.append(last)
+        self.is_sure = True
         return f"Building parts of the graph shows that it fails at the source's {layer}.\nFix: {'; or '.join(cures)}"
 
     def _setting(self) -> Iterator[str]:
@@ -97,7 +106,7 @@ class Bisection:
         """A part may fail in a way of its own, as when it is too small to have anything for the NPU."""
         outputs = self._outputs(dropped) if dropped else []
         error = self._trial(self._planned, outputs) if outputs or not dropped else None
-        return error is not None and _kind(error) == self._failure
+        return error is not None and _kind(error) == _kind(self._failure)
 
     def _trial(self, planned: PlannedVariant, outputs: Sequence[str]) -> Exception | None:
         """Builds the graph up to `outputs`, or else all of it. Gives what went wrong."""

@@ -171,11 +171,13 @@ class Builder:
         wrapped = any(planned.choices[stage].driver.opaque for stage in ("quantize", "compile"))
         # The system kills a tool when memory runs out, and trials would use it up again.
         may_search = task.stage != "validate" and not wrapped and "by signal 9" not in said
+        search = None
         if of_tool and may_search and not found:
-            found = Bisection(Budget(self.executor(), retry=self.force), self.stages, task, cause).advice()
+            search = Bisection(Budget(self.executor(), retry=self.force), self.stages, task, cause)
+            found = search.advice()
         if not found:
             return failed
-        return ActionFailed(type(cause)(cuts.with_fix(said, found)), failed.log, explained="Fix: " in found)
+        return ActionFailed(type(cause)(cuts.with_fix(said, found)), failed.log, explained=not search or search.is_sure)
 
     def _with_worst_layers(self, task: Task, results: TaskResults, actions: LiveActions) -> TaskResults:
         """If no tool has run for the variant, none starts for this, since a tighter limit must cost nothing."""

@@ -111,6 +111,11 @@ def test_a_tflite_source_is_cut_before_what_stays_on_the_cpu(project):
 def test_each_small_model_builds_at_once_or_after_its_fix(project, shared, case, targets):
     runpy.run_path(str(shared / "small_models.py"))[case](project.root, targets)
     assert len(fixes.follow(project)) == len(targets) * (case == "nms_in_graph")
+    if case == "gru_with_state" and "qcs6490" in targets:
+        manifest = project.manifest("m/qcs6490-int8")
+        assert (
+            len({(manifest[side][1]["scale"], manifest[side][1]["zero_point"]) for side in ("inputs", "outputs")}) == 1
+        )
 
 
 @pytest.mark.heavy

@@ -20,8 +20,10 @@ from toolchains.errors import ToolFailure, brief
 from toolchains.formats.onnx import casts, graph
 from toolchains.formats.onnx.runtime import Runtime
 from toolchains.samples import ranges, stream
+from toolchains.states import Span, possible_states, shared_range
 
 _PREPARED = "model.prepared.onnx"
+_MOVES = ("Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def calibrate(percentile: float | None) -> None:
@@ -99,7 +101,8 @@ def _gains() -> list[str]:
 
 def quantize(bits: int, per_channel: bool, **edges: bool) -> dict[str, object]:
     logging.disable(logging.WARNING)
-    stored = json.loads(Path("ranges.json").read_text()).items()
+    spans = json.loads(Path("ranges.json").read_text())
+    states, stored = _join_state_ranges(spans), spans.items()
     found = {name: (np.array([low], np.float32), np.array([high], np.float32)) for name, (low, high) in stored}
     tables.save_tensors_data(tables.TensorsData(tables.CalibrationMethod.MinMax, found), "table.json")
     types = quantization.QuantType
@@ -111,6 +114,7 @@ def quantize(bits: int, per_channel: bool, **edges: bool) -> dict[str, object]:
         per_channel=per_channel,
         init_overrides={name: [{"quant_type": types.QUInt8, "symmetric": False}] for name in _gains()},
     )
+    config.extra_options["ForceQuantizeNoInputCheck"] = True  # Otherwise an input that a Reshape reads stays float.
     names = ("op_types_to_quantize", "per_channel", "activation_type", "weight_type", "extra_options")
     try:
         settings = {name: getattr(config, name) for name in names}
@@ -124,10 +128,27 @@ def quantize(bits: int, per_channel: bool, **edges: bool) -> dict[str, object]:
             f"the quantizer was asked for {wanted}, but the tensors of its result say {data['precision']}.\n"
             "Fix: choose another precision; the model may have no layer that this one applies to"
         )
-    return data
+    scales = {each["name"]: (each["scale"], each["zero_point"]) for each in (*data["inputs"], *data["outputs"])}
+    tied = [(given, result) for given, result in states if scales[given][0] and scales[given] == scales[result]]
+    return data | {"rewrites": [f'gave the state "{given}" and "{result}" one scale' for given, result in tied]}
 
 
-def keep(input_type: bool, output_type: bool) -> dict[str, object]:
+def _join_state_ranges(spans: dict[str, Span]) -> list[tuple[str, str]]:
+    """Lets the application feed a state back as it is. Gives the names of each one's input and output."""
+    main, states = onnx.shape_inference.infer_shapes(graph.load(_PREPARED)).graph, []
+    moved_from = {node.output[0]: node.input[0] for node in main.node if node.op_type in _MOVES}
+    shapes = ([graph.describe(each)["shape"] or [] for each in side] for side in (main.input, main.output))
+    for first, second in possible_states(*shapes):
+        given, result = main.input[first].name, main.output[second].name
+        if given in spans and result in spans and (span := shared_range(given, spans[given], spans[result])):
+            states.append((given, result))
+            spans[given] = spans[result] = span
+            while result in moved_from:  # The quantizer hands a scale on through these.
+                spans[result := moved_from[result]] = span
+    return states
+
+
+def keep(input_type: bool, output_type: bool) -> dict[str, Any]:
     """Leaves the scales as they are. Each argument tells whether that side is to be integers."""
     model = graph.load("model.onnx")
     precision = graph.precision(model)
