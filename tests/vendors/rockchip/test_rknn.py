@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 
 from buildsys.conformance import Conformance
@@ -140,6 +141,17 @@ def test_a_rule_of_the_toolkit_that_fails_is_left_out(project):
     manifest = project.manifest("a/rk3588-int8")
     assert manifest["rewrites"] == ["""left out the toolkit's rule "convert_layernorm_to_exnorm", which failed"""]
     assert manifest["metrics"]["sqnr_db"] > 30
+
+
+def test_pixels_that_the_model_casts_and_a_conv_1d_with_auto_pad_get_past_the_toolkit(project):
+    same = {"auto_pad": "SAME_LOWER", "strides": [2]}
+    nodes = [("Cast", ["x"], "f", {"to": 1}), ("Reshape", ["f", "rows"], "r"), ("Conv", ["r", "k"], "y", same)]
+    small(project, nodes, "validate.min_sqnr_db = 30", weights={"rows": np.int64([1, 3, 64]), "k": noise(4, 3, 5)})
+    model = onnx.load(project / "m.onnx")
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.UINT8
+    onnx.save(model, project / "m.onnx")
+    np.savez(project / "s.npz", x=np.random.default_rng(0).integers(0, 256, (8, 8, 8, 3), np.uint8))
+    project.doit()
 
 
 def test_a_failure_of_the_toolkit_is_told_in_its_words_and_leaves_no_deliverable(project):

@@ -74,8 +74,11 @@ def _input(job: Job, tensor: Tensor) -> dict[str, object]:
     described = {"name": tensor["name"], "shape": tensor["shape"], "dtype": tensor["dtype"]}
     preprocess = job.variant.preprocess
     layout = image_layout(tensor["shape"], preprocess["layout"], "nchw")
-    if not layout or len(tensor["shape"]) != 4 or not tensor["dtype"].startswith("float"):
+    is_pixels = tensor["dtype"] == "uint8" and not tensor["scale"]
+    if not layout or len(tensor["shape"]) != 4 or not (is_pixels or tensor["dtype"].startswith("float")):
         return described
+    if is_pixels:  # The model scales them itself.
+        preprocess = {"mean": [0], "std": [1]}
     channels = image_size(tensor["shape"], layout)[2]
     for key in ("mean", "std"):
         if len(preprocess[key]) not in (1, channels):

@@ -12,7 +12,7 @@ _TIME = re.compile(r"^(. RKNN: )\[[\d:.]+\] ")
 _NOISE = re.compile(r"\s*$|. *$|.*(>>>>>>|<<<<<<<<|\d+%\|.*\||= WARN\(\d+\) =|Traceback \()|E rknn-toolkit2 version")
 _ROW = re.compile(r"D RKNN: \d+ +(\S+) +([A-Z]\w+) +(NPU|CPU|GPU) +(.*)")
 _ERROR = re.compile(r"^E (\w+): (.+)", re.MULTILINE)
-_EXCEPTION = re.compile(r"^\w+(?:Error|Exception): .+", re.MULTILINE)
+_EXCEPTION = re.compile(r"^[\w.]+(?:Error|Exception): .+", re.MULTILINE)
 _HARMLESS = ("Unkown op target",)  # printed, in this spelling, for sound models that end in a Reshape
 _EDGES = ("InputOperator", "OutputOperator")
 _MOVES = ("Reshape", "Transpose", "exDataConvert")

@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
-from toolchains.formats.onnx import graph
 from toolchains.samples import stream
 from toolchains.samples.stream import Array
+from toolchains.vendors.rockchip.rknn.adapt import adapted
 
 Tensors = Sequence[Mapping[str, Any]]
 _ALGORITHMS = {"minmax": "normal", "histogram": "kl_divergence", "mmse": "mmse"}
@@ -34,23 +33,6 @@ def _call(rknn: Any, method: str, **arguments: Any) -> Any:
     if isinstance(result, int) and result != 0:
         sys.exit(f"E {method}: it returned {result}")
     return result
-
-
-def _with_channels_first(inputs: Tensors) -> str:
-    """Gives the model's file. The toolkit takes any four axes for NCHW, and has the application give them as NHWC."""
-    names = [each["name"] for each in inputs if each.get("layout") == "nhwc"]
-    if not names:
-        return "model.onnx"
-    model = onnx.load("model.onnx")
-    graph.rename(model, {name: f"{name}_nhwc" for name in names})
-    for value in (value for value in model.graph.input if value.name in names):
-        dims = value.type.tensor_type.shape.dim
-        for dim, size in zip(dims, [dims[axis].dim_value for axis in (0, 3, 1, 2)], strict=True):
-            dim.dim_value = size
-        move = onnx.helper.make_node("Transpose", [value.name], [f"{value.name}_nhwc"], perm=[0, 2, 3, 1])
-        model.graph.node.insert(0, move)
-    onnx.save(model, "moved.onnx")
-    return "moved.onnx"
 
 
 def _for_toolkit(values: Array, tensor: Mapping[str, Any]) -> Array:
@@ -108,7 +90,7 @@ def main() -> None:
     inputs, outputs, calibrating = settings["inputs"], settings["outputs"], Path("calibration.bin").exists()
     rknn = RKNN(verbose=True)  # only then does it print the table of layers
     _call(rknn, "config", **_config(settings))
-    _call(rknn, "load_onnx", model=_with_channels_first(inputs))
+    _call(rknn, "load_onnx", model=adapted("model.onnx", inputs))
     _call(rknn, "build", do_quantization=calibrating, dataset=_dataset(inputs) if calibrating else None)
     _call(rknn, "export_rknn", export_path="result.rknn")
     if Path("samples.bin").exists():
