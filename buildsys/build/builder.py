@@ -22,7 +22,7 @@ from buildsys.execute.keys import Keys
 from buildsys.execute.workspace import ActionFailed
 from buildsys.project.layout import open_ledger
 from buildsys.project.plan import Plan
-from buildsys.verdict import cuts
+from buildsys.verdict import advice, cuts
 from buildsys.verdict.judge import quantizing_lost_accuracy
 from cache.memo import DigestMemo
 from toolchains.driver import Job
@@ -163,7 +163,8 @@ class Builder:
         """Adds the cause in the source's terms to a failure that may come from the graph."""
         if not task.before:
             return failed
-        planned, cause, said = task.variants[0], failed.cause, str(failed.cause)
+        planned, cause = task.variants[0], failed.cause
+        said = advice.without_lacking(planned, str(cause))
         exported = self.stages.results(task.chain[0], planned)["export"].model
         of_tool = isinstance(cause, ToolFailure) and failed.log and not cuts.names_setting(said.partition("Fix:")[2])
         found = cuts.for_data_dependent(planned, exported) if of_tool or cuts.blames_data(said, exported) else None
@@ -176,7 +177,7 @@ class Builder:
             search = Bisection(Budget(self.executor(), retry=self.force), self.stages, task, cause)
             found = search.advice()
         if not found:
-            return failed
+            return ActionFailed(type(cause)(said), failed.log)
         return ActionFailed(type(cause)(cuts.with_fix(said, found)), failed.log, explained=not search or search.is_sure)
 
     def _with_worst_layers(self, task: Task, results: TaskResults, actions: LiveActions) -> TaskResults:

@@ -1,5 +1,6 @@
 """What to change when a build misses a limit, in the options and precisions that its drivers and target have."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -100,13 +101,20 @@ def for_shared_scale(build: BuiltVariant) -> str:
     planned, options = build.planned, build.planned.choices["export"].options
     if build.passed_through:
         return "start from the float model, as ONNX, and set split_outputs = true in [export]"
+    finer = _precision(planned, _finer(planned))
     if _takes(planned, "export", "split_outputs") and not dict(options)["split_outputs"]:
-        tries = ["split_outputs = true in [export]"]
+        tries = ["split_outputs = true in [export]", *finer]
     elif _takes(planned, "export", "outputs"):
-        tries = ["name the tensors from before the values are joined, as outputs in [export]"]
+        tries = [*finer, "name the tensors from before the values are joined, as outputs in [export]"]
     else:
-        tries = ["give them an output of their own in the source model (from ONNX, split_outputs in [export] does)"]
-    return ", or ".join((*tries, *_precision(planned, _finer(planned))))
+        tries = [*finer, "give them an output of their own in the source model"]
+    return ", or ".join(tries)
+
+
+def without_lacking(planned: PlannedVariant, message: str) -> str:
+    """Takes out a step's or a worker's advice to set a precision that the target lacks. They do not know its list."""
+    has = planned.target.profile.precisions
+    return re.sub(r', or set precision = "([\w-]+)"', lambda found: found[0] * (found[1] in has), message)
 
 
 def for_cost(planned: PlannedVariant, metric: str) -> str:

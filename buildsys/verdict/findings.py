@@ -130,8 +130,9 @@ class BuiltVariant:
 
     @property
     def passed_through(self) -> bool:
-        """Whether the source was quantized already."""
-        return self.models["export"].precision in (*CALIBRATED, "dynamic-int8")
+        """Whether the source was quantized already. A dynamic-range one is quantized anew for any other precision."""
+        found = self.models["export"].precision
+        return found in CALIBRATED or found == self.planned.variant.precision == "dynamic-int8"
 
     def value(self, metric: str) -> float | None:
         return value_of(metric, self.model.metrics, self.placement, self.size)

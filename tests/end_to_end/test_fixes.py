@@ -128,3 +128,10 @@ def test_each_model_of_the_zoo_builds_at_once_or_after_its_fixes(tmp_path, share
         pytest.skip(f"the zoo has no such rows here: {rows[0]}")
     folder = tmp_path / "projects" / name
     fixes.follow(Project(folder / "project", folder / "cache"))
+
+
+def test_no_precision_is_advised_that_the_target_lacks(project):
+    write(project, [*FIRST, ("Conv", ["r", "v"], "y")], ["imx93", "cpu"], 'converter.keep_float = ["conv_2d"]')
+    project.doit(status=3)
+    advises = {each["task"].split(":")[2]: "precision = " in each["message"] for each in project.last_run()["failures"]}
+    assert advises == {"imx93": False, "cpu": True}

@@ -94,6 +94,5 @@ def method(job: Job, options: Any) -> dict[str, float | None]:
 def already_quantized(model: Model, precision: str) -> Mistake:
     return Mistake(
         f"the source is already quantized as {model.precision} (read from its tensors), and cannot become "
-        f'{precision}.\nFix: start from the float model, or set precision = "{model.precision}" '
-        "for a target that has it"
+        f'{precision}.\nFix: start from the float model, or set precision = "{model.precision}"'
     )
