@@ -136,6 +136,81 @@ class Case(TfliteModel):
         result = np.tile(np.empty(shape), times).shape
         return self.op("TILE", [self.source(shape), self.constant(times)], result, **self.kind)
 
+    def blocks(self):
+        block, (height, width, depth) = self.number(2, 3), self.sizes(3, 3)
+        deep, wide = (1, height, width, depth * block**2), (1, height * block, width * block, depth)
+        spread = self.op("DEPTH_TO_SPACE", [self.source(deep)], wide, ("DepthToSpaceOptions", {"blockSize": block}), **self.kind)
+        return [spread, self.op("SPACE_TO_DEPTH", [self.source(wide)], deep, ("SpaceToDepthOptions", {"blockSize": block}), **self.kind)]
+
+    def padding(self):
+        shape, ends = (1, *self.sizes(3, 3)), [[0, 0], [self.number(0, 2), 1], [self.number(0, 2), 0], [0, 0]]
+        inputs = [self.source(shape), self.constant(ends), self.stored((1,))]
+        return self.op("PADV2", inputs, np.pad(np.empty(shape), ends).shape, **self.kind)
+
+    def gather_as_conv(self):
+        shape = (1, *self.sizes(2, 2), self.number(2, 9))
+        places = [self.number(0, shape[3] - 1) for _ in range(self.number(2, 9))]
+        inputs, options = [self.source(shape), self.constant(places)], ("GatherOptions", {"axis": 3})
+        return self.op("GATHER", inputs, (*shape[:3], len(places)), options, **self.kind)
+
+    def window(self, op, table, strides, multiplier=1):
+        depth, kernel = self.number(2, 4), (self.number(1, 9), self.number(1, 9))
+        sizes, same = [self.number(each + 2, 24) for each in kernel], op == "CONV_2D" and self.flag()
+        steps = [(size - (1 if same else each)) // stride + 1 for size, each, stride in zip(sizes, kernel, strides, strict=True)]
+        options, inputs = {"padding": 1 - same, "strideH": strides[0], "strideW": strides[1]}, [self.source((1, *sizes, depth))]
+        shape, kind = (1, *steps, depth * multiplier), self.quantization(0.1, 0.4)
+        if op == "CONV_2D":
+            inputs += self.weights((depth, *kernel, depth), self.flag())
+        elif op == "DEPTHWISE_CONV_2D":
+            weights, bias = self.weights((shape[3], *kernel, 1), False)
+            self.main.tensors[weights].shape = [1, *kernel, shape[3]]
+            inputs, options = [*inputs, weights, bias], options | {"depthMultiplier": multiplier}
+        else:
+            options, kind = options | {"filterHeight": kernel[0], "filterWidth": kernel[1]}, self.kind
+        return self.op(op, inputs, shape, (table, options), **kind)
+
+    def stride(self):
+        tables = {"CONV_2D": "Conv2DOptions", "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions"}
+        op = (*tables, "CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D")[self.number(0, 4)]
+        return self.window(op, tables.get(op, "Pool2DOptions"), (self.number(1, 6), self.number(4, 8)))
+
+    def multiplier(self):
+        return self.window("DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions", (1, 2), self.number(2, 3))
+
+    def upsample(self):
+        strides, same, (*sizes, depth) = (self.number(1, 4), self.number(3, 5)), self.flag(), self.sizes(3, 3)
+        kernel = [self.number(each, 2 * each + 1) for each in strides]
+        grown = [size * stride + (0 if same else each - stride) for size, each, stride in zip(sizes, kernel, strides, strict=True)]
+        weights, bias = self.weights((3, *kernel, depth), self.flag())
+        inputs = [self.constant([1, *grown, 3]), weights, self.source((1, *sizes, depth)), *[bias] * self.flag()]
+        options = ("TransposeConvOptions", {"padding": 1 - same, "strideH": strides[0], "strideW": strides[1]})
+        return self.op("TRANSPOSE_CONV", inputs, (1, *grown, 3), options, **self.quantization(0.05, 0.2))
+
+    def reduce(self):
+        shape, op = (1, *(size + 1 for size in self.sizes(3, 3))), ("MEAN", "REDUCE_MAX")[self.flag()]
+        axes, keep = [3] if op == "MEAN" else ([1, 2], [1], [2], [-1])[self.number(0, 3)], self.flag()
+        inputs, result = [self.source(shape), self.constant(axes)], np.zeros(shape).max(tuple(axes), keepdims=keep).shape
+        return self.op(op, inputs, result, ("ReducerOptions", {"keepDims": keep}), **self.kind)
+
+    def repeat(self):
+        size = (self.number(2, 6), self.number(2, 6))
+        return self.resize("RESIZE_NEAREST_NEIGHBOR", size, (size[0] * self.number(1, 4), size[1] * 3), halfPixelCenters=True)
+
+    def gelu(self):
+        wide = self.quantization(0.05, 0.1) | {"zero_point": -120}
+        options = ("GeluOptions", {"approximate": self.flag()})
+        return self.op("GELU", [self.source((4, 1024), self.quantization(0.08, 0.2))], (4, 1024), options, **wide)
+
+    def broadcast(self):
+        rows, columns = self.number(2, 9), self.number(2, 9)
+        inputs = [self.source((1, 1, columns)), self.stored((1, rows, 1))]
+        return self.op(("ADD", "MUL")[self.flag()], inputs, (1, rows, columns), **self.quantization(0.1, 0.3))
+
+    def batch(self):
+        shape = tuple(size + 1 for size in self.sizes(4, 5))
+        other = self.stored((shape[-1],)) if self.flag() else self.source(shape)
+        return self.op("ADD", [self.source(shape), other], shape, **self.quantization(0.1, 0.3))
+
     def reshape(self):
         shape = tuple(size + 1 for size in self.sizes(1, 3))
         if self.flag():

@@ -10,14 +10,17 @@ from PIL import Image
 
 from tests.project import DIGITS, Project, wait_for, wrapped
 
-AFTER_SAMPLES = ["quantize/samples", "quantize/calibrate", "quantize/quantize", "compile/adapt", "compile/compile"]
+AFTER_SAMPLES = [
+    *("quantize/samples", "quantize/check", "quantize/calibrate", "quantize/quantize"),
+    *("compile/adapt", "compile/compile"),
+]
 MEASURING = ["validate/run-model", "validate/compare", "validate/layers"]
 DELIVERABLE = "build/digits/imx93-int8/digits.tflite"
 
 
 def test_a_first_build_runs_each_tool_once(built):
     assert [each["name"] for each in built.actions() if each["outcome"] == "ran"] == [
-        *("read", "export", "convert", "samples", "calibrate", "quantize", "adapt", "compile"),
+        *("read", "export", "convert", "samples", "check", "calibrate", "quantize", "adapt", "compile"),
         *("samples", "run-source", "run-model", "compare", "layers"),
     ]
 
@@ -187,10 +190,8 @@ def test_a_pinned_version_reruns_that_tool_onward(built):
 
 def test_a_second_target_runs_only_its_compiler(built):
     built.edit('["imx93"]', '["imx93", "ethos-u55-128", "cpu"]')
-    assert built.ran() == ["compile/compile"]
-    assert [each["task"] for each in built.actions() if each["outcome"] == "ran"] == [
-        "compile:digits:ethos-u55-128:int8"
-    ]
+    assert built.ran() == ["compile/adapt", "compile/compile"]
+    assert {each["task"] for each in built.actions() if each["outcome"] == "ran"} == {"compile:digits:ethos-u55-128:int8"}
     assert built.manifest("digits/cpu-int8")["measured_on"] == "deliverable"
     assert built.manifest("digits/ethos-u55-128-int8")["measured_on"] == "quantized"
 

@@ -1,4 +1,4 @@
-"""The rewrites for an older Vela change no output."""
+"""The rewrites for Vela change no output."""
 
 import itertools
 
@@ -7,7 +7,10 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from tests.models import TfliteModel
+from tests.random_graphs import Case
 from toolchains.formats.tflite import file, reader, writer
+from toolchains.formats.tflite.runner import TfliteSession
+from toolchains.formats.tflite.runtime import open_with
 from toolchains.vendors.arm.vela.adapt import adapted
 
 INT8 = {"dtype": "int8", "scale": 0.05}
@@ -35,9 +38,9 @@ def result(data):
     return interpreter.get_tensor(made["index"]).tolist()
 
 
-def after(data, can_transpose=True):
+def after(data, version=(4, 3)):
     """The nodes, once the result is seen to be the same."""
-    done = adapted(graph := reader.read(data), can_transpose)
+    done = adapted(graph := reader.read(data), version)
     assert result(file.pack(writer.write(data, graph, done.graph))) == result(data)
     assert np.unique(result(data)).size > 3
     return done.graph.nodes
@@ -50,7 +53,7 @@ def test_a_transpose_before_a_dense_layer_goes(order):
 
 @pytest.mark.parametrize("obstacle", [{"rows": 2}, {"output": True}])
 def test_it_stays_where_something_else_relies_on_it(obstacle):
-    assert after(flattening([0, 3, 1, 2], **obstacle), can_transpose=False)[0].op == "TRANSPOSE"
+    assert after(flattening([0, 3, 1, 2], **obstacle), version=(3, 9))[0].op == "TRANSPOSE"
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 4, 5), (2, 3, 1, 4), (2, 3, 4, 5)])
@@ -62,3 +65,31 @@ def test_every_order_becomes_swaps_of_height_and_width(shape):
         swaps = [node for node in after(file.pack(model.model)) if node.op == "TRANSPOSE"]
         assert all(node.data.shape[0] == 1 and node.input(1).values == (0, 2, 1, 3) for node in swaps)
         assert len(swaps) == 1 or (shape[0], order) not in ((1, (0, 3, 1, 2)), (1, (0, 2, 3, 1)))
+
+
+EXACT = ("blocks", "broadcast", "batch", "gather-as-conv", "multiplier", "padding", "repeat", "stride", "tile")
+WITHIN_A_STEP = ("gelu", "reduce", "upsample")
+"""Another kernel may round the same sum the other way."""
+
+
+@pytest.mark.parametrize("name", [*EXACT, *WITHIN_A_STEP])
+def test_a_rewrite_keeps_the_outputs_of_random_graphs(name, tmp_path):
+    for seed in range(30):
+        model = Case(seed, ("int8",))
+        data = model.finish(getattr(model, name.replace("-", "_"))()).packed()
+        done = adapted(graph := reader.read(data), (4, 3))
+        assert name in [rewrite.name for rewrite, _ in done.changes], seed
+        file.save(writer.write(data, graph, done.graph), tmp_path / "after")
+        paths = model.save(tmp_path / "before"), str(tmp_path / "after")
+        sessions = [TfliteSession(open_with(path, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")) for path in paths]
+        sample = sessions[0].probe(seed)
+        results = (each.run(sample, [None] * len(sample), [None] * 9) for each in sessions)
+        for want, got, tensor in zip(*results, graph.outputs, strict=True):
+            room = tensor.scale * 1.001 * (name in WITHIN_A_STEP)
+            np.testing.assert_allclose(got, want, rtol=0, atol=room, strict=True, err_msg=f"seed {seed}")
+
+
+def test_a_gelu_with_fine_steps_stays_as_it_is():
+    model = TfliteModel()
+    model.op("GELU", [model.input((1, 8), dtype="int8", scale=0.03)], (1, 8), output="y", dtype="int8", scale=0.003)
+    assert adapted(model.graph(), (4, 3)).changes == []

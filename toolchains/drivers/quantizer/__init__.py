@@ -27,7 +27,7 @@ ENVIRONMENT = Environment(
 
 _KERNELS = {"int8": ("8", "int8"), "uint8": ("8", "int8"), "int16x8": ("16", "int16"), "dynamic-int8": ("0", "hybrid")}
 """The bits of each precision's activations, and its kind of kernel."""
-_TO_PREPARE = ("DIV", "NEG", "SELECT", "SELECT_V2", "SHAPE", "SUM", "TRANSPOSE")
+_TO_PREPARE = ("DIV", "NEG", "SELECT", "SELECT_V2", "SHAPE", "SUM", "TANH", "TRANSPOSE")
 _TO_PREPARE_FOR_16_BITS = ("HARD_SWISH", "PRELU")
 
 
@@ -93,7 +93,7 @@ def _quantized(job: Job, source: Model, model: Model, options: QuantizerOptions)
         return result
 
     def rank_layers(job: Job, prepared: Product) -> Sequence[Mapping[str, Any]]:
-        ranker = Worker(f"{__name__}.worker", "rank")
+        ranker = Worker(f"{__name__}.ranking", "rank")
         given, asked = {**inputs, "samples.bin": prepared}, {**settings, "input_axes": litert.axes_of(model.inputs)}
         return tuple(job.run(Action("rank-layers", ENVIRONMENT, ranker, given, (), asked, "converter")).data["layers"])
 

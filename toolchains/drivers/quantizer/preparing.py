@@ -11,12 +11,13 @@ from typing import Any
 from toolchains.errors import brief
 from toolchains.formats.tflite import file, reader, versions, widening, writer
 from toolchains.formats.tflite.graph import Graph, Node
+from toolchains.formats.tflite.rewrites import activations
 from toolchains.formats.tflite.rewrites.constants import Constants
 from toolchains.formats.tflite.rewrites.parts import Rewrite
 from toolchains.formats.tflite.rewrites.wiring import rewritten
 from toolchains.formats.tflite.runner import Axes
 from toolchains.formats.tflite.runtime import Runtime
-from toolchains.formats.tflite.simplifying import fusing, integer_forms
+from toolchains.formats.tflite.simplifying import curves, fusing, integer_forms
 from toolchains.formats.tflite.simplifying.passes import simplified
 from toolchains.metrics.closeness import relative_errors
 from toolchains.placement.legalizing import account, verify
@@ -61,9 +62,12 @@ def prepared(original: Graph, bits: int) -> tuple[Graph, list[str]]:
     graph = simplified(applied(original, constants.rewrite), constants.unsettled)
     plainer = list(_differences(original, graph))
     graph = simplified(applied(graph, *integer_forms.rewrites(graph, 8)), constants.unsettled)
-    if bits == 16:  # Simplifying would join these again.
-        graph = fusing.fuse(applied(graph, *integer_forms.rewrites(graph, bits)))
+    respelt = curves.recognise(graph, activations.FOR_INTEGERS)
+    spelt_anew = [each.op for each in respelt.nodes] != [each.op for each in graph.nodes]
+    # Simplifying would join again what is taken apart for 16 bits, so that comes last.
+    graph = fusing.fuse(applied(respelt, *integer_forms.rewrites(respelt, bits)))
     lines = [f"simplified the graph, which takes out {', '.join(plainer)}"] * bool(plainer)
+    lines += ["spelt its Mish or GELU activations in a form that quantizes well"] * spelt_anew
     lines += account.lines(Legalized(graph, changes))
     return graph if lines else original, lines
 

@@ -10,6 +10,11 @@ from toolchains.formats.tflite.graph import Tensor
 from toolchains.formats.tflite.rewrites.parts import array, constant, integers, shaped
 
 
+def identity(call: Call, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None) -> Tensor:
+    require(not any(call.numbers(training, "training_mode")), "it is in training mode")
+    return x
+
+
 def reshape(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
     sizes = [size or x.shape[axis] for axis, size in enumerate(call.numbers(given, "shape"))]
     return call.reshape(x, [x.size // -math.prod(sizes) if size == -1 else size for size in sizes])
@@ -69,14 +74,7 @@ def pad(
 ) -> Tensor:
     counts, widths, mode = call.numbers(given, "pads"), np.zeros((x.rank, 2), int), call.stated("mode", "constant")
     widths[call.numbers(axes, "axes", range(x.rank))] = np.reshape(counts, (2, -1)).T
-    x = call.pick(
-        x,
-        [
-            range(max(-first, 0), size + min(last, 0))
-            for size, (first, last) in zip(x.shape, widths.tolist(), strict=True)
-        ],
-    )
-    ends = np.maximum(widths, 0).tolist()
+    x, ends = call.pad(x, np.minimum(widths, 0).tolist()), np.maximum(widths, 0).tolist()
     if mode == "constant":
         fill = call.numbers(value, "value", 0)
         return call.pad(x, ends, *[constant("value", fill, x.dtype)] * any(fill))
@@ -114,13 +112,14 @@ def depth_to_space(call: Call, x: Tensor) -> Tensor:
 
 
 def space_to_depth(call: Call, x: Tensor) -> Tensor:
+    require(call.stated("mode") != "CRD", "its mode is CRD")
     block, (batch, channels, height, width) = call.stated("blocksize"), x.shape
     result = shaped(x, (batch, height // block, width // block, channels * block**2))
     return call.axis_from_end(call.add("SPACE_TO_DEPTH", [call.axis_to_end(x, 1)], result, block_size=block), 1)
 
 
 OPERATORS: dict[str, Translate] = {
-    **dict.fromkeys(("Dropout", "Identity"), lambda call, x, *_: x),
+    **dict.fromkeys(("Dropout", "Identity"), identity),
     **{"Flatten": flatten, "Reshape": reshape, "Squeeze": squeeze, "Transpose": transpose, "Unsqueeze": squeeze},
     **{
         "Concat": concat,

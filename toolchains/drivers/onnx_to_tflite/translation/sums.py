@@ -109,6 +109,26 @@ def product(call: Call, left: Tensor, right: Tensor) -> Tensor:
     return call.add("BATCH_MATMUL", [left, right], shaped(left, shape))
 
 
+def einsum(call: Call, left: Tensor, right: Tensor | None = None, *more: Tensor) -> Tensor:
+    """It is a matrix product, once each operand's axes are grouped by where else they occur."""
+    given, arrow, wanted = call.stated("equation").replace(" ", "").partition("->")
+    first, _, second = given.partition(",")
+    twice = (set(first) ^ set(second)) <= set(wanted) and all(len(set(each)) == len(each) for each in (first, second))
+    if not right or more or not arrow or "." in given or not twice:
+        raise ValueError("it is not a plain product of two tensors")
+    sizes = dict(zip(first + second, left.shape + right.shape, strict=True))
+    batch, summed = ([axis for axis in first if axis in second and (axis in wanted) == kept] for kept in (True, False))
+    rows, columns = [axis for axis in first if axis not in second], [axis for axis in second if axis not in first]
+
+    def grouped(tensor: Tensor, names: str, *groups: list[str]) -> Tensor:
+        moved = call.transpose(tensor, [names.index(axis) for group in groups for axis in group])
+        return call.reshape(moved, [math.prod(sizes[axis] for axis in group) for group in groups])
+
+    result = product(call, grouped(left, first, batch, rows, summed), grouped(right, second, batch, summed, columns))
+    order = batch + rows + columns
+    return call.transpose(call.reshape(result, [sizes[axis] for axis in order]), list(map(order.index, wanted)))
+
+
 def gemm(call: Call, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     sides = ((left, "transA"), (right, "transB"))
     result = product(call, *(call.transpose(each, (1, 0)) if call.stated(flag) else each for each, flag in sides))
@@ -124,6 +144,7 @@ OPERATORS: dict[str, Translate] = {
     "ArgMax": place_of_extreme,
     "ArgMin": place_of_extreme,
     "BatchNormalization": batch_normalization,
+    "Einsum": einsum,
     "Gemm": gemm,
     "InstanceNormalization": instance_normalization,
     "LayerNormalization": layer_normalization,

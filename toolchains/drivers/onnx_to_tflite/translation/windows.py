@@ -34,8 +34,8 @@ class Window(NamedTuple):
 
     @property
     def same_padding(self) -> int:
-        """What TFLite's SAME adds to both ends together. The smaller half goes before."""
-        return max(0, (self.size - 1) // self.stride * self.stride + self.reach - self.size)
+        """What SAME adds to both ends together. In TFLite, the smaller half goes before."""
+        return (self.size - 1) // self.stride * self.stride + self.reach - self.size
 
     @property
     def is_same(self) -> bool:
@@ -56,7 +56,7 @@ def _windows(call: Call, x: Tensor, kernel: Sequence[int]) -> list[Window]:
     for axis, each in enumerate(windows):
         if automatic.startswith("SAME"):
             total = max(0, each.reach - each.stride) if call.op == "ConvTranspose" else each.same_padding
-            before = (total + (automatic == "SAME_LOWER")) // 2
+            before = int((total + (automatic == "SAME_LOWER")) / 2)  # ONNX Runtime cuts off for a negative total.
             windows[axis] = each._replace(before=before, after=total - before)
     return windows
 

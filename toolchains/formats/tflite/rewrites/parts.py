@@ -87,7 +87,10 @@ class Nodes(list[Node]):
         return self.add(op, [tensor, integers("axes", axes)], into or shaped(tensor, shape), keep_dims=True)
 
     def pad(self, tensor: Tensor, widths: Sequence[Sequence[int]], *value: Tensor, op: str = "PAD") -> Tensor:
-        """`widths` has what goes before and after each axis."""
+        """`widths` has what goes before and after each axis. A negative one cuts that much off."""
+        sizes = zip(tensor.shape, widths, strict=True)
+        tensor = self.pick(tensor, [range(max(-first, 0), size + min(last, 0)) for size, (first, last) in sizes])
+        widths = np.maximum(widths, 0).tolist()
         shape = [size + sum(ends) for size, ends in zip(tensor.shape, widths, strict=True)]
         if tuple(shape) == tensor.shape:
             return tensor

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from toolchains.formats.tflite.graph import Node, Tensor
+from toolchains.formats.tflite.rewrites.activations import FUNCTIONS, tanh_gelu
 from toolchains.formats.tflite.rewrites.layers import zero_bias
-from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, holding, only, shaped
+from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, array, changed, holding, only, shaped
 
 _MOST_PRODUCTS = 64
 _STEPS = np.arange(-255, 256, dtype=np.int64)
@@ -26,8 +27,7 @@ def gelu(node: Node) -> Nodes | None:
     if given.dtype != "int8" or not (given.scale and result.scale):
         return None
     x = (np.arange(-128, 128) - given.zero_points[0]) * given.scale
-    inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)
-    exact = x * (1 + (np.tanh(inner) if node.option("approximate") else np.vectorize(math.erf)(x / math.sqrt(2)))) / 2
+    exact = tanh_gelu(x) if node.option("approximate") else FUNCTIONS["GELU"](x)
     gains = np.linspace(1.6, 1.9, 31)[:, None]
     gates = np.minimum(np.rint(128 * (1 + np.tanh(gains * x / 2))), 255) / 256
     steps = [np.clip(np.rint(each / result.scale) + result.zero_points[0], -128, 127) for each in (exact, x * gates)]
@@ -40,6 +40,15 @@ def gelu(node: Node) -> Nodes | None:
     gate = nodes.add("LOGISTIC", [scaled], replace(scaled, scales=(1 / 256,), zero_points=(-128,)))
     nodes.add("MUL", [given, gate], result)
     return nodes if errors[best].max() <= 1 else None
+
+
+def full_constant(node: Node) -> list[Node] | None:
+    """Repeats a constant operand, so that only the other one is broadcast."""
+    shape = node.output.shape
+    if any(each.shape == shape for each in node.inputs) or not any(each.constant for each in node.inputs):
+        return None
+    operands = [holding(each, np.broadcast_to(array(each), shape)) if each.constant else each for each in node.inputs]
+    return [changed(node, operands)]
 
 
 def _fixed_point(multiplier: float) -> tuple[int, list[int]]:

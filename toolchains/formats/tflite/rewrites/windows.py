@@ -41,11 +41,8 @@ def unit_strides(node: Node) -> Nodes | None:
     nodes, blocks = Nodes(), _in_blocks(node.input(1), (down, across))
     rows, columns = node.output.shape[1] + blocks.shape[1] - 1, node.output.shape[2] + blocks.shape[3] - 1
     top, left = _before(node, node.output, node.data)
-    used = nodes.cut(
-        node.data, (0, 0, 0, 0), (batch, min(height, rows * down - top), min(width, columns * across - left), depth)
-    )
-    ends = [(0, 0), (top, rows * down - top - used.shape[1]), (left, columns * across - left - used.shape[2]), (0, 0)]
-    lines = nodes.reshape(nodes.pad(used, ends), (batch, rows, down * columns, across * depth))
+    ends = [(0, 0), (top, rows * down - top - height), (left, columns * across - left - width), (0, 0)]
+    lines = nodes.reshape(nodes.pad(node.data, ends), (batch, rows, down * columns, across * depth))
     given = nodes.join([nodes.part(lines, 2, line * columns, columns) for line in range(down)], 3)
     kernel = blocks.transpose(0, 1, 3, 2, 4, 5).reshape(len(blocks), blocks.shape[1], blocks.shape[3], -1)
     nodes.append(changed(node, (given, holding(node.input(1), kernel), bias_of(node)), **_UNIT_STRIDES))

@@ -5,43 +5,22 @@ tensor and plain numbers is evaluated over a wide grid, and compared with each a
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from toolchains.formats.tflite.graph import Graph, Node, Tensor
+from toolchains.formats.tflite.rewrites.activations import FUNCTIONS, GELU, PLAIN, Activation, Values, leaky
 from toolchains.formats.tflite.rewrites.parts import Nodes, array, reshaped
 from toolchains.formats.tflite.rewrites.wiring import Wiring, rewritten, substituted
 from toolchains.formats.tflite.schema import ACTIVATIONS
-
-Values = NDArray[Any]
 
 _FAR = np.geomspace(1e-12, 1e12, 97)
 _GRID = np.concatenate([[0, 8, -8], np.linspace(-12.01, 12, 1000), _FAR, -_FAR])
 """The gain, the shift and a leaky slope are read from the first three points."""
 _MOST_NODES = 12
-_erf = np.vectorize(math.erf, otypes=[float])
-
-FUNCTIONS: dict[str, Callable[..., Values]] = {
-    **{"ABS": np.abs, "EXP": np.exp, "LOG": np.log, "NEG": np.negative},
-    **{"SQRT": np.sqrt, "SQUARE": np.square, "TANH": np.tanh},
-    **{"ADD": np.add, "DIV": np.divide, "MUL": np.multiply, "POW": np.power, "SUB": np.subtract},
-    **{"GREATER": np.greater, "GREATER_EQUAL": np.greater_equal, "LESS": np.less, "LESS_EQUAL": np.less_equal},
-    **{"ERF": _erf, "MAXIMUM": np.maximum, "MINIMUM": np.minimum, "SELECT": np.where, "SELECT_V2": np.where},
-    "GELU": lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2,
-    "HARD_SWISH": lambda x: x * np.clip(x + 3, 0, 6) / 6,
-    "LOGISTIC": lambda x: 1 / (1 + np.exp(-x)),
-    "MISH": lambda x: x * np.tanh(np.logaddexp(0, x)),
-    "RELU": lambda x: np.maximum(x, 0),
-    "RELU6": lambda x: np.clip(x, 0, 6),
-    "RELU_0_TO_1": lambda x: np.clip(x, 0, 1),
-    "RELU_N1_TO_1": lambda x: np.clip(x, -1, 1),
-    "RSQRT": lambda x: 1 / np.sqrt(x),
-}
-_CANDIDATES = ("", "RELU", "RELU6", "ABS", "LEAKY_RELU", "HARD_SWISH", "LOGISTIC", "MISH", "RSQRT", "SQUARE")
-"""The first is no activation at all. A curve with an ERF is compared with GELU instead."""
+_ROUNDING = 1e-6
 _ON_EVERY_NPU = ("ADD", "HARD_SWISH", "LOGISTIC", "MUL", "RELU", "RELU6", "RELU_N1_TO_1", "SUB", "TANH")
 _COST_OF_OTHERS = {"MAXIMUM": 1.5, "MINIMUM": 1.5, "ABS": 1, "GELU": 1, "RSQRT": 1, "RELU_0_TO_1": 1}
 """An operator of `_ON_EVERY_NPU` costs 1, and one that is in neither list costs 10, since it may split the graph."""
@@ -52,7 +31,7 @@ class _Curve(NamedTuple):
     nodes: frozenset[Node]
 
 
-def recognise(graph: Graph) -> Graph:
+def recognise(graph: Graph, known: Sequence[Activation] = PLAIN) -> Graph:
     wiring, curves = Wiring(graph), dict[Tensor, dict[Tensor, _Curve]]()
     replaced, taken = dict[Node, Nodes](), set[Node]()
     with np.errstate(all="ignore"):
@@ -63,7 +42,7 @@ def recognise(graph: Graph) -> Graph:
             for root, curve in curves[node.output].items():
                 inner = (reader for each in curve.nodes - {node} for reader in wiring.readers[each.output])
                 free = curve.nodes.isdisjoint(taken) and curve.nodes.issuperset(inner)
-                if free and sum(map(_cost, curve.nodes)) > 1 and (nodes := _plainest(root, curve, node.output)):
+                if free and sum(map(_cost, curve.nodes)) > 1 and (nodes := _plainest(root, curve, node.output, known)):
                     savings.append((sum(map(_cost, curve.nodes)) - sum(map(_cost, nodes)), nodes, curve))
             if savings and (best := max(savings, key=lambda each: each[0]))[0] > 0:
                 replaced[node] = best[1]
@@ -102,34 +81,20 @@ def _curves_of(node: Node, known: Mapping[Tensor, Mapping[Tensor, _Curve]]) -> I
                 yield root, _Curve(FUNCTIONS[ACTIVATIONS[activation]](values) if activation else values, nodes)
 
 
-def _plainest(root: Tensor, curve: _Curve, result: Tensor) -> Nodes | None:
-    values, has_erf = curve.values, any(each.op in ("ERF", "GELU") for each in curve.nodes)
+def _plainest(root: Tensor, curve: _Curve, result: Tensor, known: Sequence[Activation]) -> Nodes | None:
+    values = curve.values
     slope = float((values[0] - values[2]) / (values[1] - values[0]))
-    for op in ("GELU",) if has_erf else _CANDIDATES:
-        own = np.where(_GRID < 0, _GRID * slope, _GRID) if op == "LEAKY_RELU" else FUNCTIONS[op](_GRID) if op else _GRID
-        gain = float(values[1] / own[1] if op == "RSQRT" else (values[1] - values[0]) / (own[1] - own[0]))
-        shift = 0 if op == "RSQRT" else float(values[0] - gain * own[0])
-        # A GELU's constants may have been rounded to float16.
-        error = 5e-4 if op == "GELU" else 1e-6
-        if abs(gain - 1) < error:
-            gain = 1
-        floor = error * (abs(shift) + abs(gain) * (op in ("GELU", "HARD_SWISH", "LOGISTIC", "MISH")))
-        fits = np.allclose(gain * own + shift, values, 2 * error, floor, equal_nan=True)
-        if fits and gain and math.isfinite(gain + shift) and (op != "LEAKY_RELU" or 0 < slope < 1):
-            return _spelt(root, op, slope, gain, shift if abs(shift) > floor / 2 else 0, result)
+    has_erf = any(each.op in ("ERF", "GELU") for each in curve.nodes)
+    for activation in [GELU] if has_erf else [*known, *[leaky(slope)] * (0 < slope < 1)]:
+        own, error = activation.function(_GRID), max(activation.error, _ROUNDING)
+        at_zero = (values[0], own[0]) if math.isfinite(own[0]) else (0, 0)
+        gain = float((values[1] - at_zero[0]) / (own[1] - at_zero[1]))
+        gain = 1 if abs(gain - 1) < error else gain
+        shift = float(at_zero[0] - gain * at_zero[1])
+        floor = error * abs(shift) + activation.error * abs(gain)
+        if gain and math.isfinite(gain + shift) and np.allclose(gain * own + shift, values, 2 * error, floor, True):
+            tensor = activation.spell(nodes := Nodes(), root)
+            tensor = nodes.compute("MUL", tensor, gain) if gain != 1 else tensor
+            tensor = nodes.compute("ADD", tensor, shift) if abs(shift) > floor / 2 else tensor
+            return Nodes(substituted(nodes, {tensor: result})) if nodes else reshaped(root, result)
     return None
-
-
-def _spelt(root: Tensor, op: str, slope: float, gain: float, shift: float, result: Tensor) -> Nodes:
-    nodes, tensor = Nodes(), root
-    if op == "MISH":  # NPUs have no LOG. With s = sigmoid(-x), its gate is (1 - s * s) / (1 + s * s).
-        square = nodes.compute("MUL", *[nodes.compute("LOGISTIC", nodes.compute("MUL", root, -1))] * 2)
-        inverse = nodes.compute("MUL", *[nodes.compute("RSQRT", nodes.compute("ADD", square, 1))] * 2)
-        tensor = nodes.compute("MUL", root, nodes.compute("MUL", nodes.compute("SUB", 1, square), inverse))
-    elif op == "SQUARE":
-        tensor = nodes.compute("MUL", root, root)
-    elif op:
-        tensor = nodes.compute(op, root, **{"alpha": slope} if op == "LEAKY_RELU" else {})
-    tensor = nodes.compute("MUL", tensor, gain) if gain != 1 else tensor
-    tensor = nodes.compute("ADD", tensor, shift) if shift else tensor
-    return Nodes(substituted(nodes, {tensor: result})) if nodes else reshaped(root, result)

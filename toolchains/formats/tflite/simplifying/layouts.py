@@ -123,7 +123,10 @@ class _Mover:
             self._views[result] = replace(lead, held=self.nodes[-1].output)
         else:
             needed = {axis for axis, size in enumerate(result.shape) if size > 1} | axes.worked_on(node)
-            self._follow(node, views, lead.layout(needed))
+            layout = lead.layout(needed)
+            if lead.held.size == 1:  # It has no order of its own, and the last axis suits the largest best.
+                layout = [(axis,) for axis in sorted(range(result.rank), key=lambda axis: result.shape[axis] > 1)]
+            self._follow(node, views, layout)
 
     def _follow(self, node: Node, views: Sequence[View], layout: axes.Layout) -> None:
         given = [self.tensor(each.in_layout(layout)) for each in views]

@@ -102,6 +102,7 @@ _BEFORE_5 = (
     Rewrite("slice-size", ("SLICE",), _stated_size, "given its size in place of -1"),
     Rewrite("matmul", ("BATCH_MATMUL",), _dense, "made a FULLY_CONNECTED for each matrix"),
     Rewrite("gelu", ("GELU",), products.gelu, "made MUL, LOGISTIC and MUL, within one step of it"),
+    Rewrite("broadcast", ("ADD", "MUL", "SUB"), products.full_constant, "given its constant in the result's shape"),
     Rewrite("batch", (), _batch, "reshaped to a batch of 1"),
 )
 _SWAPS = Rewrite("transpose", ("TRANSPOSE",), _swaps, "made of swaps of height and width")
