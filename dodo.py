@@ -34,11 +34,15 @@ def _run(*commands: Sequence[str]) -> bool:
 def task_repository() -> Iterator[dict[str, Any]]:
     tasks = {
         "test": ("Run the tests", ["pytest", "-n", "auto"]),
-        "test-slow": ("Run the slow tests", ["pytest", "-n", "auto", "-m", "heavy and not gigabytes"]),
+        "test-slow": (
+            "Run the slow tests",
+            ["pytest", "-n", "auto", "-m", "heavy and not gigabytes and not exhaustive"],
+        ),
         "test-heavy": (
             "Run the slow tests, and those that install gigabytes",
-            ["pytest", "-n", "auto", "--dist", "loadscope", "-m", "heavy"],
+            ["pytest", "-n", "auto", "--dist", "loadscope", "-m", "heavy and not exhaustive"],
         ),
+        "test-networks": ("Build 300 random networks", ["pytest", "-s", "-m", "exhaustive"]),
         "test-sdk": ("Run the vendors' tests, on any SDK that MODELMAKE_REAL_SDK_NAME names", ["pytest", "-m", "sdk"]),
         "reference": ("Write docs/reference.md", ["python", "-m", "buildsys.reference", "docs/reference.md"]),
         "lint": (

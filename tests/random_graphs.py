@@ -139,8 +139,15 @@ class Case(TfliteModel):
     def blocks(self):
         block, (height, width, depth) = self.number(2, 3), self.sizes(3, 3)
         deep, wide = (1, height, width, depth * block**2), (1, height * block, width * block, depth)
-        spread = self.op("DEPTH_TO_SPACE", [self.source(deep)], wide, ("DepthToSpaceOptions", {"blockSize": block}), **self.kind)
-        return [spread, self.op("SPACE_TO_DEPTH", [self.source(wide)], deep, ("SpaceToDepthOptions", {"blockSize": block}), **self.kind)]
+        spread = self.op(
+            "DEPTH_TO_SPACE", [self.source(deep)], wide, ("DepthToSpaceOptions", {"blockSize": block}), **self.kind
+        )
+        return [
+            spread,
+            self.op(
+                "SPACE_TO_DEPTH", [self.source(wide)], deep, ("SpaceToDepthOptions", {"blockSize": block}), **self.kind
+            ),
+        ]
 
     def padding(self):
         shape, ends = (1, *self.sizes(3, 3)), [[0, 0], [self.number(0, 2), 1], [self.number(0, 2), 0], [0, 0]]
@@ -156,8 +163,14 @@ class Case(TfliteModel):
     def window(self, op, table, strides, multiplier=1):
         depth, kernel = self.number(2, 4), (self.number(1, 9), self.number(1, 9))
         sizes, same = [self.number(each + 2, 24) for each in kernel], op == "CONV_2D" and self.flag()
-        steps = [(size - (1 if same else each)) // stride + 1 for size, each, stride in zip(sizes, kernel, strides, strict=True)]
-        options, inputs = {"padding": 1 - same, "strideH": strides[0], "strideW": strides[1]}, [self.source((1, *sizes, depth))]
+        steps = [
+            (size - (1 if same else each)) // stride + 1
+            for size, each, stride in zip(sizes, kernel, strides, strict=True)
+        ]
+        options, inputs = (
+            {"padding": 1 - same, "strideH": strides[0], "strideW": strides[1]},
+            [self.source((1, *sizes, depth))],
+        )
         shape, kind = (1, *steps, depth * multiplier), self.quantization(0.1, 0.4)
         if op == "CONV_2D":
             inputs += self.weights((depth, *kernel, depth), self.flag())
@@ -180,7 +193,10 @@ class Case(TfliteModel):
     def upsample(self):
         strides, same, (*sizes, depth) = (self.number(1, 4), self.number(3, 5)), self.flag(), self.sizes(3, 3)
         kernel = [self.number(each, 2 * each + 1) for each in strides]
-        grown = [size * stride + (0 if same else each - stride) for size, each, stride in zip(sizes, kernel, strides, strict=True)]
+        grown = [
+            size * stride + (0 if same else each - stride)
+            for size, each, stride in zip(sizes, kernel, strides, strict=True)
+        ]
         weights, bias = self.weights((3, *kernel, depth), self.flag())
         inputs = [self.constant([1, *grown, 3]), weights, self.source((1, *sizes, depth)), *[bias] * self.flag()]
         options = ("TransposeConvOptions", {"padding": 1 - same, "strideH": strides[0], "strideW": strides[1]})
@@ -189,12 +205,17 @@ class Case(TfliteModel):
     def reduce(self):
         shape, op = (1, *(size + 1 for size in self.sizes(3, 3))), ("MEAN", "REDUCE_MAX")[self.flag()]
         axes, keep = [3] if op == "MEAN" else ([1, 2], [1], [2], [-1])[self.number(0, 3)], self.flag()
-        inputs, result = [self.source(shape), self.constant(axes)], np.zeros(shape).max(tuple(axes), keepdims=keep).shape
+        inputs, result = (
+            [self.source(shape), self.constant(axes)],
+            np.zeros(shape).max(tuple(axes), keepdims=keep).shape,
+        )
         return self.op(op, inputs, result, ("ReducerOptions", {"keepDims": keep}), **self.kind)
 
     def repeat(self):
         size = (self.number(2, 6), self.number(2, 6))
-        return self.resize("RESIZE_NEAREST_NEIGHBOR", size, (size[0] * self.number(1, 4), size[1] * 3), halfPixelCenters=True)
+        return self.resize(
+            "RESIZE_NEAREST_NEIGHBOR", size, (size[0] * self.number(1, 4), size[1] * 3), halfPixelCenters=True
+        )
 
     def gelu(self):
         wide = self.quantization(0.05, 0.1) | {"zero_point": -120}

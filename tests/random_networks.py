@@ -30,7 +30,10 @@ class Network:
         for value in self.inputs:
             shape, pixels = (count, *self.shape(value.name)[1:]), value.type.tensor_type.elem_type == TensorProto.UINT8
             # Each sample has a level of its own for each index of each axis, so that averages tell samples apart.
-            levels = sum(self.numbers.normal(0, 0.3, np.where(np.isin(range(len(shape)), (0, axis)), shape, 1)) for axis in range(len(shape)))
+            levels = sum(
+                self.numbers.normal(0, 0.3, np.where(np.isin(range(len(shape)), (0, axis)), shape, 1))
+                for axis in range(len(shape))
+            )
             drawn = np.clip(levels + self.numbers.uniform(-0.6, 0.6, shape), -1, 1)
             found[value.name] = ((drawn + 1) * 127.5).astype(np.uint8) if pixels else drawn.astype(np.float32)
         return found

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.models import noise
+from toolchains.formats.tflite import graph, reader
 
 pytestmark = pytest.mark.heavy
 
@@ -27,6 +28,8 @@ two_ways(tf_keras).save("old.keras")
 two_ways(tf_keras).save("old.h5")
 keras.Sequential([keras.Input((4,), name="apple"), keras.layers.Dense(3, name="yak")]).save("new.h5")
 tf_keras.Sequential([tf_keras.layers.LSTM(4, input_shape=(5, 3)), tf_keras.layers.Dense(3)]).save("loop.h5")
+both_ways = keras.layers.Bidirectional(keras.layers.GRU(4, return_sequences=True))
+keras.Sequential([keras.Input((5, 3)), both_ways, keras.layers.LSTM(3)]).save("loops.keras")
 two_ways(tf_keras).save_weights("weights.h5")
 """
 
@@ -40,8 +43,8 @@ def test_every_kind_of_tensorflow_model_builds_and_keeps_its_names(project):
 
     np.savez(project / "samples.npz", zebra=noise(30, 6, 6, 3), apple=noise(30, 4))
     np.save(project / "steps.npy", noise(30, 5, 3))
-    for source in ("new.keras", "old.keras", "old.h5", "new.h5", "saved", "loop.h5"):
-        samples = "steps.npy" if source == "loop.h5" else "samples.npz"
+    for source in ("new.keras", "old.keras", "old.h5", "new.h5", "saved", "loop.h5", "loops.keras"):
+        samples = "steps.npy" if source.startswith("loop") else "samples.npz"
         project.recipe(
             f'targets = "cpu"\nsource.path = "{source}"\ncalibration.files = "{samples}"\nvalidate.min_sqnr_db = 25'
             f'\nvalidate.files = "{samples}"',
@@ -55,6 +58,10 @@ def test_every_kind_of_tensorflow_model_builds_and_keeps_its_names(project):
 
     for source in ("new.keras", "old.keras", "old.h5"):
         assert names(source) == [("zebra", 3), ("apple", 4), ("yak", 5), ("bee", 2)]
+    for source in ("loop.h5", "loops.keras"):
+        built = reader.view(project / f"build/{source}/cpu-int8/{source}.tflite")
+        assert graph.unquantized(built) == [] and not built.inner
+        assert {node.op for node in built.nodes} >= {"FULLY_CONNECTED", "LOGISTIC", "TANH"}
     assert names("new.h5") == [("apple", 4), ("yak", 3)]
     assert names("saved") == [("apple", 4), ("zebra", 3), ("output_0", 5), ("output_1", 2)]
 

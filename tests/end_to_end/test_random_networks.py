@@ -27,7 +27,9 @@ def sqnr_db(network, folder, manifest, samples):
     (given,), powers = manifest["inputs"], np.zeros((len(manifest["outputs"]), 2))
     for sample in samples[:, None]:
         found = run_in_litert(path, sample.transpose(given["axes"] or range(sample.ndim)))
-        for power, want, got, output in zip(powers, run_source(network.model, sample), found, manifest["outputs"], strict=True):
+        for power, want, got, output in zip(
+            powers, run_source(network.model, sample), found, manifest["outputs"], strict=True
+        ):
             want = want.transpose(output["axes"] or range(want.ndim))
             assert got.shape == want.shape
             power += np.square(want).sum(), np.square(want - got).sum() + 1e-30
@@ -35,7 +37,7 @@ def sqnr_db(network, folder, manifest, samples):
 
 
 def built_among(project, seeds):
-    """Counts the networks that pass on both targets. It asserts that those are right, and that the others say why not."""
+    """Counts the networks that pass on both targets. Those must be right, and the others must name a layer."""
     networks, built = {f"n{seed}": Network(seed) for seed in seeds}, 0
     for name, network in networks.items():
         onnx.save(network.model, project / f"{name}.onnx")

@@ -191,7 +191,9 @@ def test_a_pinned_version_reruns_that_tool_onward(built):
 def test_a_second_target_runs_only_its_compiler(built):
     built.edit('["imx93"]', '["imx93", "ethos-u55-128", "cpu"]')
     assert built.ran() == ["compile/adapt", "compile/compile"]
-    assert {each["task"] for each in built.actions() if each["outcome"] == "ran"} == {"compile:digits:ethos-u55-128:int8"}
+    assert {each["task"] for each in built.actions() if each["outcome"] == "ran"} == {
+        "compile:digits:ethos-u55-128:int8"
+    }
     assert built.manifest("digits/cpu-int8")["measured_on"] == "deliverable"
     assert built.manifest("digits/ethos-u55-128-int8")["measured_on"] == "quantized"
 

@@ -86,7 +86,11 @@ def test_a_rewrite_removes_the_refusal_and_keeps_the_outputs_of_random_graphs(na
         assert name in used, seed
         assert (placement["refusals"], placement["errors"]) == ([], []), seed
         # The reference kernels lack these versions.
-        kernels = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if name in ("strided-slice", "tile", "unfuse") else "BUILTIN_REF"
+        kernels = (
+            "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+            if name in ("blocks", "strided-slice", "tile", "unfuse")
+            else "BUILTIN_REF"
+        )
         for (want, got), tensor in zip(outputs(seed, kernels), graph.outputs, strict=True):
             # For these two, one integer kernel rounds once and the other twice.
             room = tensor.scale * 1.001 * (name in ("matmul", "dense-as-conv")) if tensor.scale else 1e-5

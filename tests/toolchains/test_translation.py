@@ -72,7 +72,9 @@ def test_each_of_the_onnx_projects_own_cases_is_translated_correctly_or_not_at_a
     tried = set()
     for case in cases:
         main, (given, wanted) = case.model.graph, case.data_sets[0]
-        plain = all(isinstance(each, np.ndarray | np.generic) for each in (*given, *wanted)) and all(each.size for each in given[:1])
+        plain = all(isinstance(each, np.ndarray | np.generic) for each in (*given, *wanted)) and all(
+            each.size for each in given[:1]
+        )
         if not (plain and given and main.node[0].op_type in OPERATORS and given[0].dtype.name in ("float32", "bool")):
             continue
         main.initializer.extend(
@@ -88,7 +90,8 @@ def test_each_of_the_onnx_projects_own_cases_is_translated_correctly_or_not_at_a
         if found:
             assert_close(found, list(map(np.asarray, wanted)), 1e-3, err_msg=case.name)
             tried.add(main.node[0].op_type)
-    assert OPERATORS.keys() - tried == {"Einsum", "Erf", "LayerNormalization"}  # Their cases have other types or more outputs.
+    # The cases of these have other types or more outputs.
+    assert OPERATORS.keys() - tried == {"Cast", "Einsum", "Equal", "Erf", "LayerNormalization"}
 
 
 SPELLINGS = {

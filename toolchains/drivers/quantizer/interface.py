@@ -60,6 +60,7 @@ def read_bytes_directly(model: Any) -> list[str]:
             reader.inputs = [given]
         main.operators.remove(cast)
         lines.append(f'gave "{file.name_of(main.tensors[path[-1]])}" a scale of 1, in place of its cast to float')
+    file.drop_unused_tensors(model)
     return lines
 
 
