@@ -204,6 +204,7 @@ class Case(TfliteModel):
 
     def reduce(self):
         shape, op = (1, *(size + 1 for size in self.sizes(3, 3))), ("MEAN", "REDUCE_MAX")[self.flag()]
+        shape = (*shape[:3], 4200) if self.flag() else shape
         axes, keep = [3] if op == "MEAN" else ([1, 2], [1], [2], [-1])[self.number(0, 3)], self.flag()
         inputs, result = (
             [self.source(shape), self.constant(axes)],

@@ -99,17 +99,29 @@ def one_kernel_each(node: Node) -> Nodes | None:
     return nodes
 
 
-def along_the_width(node: Node) -> Nodes | None:
-    """Makes the axes that a reduction works on the width of a picture. A maximum then becomes a pool."""
+def along_the_width(node: Node, widest: int) -> Nodes | None:
+    """Makes the axes that a reduction works on the width of a picture, and its height too if they are too long.
+
+    A maximum then becomes a pool.
+    """
     shape, axes = node.data.shape, sorted(axis % node.data.rank for axis in node.input(1).values)
     before, after = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
     if before * after != node.output.size or (node.op != "MEAN" and not alike(node.data, node.output)):
         return None
-    nodes, result = Nodes(), shaped(node.output, (1, before, 1, after))
-    rows = nodes.reshape(node.data, (1, before, node.data.size // result.size, after))
-    if node.op == "MEAN":
-        nodes.reduce("MEAN", rows, [2], result)
+    nodes, count = Nodes(), node.data.size // node.output.size
+    width = max(size for size in range(1, min(count, widest) + 1) if count % size == 0)
+    if width == count:
+        picture, result = (
+            nodes.reshape(node.data, (1, before, width, after)),
+            shaped(node.output, (1, before, 1, after)),
+        )
     else:
-        nodes.add("MAX_POOL_2D", [rows], result, filter_height=1, filter_width=rows.shape[2], **_UNIT_STRIDES)
+        moved = nodes.transpose(nodes.reshape(node.data, (before, count // width, width, after)), (1, 2, 0, 3))
+        picture = nodes.reshape(moved, (1, count // width, width, before * after))
+        result = shaped(node.output, (1, 1, 1, before * after))
+    if node.op == "MEAN":
+        nodes.reduce("MEAN", picture, [2] if width == count else [1, 2], result)
+    else:
+        nodes.add("MAX_POOL_2D", [picture], result, filter_height=count // width, filter_width=width, **_UNIT_STRIDES)
     nodes.reshape(result, node.output.shape, node.output)
     return nodes

@@ -27,6 +27,7 @@ def rewrites(graph: Graph, bits: int) -> Iterator[Rewrite]:
         "select", ("SELECT", "SELECT_V2"), wired(_blend), "made arithmetic, or left out where it guards against NaN"
     )
     yield Rewrite("negate", ("NEG",), _negate, "made a MUL by -1")
+    yield Rewrite("reverse", ("REVERSE_V2",), _backwards, "made a SLICE for each step, and a CONCATENATION")
     if bits == 16:
         yield Rewrite("hard-swish", ("HARD_SWISH",), _hard_swish, "made ADD, RELU6 and MUL, which have 16-bit forms")
         yield Rewrite("prelu", ("PRELU",), _prelu, "made RELU, MUL and ADD, which have 16-bit forms")
@@ -100,6 +101,14 @@ def _negate(node: Node) -> Nodes | None:
     nodes = Nodes()
     nodes.compute("MUL", node.data, -1, into=node.output)
     return nodes if node.output.rank else None
+
+
+def _backwards(node: Node) -> Nodes | None:
+    """Keras reverses a sequence so, for a layer that reads it both ways."""
+    nodes, (axis,) = Nodes(), node.input(1).values
+    steps = range(node.data.shape[axis])
+    nodes.join([nodes.part(node.data, axis, step, 1) for step in steps[::-1]], axis % node.data.rank, node.output)
+    return nodes
 
 
 def _hard_swish(node: Node) -> Nodes:

@@ -22,7 +22,7 @@ from toolchains.placement.legalizing import account, verify
 from toolchains.placement.legalizing.search import Legalized
 
 _MODEL, _RESULT = "model.tflite", "result.tflite"
-_LONGEST_AXIS, _LONGEST_STRIDE = 65535, 3
+_LONGEST_AXIS, _LONGEST_STRIDE, _WIDEST_MEAN = 65535, 3, 4096
 _KEEP_THE_ORDER = ("RESHAPE", "RELU", "RELU6", "QUANTIZE")
 
 
@@ -76,7 +76,8 @@ def _reduction(node: Node) -> Nodes | None:
     reduced = {axis % len(shape) for axis in node.input(1).values if shape[axis] > 1}
     depth = len(shape) - 1 in reduced and 1 not in shape[-3:]
     taken = node.op == "MEAN" and (len(shape) == 2 or (len(shape) in (3, 4) and 0 not in reduced and not depth))
-    return None if taken else windows.along_the_width(node)
+    short = all(shape[axis] <= _WIDEST_MEAN for axis in reduced)
+    return None if taken and short else windows.along_the_width(node, _WIDEST_MEAN)
 
 
 def _odd_factor(node: Node) -> Nodes | None:
@@ -135,6 +136,17 @@ def _folded(transpose: Node, dense: Node) -> dict[int | None, list[Node]]:
     return {transpose.index: nodes, dense.index: [changed(dense, (dense.data, moved, *dense.inputs[2:]))]}
 
 
+def _first_that_suits(node: Node, rewrites: Sequence[Rewrite]) -> tuple[Rewrite, list[Node]] | None:
+    for rewrite in (each for each in rewrites if node.op in (each.ops or [node.op])):
+        with suppress(LookupError, ValueError):  # An operand is not the constant that the rewrite needs.
+            nodes = rewrite.apply(node) or []
+            if rewrite is not _SWAPS and _SWAPS in rewrites:
+                nodes = [part for each in nodes for part in (each.op == "TRANSPOSE" and _swaps(each)) or [each]]
+            if nodes and all(size <= _LONGEST_AXIS for each in nodes for size in each.output.shape):
+                return rewrite, nodes
+    return None
+
+
 def adapted(graph: Graph, version: Sequence[int]) -> Legalized:
     unsettled, changes, replaced = Constants(graph).unsettled, [], dict[int | None, list[Node]]()
     old, can_transpose = version[0] < 5, list(version) >= [3, 10]
@@ -144,16 +156,10 @@ def adapted(graph: Graph, version: Sequence[int]) -> Legalized:
             changes.append((_FLATTEN, dense))
     rewrites = (*_FOR_ALL, *_BEFORE_5 * old, *[_SWAPS] * (old and can_transpose))
     for node in graph.nodes:
-        if node.index in replaced or unsettled.intersection(node.outputs) or node.output.dtype == "float32":
-            continue
-        for rewrite in (each for each in rewrites if node.op in (each.ops or [node.op])):
-            with suppress(LookupError, ValueError):  # An operand is not the constant that the rewrite needs.
-                if (nodes := rewrite.apply(node)) and all(
-                    max(each.output.shape, default=0) <= _LONGEST_AXIS for each in nodes
-                ):
-                    replaced[node.index] = nodes
-                    changes.append((rewrite, node))
-                    break
+        free = node.index not in replaced and unsettled.isdisjoint(node.outputs) and node.output.dtype != "float32"
+        if free and (found := _first_that_suits(node, rewrites)):
+            replaced[node.index] = found[1]
+            changes.append((found[0], node))
     whole = tuple(each for node in graph.nodes for each in replaced.get(node.index, [node]))
     return Legalized(replace(graph, nodes=whole), changes)
 
