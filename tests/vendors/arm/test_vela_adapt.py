@@ -1,17 +1,25 @@
 """The rewrites for Vela change no output."""
 
 import itertools
+import re
+import subprocess
+from contextlib import closing
 
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
+from buildsys.execute.environments import Environments
+from buildsys.project import plan
+from buildsys.project.problems import Problems
 from tests.models import TfliteModel
 from tests.random_graphs import Case
 from toolchains.formats.tflite import file, reader, writer
 from toolchains.formats.tflite.runner import TfliteSession
 from toolchains.formats.tflite.runtime import open_with
+from toolchains.vendors.arm.vela import ENVIRONMENTS
 from toolchains.vendors.arm.vela.adapt import adapted
+from toolchains.vendors.arm.vela.reshapes import guarded
 
 INT8 = {"dtype": "int8", "scale": 0.05}
 
@@ -93,3 +101,25 @@ def test_a_gelu_with_fine_steps_stays_as_it_is():
     model = TfliteModel()
     model.op("GELU", [model.input((1, 8), dtype="int8", scale=0.03)], (1, 8), output="y", dtype="int8", scale=0.003)
     assert adapted(model.graph(), (4, 3)).changes == []
+
+
+@pytest.mark.parametrize("op", ["LOGISTIC", "PRELU"])
+def test_vela_reads_the_whole_input_of_an_operator_before_a_reshape(project, op):
+    model, shape = TfliteModel(), (1, 4, 6, 16)
+    slopes = [model.constant(np.arange(1, 17, dtype=np.int8).reshape(1, 1, 16), scale=0.02)] * (op == "PRELU")
+    kind = {"dtype": "int8", "scale": 1 / 256, "zero_point": -128}
+    made = model.op(op, [model.input(shape, **INT8), *slopes], shape, **kind)
+    model.op("RESHAPE", [made, model.constant([1, 2, 24, 8])], (1, 2, 24, 8), output="y", **kind)
+    project.write("plain.tflite", data := model.packed())
+    file.save(writer.write(data, graph := reader.read(data), guarded(graph).graph), project / "guarded.tflite")
+    assert result((project / "guarded.tflite").read_bytes()) == result(data)
+
+    def sizes_read(name):
+        with closing(Environments(plan.load_without_recipes(project.root, Problems()))) as environments:
+            python = environments.python(ENVIRONMENTS["4.3.0"], print)
+        command = [python, "-m", "ethosu.vela", "--verbose-register-command-stream", name]
+        printed = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=True).stdout
+        return set(re.findall(r"IFM: .* size=(\d+)", printed))
+
+    assert "96" in sizes_read("plain.tflite")
+    assert sizes_read("guarded.tflite") == {"384"}

@@ -1,6 +1,5 @@
 """Two things that a quantized model owes the program that feeds it: raw bytes stay raw, and a state keeps one scale."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,12 +7,9 @@ from ai_edge_litert import schema_py_generated as schema
 
 from toolchains.formats.tflite import file
 from toolchains.formats.tflite.conditioning import MOVES, Ranges
-from toolchains.states import possible_states
+from toolchains.states import possible_states, shared_range
 
 _BYTE_RANGES = {"uint8": (0.0, 255.0), "int8": (-128.0, 127.0)}
-_NAMES_A_STATE = re.compile(r"state|hidden|cache|past|mem|(?<![a-z])[hc](?:in|0|_|\d|$)", re.IGNORECASE)
-_MOST_WIDENING = 4
-"""A pair without such a name is taken for a state only if neither range has to grow by more than this."""
 
 
 def _moved_from(model: Any, index: int) -> list[int]:
@@ -72,10 +68,8 @@ def join_state_ranges(model: Any, ranges: Ranges) -> list[tuple[int, int]]:
         pair = main.inputs[places[0]], main.outputs[places[1]]
         if not all(index in ranges for index in pair):
             continue
-        low, high = min(0, *(ranges[index][0] for index in pair)), max(0, *(ranges[index][1] for index in pair))
-        alike = all(high - low <= _MOST_WIDENING * (ranges[index][1] - ranges[index][0]) for index in pair)
-        if alike or _NAMES_A_STATE.search(file.name_of(main.tensors[pair[0]])):
-            ranges |= dict.fromkeys((pair[0], *_moved_from(model, pair[1])), (low, high))
+        if span := shared_range(file.name_of(main.tensors[pair[0]]), ranges[pair[0]], ranges[pair[1]]):
+            ranges |= dict.fromkeys((pair[0], *_moved_from(model, pair[1])), span)
             states.append(places)
     return states
 

@@ -112,6 +112,11 @@ def quantized(float_model: Any, forms: Forms, bounds: Bounds, inputs: Form | Non
 
     for index, name in disguised.items():
         file.set_code(result.operatorCodes[index], name)
+    for operator in file.operators(result, "ADD", "SUB"):
+        if operator.builtinOptions:  # With this, the 16-bit kernels refuse most scales that are powers of two.
+            operator.builtinOptions.potScaleInt16 &= (
+                file.type_of(result.subgraphs[0].tensors[operator.outputs[0]]) != "int16"
+            )
     result.subgraphs += inner
     new_inputs, new_outputs = (
         [(name, index) for (name, _), (_, index) in zip(before, after, strict=False)]

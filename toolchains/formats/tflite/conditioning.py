@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
-from toolchains.errors import Mistake
+from toolchains.errors import ToolFailure
 from toolchains.formats.tflite import file
 from toolchains.formats.tflite.graph import LAYERS
 
@@ -173,7 +173,7 @@ def refuse_infinities(model: Any, among: Collection[int]) -> None:
     for operator in (each for each in main.operators if each.outputs and each.outputs[0] in among):
         constants = (file.constant_at(model, index) for index in operator.inputs)
         if any(each is not None and each.dtype == np.float32 and not np.abs(each).max() < HUGE for each in constants):
-            raise Mistake(
+            raise ToolFailure(
                 f'{file.op_name(model, operator)} "{file.name_of(main.tensors[operator.outputs[0]])}" reads a constant '
                 "that is infinite, or nearly, and no scale can hold that.\n"
                 "Fix: use a value near the others in the source model"

@@ -25,7 +25,7 @@ FUNCTIONS: dict[str, Callable[..., Values]] = {
     **{"ERF": _erf, "MAXIMUM": np.maximum, "MINIMUM": np.minimum, "SELECT": np.where, "SELECT_V2": np.where},
     "GELU": lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2,
     "HARD_SWISH": lambda x: x * np.clip(x + 3, 0, 6) / 6,
-    "LOGISTIC": lambda x: 1 / (1 + np.exp(-x)),
+    "LOGISTIC": lambda x: (1 + np.tanh(x / 2)) / 2,
     "RELU": lambda x: np.maximum(x, 0),
     "RELU6": lambda x: np.clip(x, 0, 6),
     "RELU_0_TO_1": lambda x: np.clip(x, 0, 1),

@@ -20,6 +20,7 @@ from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, alike, arra
 from toolchains.formats.tflite.rewrites.wiring import pruned
 from toolchains.placement.legalizing import account, verify
 from toolchains.placement.legalizing.search import Legalized
+from toolchains.vendors.arm.vela.reshapes import guarded
 
 _MODEL, _RESULT = "model.tflite", "result.tflite"
 _LONGEST_AXIS, _LONGEST_STRIDE, _WIDEST_MEAN = 65535, 3, 4096
@@ -63,8 +64,7 @@ def _long_strides(node: Node) -> Nodes | None:
 
 
 def _odd_strides(node: Node) -> Nodes | None:
-    one_row = node.data.shape[1] == node.input(1).shape[1] == 1
-    return None if windows.strides(node) in ((1, 1), (2, 2), *[(1, 2)] * one_row) else windows.as_convolution(node)
+    return None if windows.strides(node) == (2, 2) else windows.as_convolution(node)
 
 
 def _multiplier(node: Node) -> Nodes | None:
@@ -165,13 +165,20 @@ def adapted(graph: Graph, version: Sequence[int]) -> Legalized:
 
 
 def adapt(version: Sequence[int]) -> dict[str, list[str]]:
-    if not adapted(reader.view(_MODEL), version).changes:
+    def finished(done: Legalized) -> Legalized:
+        last = guarded(graph := pruned(done.graph) if done.changes else done.graph)
+        return (
+            Legalized(last.graph, [*done.changes, *last.changes]) if version[0] < 5 else Legalized(graph, done.changes)
+        )
+
+    if not finished(adapted(reader.view(_MODEL), version)).changes:
         shutil.copyfile(_MODEL, _RESULT)
         return {"rewrites": []}
     data, graph, runs = verify.read_original(_MODEL)
     done = adapted(graph, version)
-    if runs:
+    if runs and done.changes:
         file.save(writer.write(data, graph, done.graph), _RESULT)
         verify.require_exact(_MODEL, _RESULT, data, graph, done, "change that operator in the source")
-    file.save(writer.write(data, graph, pruned(done.graph)), _RESULT)
+    done = finished(done)
+    file.save(writer.write(data, graph, done.graph), _RESULT)
     return {"rewrites": account.lines(done)}
