@@ -89,6 +89,8 @@ class Quantization:
     """Which of `input_type` and `output_type` the recipe chose. No later stage may change those."""
     source_scales: Result | None = None
     """The action that wrote `scales.json`, if this is a float model that was made from a quantized source."""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """The float model's name for each layer that has another in the source."""
     float_model: Model | None = None
     """The float TFLite model that went in, if its tensors have kept their names."""
     simulated: bool = False

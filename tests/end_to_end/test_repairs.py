@@ -16,12 +16,12 @@ WEIGHTS = {"w": noise(4, 3, 3, 3) / 4, "v": noise(4, 4, 1, 1) / 2}
 CONV = ("Conv", ["x", "w"], "c", {"pads": [1] * 4})
 
 
-def build(project, source, samples, precision="int8", target="imx93", **options):
+def build(project, source, samples, precision="int8", target="imx93", more=""):
     """Gives the manifest, and the graph that went into the compiler."""
     np.savez(project / "samples.npz", **samples)
     recipe = f'targets = ["{target}"]\nprecision = "{precision}"\nsource.path = "{source}"\n'
-    project.recipe(f'{recipe}calibration.files = "samples.npz"')
-    project.doit(**options)
+    project.recipe(f'{recipe}calibration.files = "samples.npz"\n{more}')
+    project.doit()
     folder = f"a/{target}-{precision}"
     return project.manifest(folder), reader.view(
         project / f"build/{folder}/{'a' if target == 'cpu' else 'quantized'}.tflite"
@@ -118,6 +118,15 @@ def test_a_layer_whose_integer_form_litert_refuses_stays_in_float(project):
     nodes = [CONV, ("Relu", ["kernel"], "k"), ("Conv", ["c", "k"], "y")]
     manifest, built = from_onnx(project, nodes, {"x": noise(12, 3, 6, 8), "kernel": noise(12, 4, 3, 3)}, target="cpu")
     assert graph.unquantized(built) == ["CONV_2D"] and manifest["metrics"]["sqnr_db"] > 25
+
+
+@pytest.mark.parametrize("name", ["c", "c_nhwc", "r"])
+def test_a_layer_goes_by_any_name_that_the_source_has_for_it(project, name):
+    onnx_model(
+        project / "m.onnx", [CONV, ("Relu", ["c"], "r"), ("Conv", ["r", "v"], "y")], {"x": (1, 3, 6, 8)}, ["y"], WEIGHTS
+    )
+    manifest, _ = build(project, "m.onnx", {"x": noise(12, 3, 6, 8)}, more=f'converter.keep_16bit = ["{name}"]')
+    assert 'kept 1 layer at 16 bits: CONV_2D "r"' in manifest["rewrites"]
 
 
 def test_onnx2tf_converts_what_we_do_not_translate_and_leaves_a_channels_last_input_alone(project):

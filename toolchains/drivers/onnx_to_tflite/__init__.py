@@ -37,7 +37,8 @@ def convert(job: Job, source: Model) -> Model:
         result = job.run(Action("onnx2tf", ONNX2TF, worker, inputs, outputs, settings | {"cause": cause}))
     converted = litert.model_from(result, model)
     _check(job, source, result.outputs["float.onnx"] if scaled else model.file, converted)
-    return replace(converted, quantization=Quantization(source_scales=result if scaled else None))
+    quantization = Quantization(source_scales=result if scaled else None, renamed=result.data["renamed"])
+    return replace(converted, quantization=quantization)
 
 
 def _check(job: Job, source: Model, reference: Input, converted: Model) -> None:

@@ -1,6 +1,7 @@
 """What comes before and after either way of converting `model.onnx` to `result.tflite`."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import onnx
@@ -11,6 +12,7 @@ from toolchains.drivers.onnx_to_tflite import layout, matching, qdq
 from toolchains.errors import Mistake, brief
 from toolchains.formats.onnx import graph, recurrence
 from toolchains.formats.tflite import reader
+from toolchains.formats.tflite.graph import LAYERS, Graph
 from toolchains.formats.tflite.runner import Axes
 
 RESULT = "result.tflite"
@@ -40,7 +42,8 @@ class Conversion:
 
     def report(self, input_axes: Axes, output_axes: Axes, *more_rewrites: str) -> dict[str, Any]:
         """Describes the result, and writes its `scales.json` if the source had scales."""
-        data, rewrites = reader.view(RESULT).describe(), [*self._rewrites, *more_rewrites]
+        result, rewrites = reader.view(RESULT), [*self._rewrites, *more_rewrites]
+        data = result.describe() | {"renamed": dict(self._renamed(result))}
         for tensor, order in zip((*data["inputs"], *data["outputs"]), (*input_axes, *output_axes), strict=True):
             tensor["axes"] = order
             rewrites += [f'moved the axes of "{tensor["name"]}" to the order {list(order)}'] if order else []
@@ -48,6 +51,14 @@ class Conversion:
             data["unscaled"], lines = matching.trace_scales(graph.load("float.onnx"), self._scales, RESULT, input_axes)
             rewrites += lines
         return data | {"rewrites": rewrites}
+
+    def _renamed(self, result: Graph) -> Iterator[tuple[str, str]]:
+        """A layer is named after the last node that was folded into it. Its weights tell which it was in the source."""
+        layers = {node.input(1).name: node.output.name for node in result.nodes if node.op in LAYERS}
+        readers = Counter(name for node in self.source.graph.node for name in node.input)
+        for node in (each for each in self.source.graph.node if len(each.input) > 1 and readers[each.input[1]] == 1):
+            if (name := layers.get(node.input[1], node.output[0])) != node.output[0]:
+                yield node.output[0], name
 
 
 def _folded(model: onnx.ModelProto) -> onnx.ModelProto:

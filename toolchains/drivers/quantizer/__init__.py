@@ -11,7 +11,7 @@ from toolchains.action import Action, Input, Product, Worker
 from toolchains.driver import Driver, Job, Model, Quantization, Variant
 from toolchains.envs.pins import Environment
 from toolchains.formats.tflite import kernels
-from toolchains.formats.tflite.graph import WEIGHTED
+from toolchains.formats.tflite.graph import WEIGHTED, plain_name
 from toolchains.options import AnyCase
 from toolchains.precisions import INTEGER, satisfies
 from toolchains.steps import calibration, litert, samples
@@ -77,6 +77,12 @@ def _quantized(job: Job, source: Model, model: Model, options: QuantizerOptions)
     precision, scales = job.variant.precision, model.quantization.source_scales
     if model.precision not in ("fp32", "fp16", "dynamic-int8") or "QUANTIZE" in model.operators.kinds:
         raise calibration.already_quantized(model, precision)
+    renamed = model.quantization.renamed
+    kept = {
+        key: [renamed.get(plain_name(each), each) for each in getattr(options, key)]
+        for key in ("keep_16bit", "keep_float")
+    }
+    options = options.model_copy(update=kept)
     if precision in INTEGER and not scales and _needs_preparing(source, model, precision):
         model = _prepared(job, source, model)
 

@@ -15,11 +15,9 @@ from numpy.typing import NDArray
 from toolchains.errors import Mistake
 from toolchains.formats.tflite import file
 from toolchains.formats.tflite.conditioning import MOVES, Ranges, computed_floats
-from toolchains.formats.tflite.graph import LAYERS
+from toolchains.formats.tflite.graph import LAYERS, plain_name
 
 FLOAT = 32
-_MOVED = "_nhwc"
-"""onnx2tf adds this to the source's names. A recipe may write a name with it or without it."""
 _LISTED = 4
 _MOST = 127
 
@@ -53,7 +51,7 @@ def chosen(layers: Mapping[int, Layer], option: str, entries: Sequence[str]) -> 
     for entry in entries:
         matches = (
             {key for key, layer in layers.items() if layer.name == entry}
-            or {key for key, layer in layers.items() if layer.name.removesuffix(_MOVED) == entry.removesuffix(_MOVED)}
+            or {key for key, layer in layers.items() if plain_name(layer.name) == plain_name(entry)}
             or {key for key, layer in layers.items() if layer.op == entry.upper()}
             or {key for key, layer in layers.items() if fnmatchcase(layer.name, entry)}
         )

@@ -173,6 +173,11 @@ class Graph:
         }
 
 
+def plain_name(name: str) -> str:
+    """onnx2tf adds a suffix to the source's names. A recipe may write a layer's name with it or without it."""
+    return name.removesuffix("_nhwc")
+
+
 def _kinds(nodes: list[Node]) -> Counter[str]:
     return Counter(node.output.dtype for node in nodes if node.output.scale or node.output.dtype.startswith("float"))
 
