@@ -154,6 +154,28 @@ def test_pixels_that_the_model_casts_and_a_conv_1d_with_auto_pad_get_past_the_to
     project.doit()
 
 
+def test_a_mask_made_from_integers_builds_at_both_precisions(project):
+    nodes = [
+        ("Cast", ["mask"], "kept", {"to": onnx.TensorProto.BOOL}),
+        ("And", ["rows", "kept"], "both"),
+        ("Where", ["both", "zero", "lowest"], "bias"),
+        CONV,
+        ("Add", ["c", "bias"], "masked"),
+        ("Softmax", ["masked"], "y"),
+    ]
+    weights = {"rows": np.ones((1, 1, 8, 1), bool), "zero": np.float32(0), "lowest": np.float32(-1e4)}
+    inputs = {"x": (1, 3, 8, 8), "mask": (1, 1, 1, 8)}
+    small(project, nodes, 'precision = ["int8", "fp16"]', 'validate.task = "generic"', inputs=inputs, weights=weights)
+    model = onnx.load(project / "m.onnx")
+    model.graph.input[1].type.tensor_type.elem_type = onnx.TensorProto.INT32
+    onnx.save(model, project / "m.onnx")
+    masks = (np.arange(8) <= np.arange(8).reshape(8, 1, 1, 1)).astype(np.int32)
+    np.savez(project / "s.npz", x=noise(8, 3, 8, 8) / 4, mask=masks)
+    project.doit()
+    assert "cvt_and_to_fp_mul" in project.manifest("a/rk3588-int8")["rewrites"][-1]
+    assert project.manifest("a/rk3588-fp16")["precision"] == "fp16"
+
+
 def test_a_failure_of_the_toolkit_is_told_in_its_words_and_leaves_no_deliverable(project):
     small(project, [("NonZero", ["x"], "n"), ("Cast", ["n"], "y", {"to": 1})])
     printed = project.doit(status=2)

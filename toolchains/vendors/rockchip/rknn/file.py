@@ -31,7 +31,8 @@ class Compiled:
 
     @property
     def precision(self) -> str:
-        return "int8" if self.scales else "fp16"
+        """Plain integers, such as tokens, have a scale of 1 at either precision."""
+        return "int8" if any(set(each) != {1} for each in self.scales.values()) else "fp16"
 
     def is_quantized_like(self, other: Compiled) -> bool:
         def close(ours: tuple[float, ...], theirs: tuple[float, ...]) -> bool:

@@ -76,7 +76,10 @@ def cause(log: str) -> str | None:
 
 
 def failed_rule(log: str) -> str | None:
+    """The toolkit names a rule that raises. One that does logic in floats fails later, in the compiler."""
     found = re.search(r"disable_rules=\['(\w+)'\]", log)
+    if not found and any(each.startswith("dataconvert type") for each in compiler_errors(log)):
+        found = re.search(r"^D +(cvt_\w+_to_fp_\w+): ", log, re.MULTILINE)
     return found[1] if found else None
 
 

@@ -108,12 +108,12 @@ def _run_toolkit(settings: Mapping[str, Any]) -> str:
         env={**os.environ, **_FOR_OLD_TORCH, "PYTHONPATH": str(Path(__file__).parents[4])},
     )
     print(printed := log.tidy(toolkit.stdout.decode(errors="replace")))
-    if not toolkit.returncode:
-        return printed
     if (rule := log.failed_rule(printed)) and rule not in settings["disable_rules"]:
         settings["disable_rules"].append(rule)
         return _run_toolkit(settings)
-    raise ToolFailure(failure(toolkit.returncode, printed))
+    if toolkit.returncode:
+        raise ToolFailure(failure(toolkit.returncode, printed))
+    return printed
 
 
 def failure(status: int, printed: str) -> str:
