@@ -74,7 +74,7 @@ class Bisection:
             cures += self._setting()
             cures += self._cut(place)
         if not place and not cures:  # Nothing has built, so the cause may lie outside the model.
-            doubt = "Unless it fails on any model, that is why"
+            doubt = "That layer is the cause, unless the tool fails on every model"
             fix = "" if "\nFix: " in str(self._failure) else f"\nFix: {last}"
             return f"It fails even on the source's first layer alone, {layer}. {doubt}.{fix}"
         cures.append(last)

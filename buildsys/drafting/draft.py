@@ -1,6 +1,7 @@
 """A recipe while it is being worked out, with what the user is to be told about it."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -42,4 +43,6 @@ class Draft:
 
     def text(self) -> str:
         titles = {table: [f"[{table}]{_TITLES.get(table, '')}"] * bool(table) for table in _TABLES}
-        return "\n\n".join("\n".join(titles[table] + lines) for table, lines in self._lines.items() if lines) + "\n"
+        text = "\n\n".join("\n".join(titles[table] + lines) for table, lines in self._lines.items() if lines) + "\n"
+        # TOML forbids these even in a comment, which may quote a tool's coloured message.
+        return re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -35,7 +35,10 @@ def add_shapes(draft: Draft, probe: Probe, survey: Mapping[str, Any], flags: Seq
     model = probe.description
     declared = {each["name"]: each["shape"] for each in model.get("inputs", ())}
     if flags and (key := model.get("size_option")):
-        draft.set("export", key, _stated(flags[-1:], {"images": [None] * 4})["images"][2:])
+        batch, channels, *size = _stated(flags[-1:], {"images": [None] * 4})["images"]
+        if batch != 1 or channels not in (1, 3):
+            raise Mistake(f'the shape "{flags[-1]}" does not suit this model.\nFix: give it as 1,3,HEIGHT,WIDTH')
+        draft.set("export", key, size)
         probe.export(draft.values["export"])
         return True
     stated = _stated(flags, declared)
@@ -71,9 +74,8 @@ def add_shapes(draft: Draft, probe: Probe, survey: Mapping[str, Any], flags: Seq
     while answer := ask(f"{why}.\n  {line}\nShape, as in 1,3,48,192 or NAME=1,3,48,192 (Enter leaves it for later): "):
         try:
             batched = {name: shape for name, each in lacking.items() if (shape := sizes.with_batch(each))}
-            shapes = _in_order(
-                declared, batched | stated | _stated(re.split(r"(?<=[\d\]])\s+(?=\S+=)", answer), declared)
-            )
+            typed = re.split(r"(?<=[\d\]])\s+(?=\S+=)", answer)
+            shapes = _in_order(declared, batched | _stated([*flags, *typed], declared))
             if not (why := fault_of(shapes) or ""):
                 draft.set("export", "shapes", shapes)
                 return True

@@ -1,9 +1,15 @@
 """The choices of `modelmake init` that need no tool."""
 
+from types import SimpleNamespace
+
 import pytest
+import tomli
 
 from buildsys.drafting import sizes, source
+from buildsys.drafting.draft import Draft
+from buildsys.drafting.export import add_shapes
 from buildsys.drafting.splits import splits_of
+from toolchains.errors import Mistake
 
 YOLO = "train: images/train\nval: images/val\n"
 
@@ -70,3 +76,29 @@ def test_arrays_fix_an_open_shape_if_they_all_fit_it_alike(declared, arrays, wan
 )
 def test_the_first_size_to_be_tried_suits_the_pictures(declared, pictures, wanted):
     assert sizes.for_picture(declared, next(sizes.picture_sizes(pictures)), "nchw") == wanted
+
+
+def test_control_characters_in_names_and_comments_leave_the_recipe_valid():
+    draft, shapes = Draft("m.toml"), {'a"\n[b]\x7f': [1]}
+    draft.set("export", "shapes", shapes)
+    draft.comment("export", "\x1b[31mfailed")
+    assert tomli.loads(draft.text()) == {"export": {"shapes": shapes}}
+
+
+def shapes_written(description, flags, answer=""):
+    """The [export] table for a model that runs at any shape."""
+    draft, probe = Draft("m.toml"), SimpleNamespace(description=description, export=lambda options: None)
+    add_shapes(draft, probe, {}, flags, lambda question: answer)
+    return draft.values["export"]
+
+
+def test_a_shape_becomes_a_height_and_a_width_only_if_it_has_its_channels_first():
+    assert shapes_written({"size_option": "imgsz"}, ["1,3,320,256"]) == {"imgsz": [320, 256]}
+    for flag in ("1,320,256,3", "4,3,320,256"):
+        with pytest.raises(Mistake, match="1,3,HEIGHT,WIDTH"):
+            shapes_written({"size_option": "imgsz"}, [flag])
+
+
+def test_an_answer_with_no_name_leaves_the_shape_that_a_flag_gave():
+    inputs = [{"name": name, "shape": [1, None]} for name in "ab"]
+    assert shapes_written({"inputs": inputs}, ["a=1,5"], "1,9") == {"shapes": {"a": [1, 5], "b": [1, 9]}}
