@@ -33,6 +33,11 @@ class Window(NamedTuple):
         return (self.before + self.size + self.after - self.reach) // self.stride + 1
 
     @property
+    def spread(self) -> int:
+        """The size of a transposed convolution's result, off whose ends the padding is cut."""
+        return (self.size - 1) * self.stride + self.reach - self.before - self.after
+
+    @property
     def same_padding(self) -> int:
         """What SAME adds to both ends together. In TFLite, the smaller half goes before."""
         return (self.size - 1) // self.stride * self.stride + self.reach - self.size
@@ -119,40 +124,31 @@ def _convolved_in_3d(call: Call, x: Tensor, weights: Tensor, bias: Tensor, windo
     spans = (range(first, x.shape[1], time.stride)[: time.steps] for first in firsts)
     stacked = call.join([call.pick(x, [range(batch), span, *map(range, x.shape[2:])]) for span in spans], 3)
     tall = call.reshape(stacked, (batch, time.steps * rows, width, time.kernel * channels))
-    kernel = call.reshape(
-        call.transpose(weights, (0, 3, 4, 2, 1)), (outputs, down.kernel, across.kernel, time.kernel * depth)
-    )
+    moved = call.transpose(weights, (0, 3, 4, 2, 1))
+    kernel = call.reshape(moved, (outputs, down.kernel, across.kernel, time.kernel * depth))
     whole = down._replace(size=tall.shape[1], before=0, after=max(0, down.reach - down.stride))
-    result = call.reshape(
-        _convolved(call, tall, kernel, bias, [whole, across]),
-        (batch, time.steps, rows // down.stride, across.steps * outputs),
-    )
+    result = _convolved(call, tall, kernel, bias, [whole, across])
+    result = call.reshape(result, (batch, time.steps, rows // down.stride, across.steps * outputs))
     return call.reshape(call.part(result, 2, 0, down.steps), (batch, time.steps, down.steps, across.steps, outputs))
 
 
 def transposed_convolution(call: Call, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     require(x.rank <= 4 and not call.stated("output_shape"), "it has three axes, or states its output's shape")
-    windows = [Window(), *_windows(call, x, weights.shape[2:])][-2:]
-    extra = [0, *(call.stated("output_padding") or [0, 0])][-2:]
-    wanted = [
-        (w.size - 1) * w.stride + w.reach - w.before - w.after + more for w, more in zip(windows, extra, strict=True)
-    ]
+    stated = zip(_windows(call, x, weights.shape[2:]), call.stated("output_padding") or [0, 0], strict=False)
+    down, across = windows = [Window(), *(each._replace(after=each.after - more) for each, more in stated)][-2:]
+    wanted = [each.spread for each in windows]
     # Zeros at a kernel's end make SAME cut off what the source does, or make VALID reach far enough.
-    same = all(
-        size == w.size * w.stride and w.reach <= 2 * w.before + w.stride + 1
-        for w, size in zip(windows, wanted, strict=True)
-    )
-    kernel = [
-        max(w.reach, 2 * w.before + w.stride if same else w.reach - w.after + more)
-        for w, more in zip(windows, extra, strict=True)
+    same = all(each.spread == each.size * each.stride and each.after <= each.before + 1 for each in windows)
+    kernel = [each.reach + max(0, each.before * same - each.after) for each in windows]
+    full = [
+        each.spread if same else (each.size - 1) * each.stride + size
+        for each, size in zip(windows, kernel, strict=True)
     ]
-    full = wanted if same else [(w.size - 1) * w.stride + size for w, size in zip(windows, kernel, strict=True)]
     dense = holding(weights, _one_kernel(array(_as_picture(call, weights)), call.stated("group", 1), windows, kernel))
-    picture, (down, across) = _as_picture(call, x), windows
     result = shaped(x, (x.shape[0], *full, dense.shape[0]))
-    options = {"padding": SAME if same else VALID, "stride_h": down.stride, "stride_w": across.stride}
+    inputs = [integers("shape", result.shape), dense, _as_picture(call, x), *filter(None, [bias])]
     call.add(
-        "TRANSPOSE_CONV", [integers("shape", result.shape), dense, picture, *filter(None, [bias])], result, **options
+        "TRANSPOSE_CONV", inputs, result, padding=SAME if same else VALID, stride_h=down.stride, stride_w=across.stride
     )
     if not same:
         result = call.cut(result, (0, down.before, across.before, 0), (x.shape[0], *wanted, dense.shape[0]))
@@ -191,9 +187,9 @@ def _pooled(call: Call, picture: Tensor, stated: Sequence[Window]) -> Tensor:
     if call.op == "MaxPool":
         given = picture if same else _padded(call, picture, windows, constant("lowest", [np.finfo(np.float32).min]))
         return _sliding(call, "MAX_POOL_2D", [given], windows, picture.shape[3], same)
-    result = _sliding(
-        call, "AVERAGE_POOL_2D", [picture if same else _padded(call, picture, windows)], windows, picture.shape[3], same
-    )
+    given = picture if same else _padded(call, picture, windows)
+    result = _sliding(call, "AVERAGE_POOL_2D", [given], windows, picture.shape[3], same)
+    # TFLite has divided by the whole kernel, where the source divides by the part of it that counts.
     gains = []
     for window, own in zip(windows, stated, strict=True):
         starts = np.arange(window.steps) * window.stride - window.before

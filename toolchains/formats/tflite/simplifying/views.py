@@ -90,9 +90,8 @@ class View:
         last, others = self.axes[-1], len(self.factors) - len(self.axes[-1])
         if self.in_order or self.order[:others] != list(range(others)):
             return None
-        return (
-            np.arange(self.shape[-1]).reshape(self.factors[others:]).transpose([each - others for each in last]).ravel()
-        )
+        places = np.arange(self.shape[-1]).reshape(self.factors[others:])
+        return places.transpose([each - others for each in last]).ravel()
 
     def carry_out(self, nodes: Nodes) -> Tensor:
         """Adds the nodes that give the viewed tensor."""
@@ -101,14 +100,10 @@ class View:
             return nodes.reshape(held, shape)
         if len(shape) == 4 and shape[1] * shape[2] > 1 and (places := self.places_in_last_axis()) is not None:
             return nodes.gather(nodes.reshape(held, shape), integers("channels", places), 3)
-        whole = [group[0] for group in self.layout() if group]
-        if (
-            len(whole) == held.rank <= 4
-            and self.transposed(whole).shape == held.shape
-            and self.transposed(whole).in_order
-            and len(shape) == held.rank
-        ):
-            return nodes.transpose(held, np.argsort(whole).tolist())
-        runs = [(-1, 1)] * (len(self._runs()) < 4) + self._runs()
+        order = [group[0] for group in self.layout() if group]
+        as_held = self.transposed(order)
+        if len(shape) == len(order) <= 4 and as_held.in_order and as_held.shape == held.shape:
+            return nodes.transpose(held, np.argsort(order).tolist())
+        runs = [(-1, 1)] * (len(self._runs()) < 4) + self._runs()  # NPUs want a batch of 1 in front.
         joined = nodes.reshape(held, [size for _, size in sorted(runs)])
         return nodes.reshape(nodes.transpose(joined, list(map(sorted(runs).index, runs))), shape)
