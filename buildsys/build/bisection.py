@@ -27,8 +27,8 @@ _SAMPLES = 4
 
 
 def _kind(error: Exception) -> str:
-    """Two failures are the same if they differ only in names and numbers."""
-    return re.sub(r""""[^"]*"|'[^']*'|-?\d[\d.]*""", "", str(error).partition("\n")[0])
+    """Two failures are the same if they differ only in names, and in numbers other than a signal's."""
+    return re.sub(r""""[^"]*"|'[^']*'|(?<!signal )(?<!\d)-?\d[\d.]*""", "", str(error).partition("\n")[0])
 
 
 class Bisection:

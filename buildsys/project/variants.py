@@ -1,6 +1,7 @@
 """Expands one recipe into variants, each with a driver and its options for every stage."""
 
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -49,7 +50,10 @@ class PlannedVariant:
 
     def setting(self, key: str, value: object, table: str = "") -> str:
         """Words a line for the recipe, with the table to put it in."""
-        own = ["target", self.variant.target] * (self.has_own_tables or key == "bsp")
+        target = self.variant.target
+        own = ["target", target if re.fullmatch(r"[\w-]+", target, re.ASCII) else json.dumps(target)] * (
+            self.has_own_tables or key == "bsp"
+        )
         place = ".".join(filter(None, (*own, table)))
         return f"{key} = {json.dumps(value, ensure_ascii=False)}" + (f" in [{place}]" if place else "")
 

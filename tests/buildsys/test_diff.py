@@ -49,7 +49,7 @@ def test_a_changed_option_and_sample_are_named_with_what_they_did(built, diff):
         "[validate] max_cpu_ops unset -> 0",
     ]
     for line in (
-        "on NPU 100% (7/7 ops) -> 87% (7/8 ops)",
+        "on NPU 100% (6/6 ops) -> 85% (6/7 ops)",
         "QUANTIZE refused 0 -> 1 it works on float32 values",
         'input "image" dtype int8 -> float32',
         "new failure: cpu_ops is 1, above max_cpu_ops = 0",

@@ -87,7 +87,7 @@ def test_an_inexact_rewrite_needs_an_opt_in_and_reports_its_error(project):
     assert (manifest["placement"]["cpu_ops"], manifest["rewrites"]) == (1, [])
 
     project.append('compiler.inexact = ["resize-flags"]', "recipes/a.toml")
-    assert "try an empty inexact" in project.doit(status=1)
+    assert "try inexact = [] in [compiler]" in project.doit(status=1)
     project.append('validate.waive = ["default-accuracy"]', "recipes/a.toml")
     project.doit()
     manifest = project.manifest("a/voxl2-nnapi-fp32")

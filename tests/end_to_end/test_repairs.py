@@ -61,10 +61,12 @@ def test_an_input_that_has_its_channels_last_keeps_its_shape(small_model):
     assert (given["shape"], given["axes"]) == ([1, 24, 32, 3], None)
 
 
+@pytest.mark.heavy
 def test_a_3d_convolution_is_quantized_and_on_the_npu(small_model):
     assert small_model("conv_3d")["placement"]["mac_share"] == 1
 
 
+@pytest.mark.heavy
 def test_a_state_has_one_scale_in_and_out(small_model):
     manifest = small_model("gru_with_state")
     steps = {each["name"]: (each["scale"], each["zero_point"]) for each in manifest["inputs"] + manifest["outputs"]}
@@ -72,6 +74,7 @@ def test_a_state_has_one_scale_in_and_out(small_model):
     assert on_cpu(manifest) == []
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("case", ["instance_norm", "half_precision_source"])
 def test_a_normalization_and_a_float16_file_run_wholly_on_the_npu(small_model, case):
     assert on_cpu(small_model(case)) == []
@@ -98,6 +101,56 @@ def test_bytes_that_the_model_casts_need_no_float_operator(project, precision):
     assert on_cpu(manifest) == [] and manifest["metrics"]["sqnr_db"] > 30
 
 
+@pytest.mark.heavy
+def test_a_state_that_is_cut_from_a_wider_tensor_does_not_narrow_that_tensors_range(project):
+    nodes = [("Concat", ["x", "state"], "j", {"axis": 1}), ("MatMul", ["j", "w"], "a")]
+    nodes += [("Split", ["a", "parts"], ["y", "next"], {"axis": 1})]
+    weights = {"w": noise(10, 9) * np.float32([4] * 5 + [0.3] * 4), "parts": np.array([5, 4])}
+    onnx_model(project / "m.onnx", nodes, {"x": (1, 6), "state": (1, 4)}, ["y", "next"], weights)
+    samples = {"x": noise(12, 6), "state": noise(12, 4, seed=1)}
+    manifest, _ = build(project, "m.onnx", samples, target="cpu")
+    assert manifest["inputs"][1] | {"name": "next"} == manifest["outputs"][1]
+    found, _ = run_in_litert(project / "build/a/cpu-int8/a.tflite", samples["x"][:1], samples["state"][:1])
+    np.testing.assert_allclose(found, (np.hstack([*samples.values()])[:1] @ weights["w"])[:, :5], atol=1)
+
+
+@pytest.mark.heavy
+def test_an_operator_that_onnx_defines_by_others_is_translated_and_a_zero_in_a_shape_keeps_its_meaning(project):
+    nodes = [CONV, ("Reshape", ["c", "two"], "r"), ("Reshape", ["r", "same"], "s"), ("Softsign", ["s"], "t")]
+    nodes += [("GroupNormalization", ["t", "gain", "gain"], "y", {"num_groups": 2})]
+    weights = WEIGHTS | {"two": np.array([2, 96]), "same": np.array([0, 4, -1]), "gain": noise(4)}
+    onnx_model(project / "m.onnx", nodes, {"x": (1, 3, 6, 8)}, ["y"], weights, opset=21)
+    manifest, _ = build(project, "m.onnx", {"x": noise(12, 3, 6, 8)}, "fp32", "cpu")
+    assert "onnx2tf" not in manifest["tools"] and manifest["metrics"]["sqnr_db"] > 80
+
+
+@pytest.mark.heavy
+def test_a_large_gain_is_not_taken_for_a_mask_and_a_mask_is_found_behind_a_reshape(project):
+    nodes = [("MatMul", ["x", "w"], "s"), ("Mul", ["tiny", "gain"], "g"), ("Add", ["s", "g"], "t")]
+    nodes += [
+        ("Softmax", ["t"], "p"),
+        ("Add", ["p", "mask"], "m"),
+        ("Reshape", ["m", "rows"], "r"),
+        ("Softmax", ["r"], "y"),
+    ]
+    weights = {"w": noise(8, 6) / 4, "gain": np.float32(1000), "mask": np.float32([[[0], [0], [-np.inf], [0]]])}
+    samples = {"x": noise(30, 4, 8), "tiny": noise(30, 4, 6, seed=1) / 500}
+    manifest, _ = from_onnx(project, nodes, samples, weights | {"rows": np.array([2, 12])}, target="cpu")
+    assert "raised 1 softmax masks to just below the values that they mask" in manifest["rewrites"]
+    assert manifest["metrics"]["sqnr_db"] > 22
+
+
+@pytest.mark.heavy
+def test_a_float_model_behind_a_quantized_input_keeps_that_input(project):
+    model, shape = TfliteModel(), (1, 5, 5, 4)
+    model.conv(
+        model.op("DEQUANTIZE", [model.input(shape, dtype="uint8", scale=0.03, zero_point=128)], shape), shape, "y"
+    )
+    (project / "m.tflite").write_bytes(model.packed())
+    manifest, _ = build(project, "m.tflite", {"x": noise(12, 5, 5, 4)}, target="cpu")
+    assert manifest["metrics"]["sqnr_db"] > 30
+
+
 def test_a_long_kernel_with_a_long_stride_runs_on_the_npu(project):
     nodes = [("Conv", ["x", "w"], "c", {"strides": [4], "pads": [4, 4]}), ("Relu", ["c"], "y")]
     manifest, _ = from_onnx(project, nodes, {"x": noise(12, 1, 400)}, {"w": noise(8, 1, 9) / 3})
@@ -114,12 +167,14 @@ def test_an_infinite_mask_that_is_computed_from_an_input_still_masks(project):
     assert not (shares * hidden[0]).any() and manifest["metrics"]["sqnr_db"] > 25
 
 
+@pytest.mark.heavy
 def test_a_layer_whose_integer_form_litert_refuses_stays_in_float(project):
     nodes = [CONV, ("Relu", ["kernel"], "k"), ("Conv", ["c", "k"], "y")]
     manifest, built = from_onnx(project, nodes, {"x": noise(12, 3, 6, 8), "kernel": noise(12, 4, 3, 3)}, target="cpu")
     assert graph.unquantized(built) == ["CONV_2D"] and manifest["metrics"]["sqnr_db"] > 25
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", ["c", "c_nhwc", "r"])
 def test_a_layer_goes_by_any_name_that_the_source_has_for_it(project, name):
     onnx_model(
@@ -129,6 +184,7 @@ def test_a_layer_goes_by_any_name_that_the_source_has_for_it(project, name):
     assert 'kept 1 layer at 16 bits: CONV_2D "r"' in manifest["rewrites"]
 
 
+@pytest.mark.heavy
 def test_onnx2tf_converts_what_we_do_not_translate_and_leaves_a_channels_last_input_alone(project):
     nodes = [("Transpose", ["picture"], "x", {"perm": [0, 3, 1, 2]}), CONV, ("LRN", ["c"], "y", {"size": 3})]
     manifest, _ = from_onnx(project, nodes, {"picture": noise(12, 6, 8, 3)}, precision="fp32", target="cpu")
@@ -136,6 +192,7 @@ def test_onnx2tf_converts_what_we_do_not_translate_and_leaves_a_channels_last_in
     assert manifest["inputs"][0]["shape"] == [1, 6, 8, 3] and manifest["metrics"]["sqnr_db"] > 80
 
 
+@pytest.mark.heavy
 def test_a_conversion_is_judged_on_real_samples_and_not_on_noise(project):
     """On noise, which is positive, this output is the rounding error of a difference, enlarged."""
     nodes = [("Conv", ["x", "w"], "c"), ("Mul", ["c", "third"], "t"), ("Mul", ["t", "three"], "a")]
@@ -187,6 +244,7 @@ def test_weights_of_any_form_are_widened_and_then_quantized(project, store, kind
     np.testing.assert_allclose(found, samples[:1] @ weights.reshape(4, 4).T + noise(4), atol=0.06)
 
 
+@pytest.mark.heavy
 def test_changes_of_layout_cancel_in_a_tflite_source_too(project):
     model, last, first = TfliteModel(), (1, 5, 6, 4), (1, 4, 5, 6)
     moved = model.op("TRANSPOSE", [model.conv(model.input(last), last), model.constant([0, 3, 1, 2])], first)

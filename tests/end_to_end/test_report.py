@@ -47,7 +47,7 @@ def test_a_passing_build_is_shown_with_its_graph_layers_samples_and_inputs(built
 
     with report_of(browser, built) as page:
         shown = card(page, NAME).inner_text()
-        for fact in ("passed", f"{manifest['metrics']['top1_accuracy']:.1%} top-1", "kB", "ms estimated", "100% (7/7"):
+        for fact in ("passed", f"{manifest['metrics']['top1_accuracy']:.1%} top-1", "kB", "ms estimated", "100% (6/6"):
             assert fact in shown
         variant = opened(page, NAME)
         assert variant.locator("g.npu text:first-of-type").all_text_contents()[:2] == ["CONV_2D", "MAX_POOL_2D"]

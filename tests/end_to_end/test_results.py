@@ -25,7 +25,7 @@ def test_the_example_builds_and_its_manifest_tells_the_truth(built):
     assert manifest["digest"] == xxhash.xxh3_128_hexdigest((folder / manifest["artifact"]).read_bytes())
     assert [node.op for node in reader.view(str(folder / "digits.tflite")).nodes] == ["ethos-u"]
     assert manifest["placement"] == {
-        **{"evidence": "compiler", "loads": True, "accelerator_ops": 7},
+        **{"evidence": "compiler", "loads": True, "accelerator_ops": 6},
         **{"cpu_ops": 0, "partitions": 1, "refusals": [], "mac_share": 1, "errors": []},
     }
     assert manifest["inputs"] == [

@@ -16,14 +16,14 @@ def tree(project):
 
 
 def test_a_second_clone_gets_the_same_bytes_with_no_tool_no_environment_and_no_samples(built, remote, tmp_path):
-    assert "pushed 13 results" in built.modelmake("cache", "push", env=remote.env(push=True))
+    assert "pushed 14 results" in built.modelmake("cache", "push", env=remote.env(push=True))
     assert "pushed 0 results" in built.modelmake("cache", "push", env=remote.env(push=True))
     before = remote.files("blobs") | remote.files("entries")
 
     clone = built.clone("clone")
     env = remote.env() | {"MODELMAKE_ENVS_DIR": str(tmp_path / "no-envs")}
     assert warnings_in(clone.doit(env=env)) == []
-    assert [each["outcome"] for each in clone.actions()] == ["fetched"] * 13
+    assert [each["outcome"] for each in clone.actions()] == ["fetched"] * 14
     assert tree(clone) == tree(built)
     assert not (tmp_path / "no-envs").exists()
     assert remote.files("blobs") | remote.files("entries") == before

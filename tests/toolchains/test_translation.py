@@ -218,6 +218,17 @@ def test_only_an_input_with_its_channels_first_is_moved(made, shape, first, orde
     assert layout.input_orders(model, ["x"]) == {}
 
 
+def test_a_single_number_gains_no_axis(made):
+    nodes = [("ReduceMean", ["x"], "m", {"keepdims": 0}), ("Div", ["m", "six"], "d"), ("Neg", ["d"], "y")]
+    model, x = made(nodes, {"x": (2, 3)}), noise(2, 3)
+    assert_close(run_graph(converted(model), x), run_source(model, x))
+
+
+def test_arithmetic_on_bytes_is_left_to_onnx2tf(made):
+    with pytest.raises(Untranslated, match='Add "y"'):
+        converted(made([("Cast", ["x"], "b", {"to": 2}), ("Add", ["b", "b"], "y")], {"x": (2, 3)}))
+
+
 def test_an_operator_that_cannot_be_translated_is_named_as_the_source_names_it(made):
     pool = ("MaxPool", ["c"], "y", {"kernel_shape": [2, 2], "dilations": [2, 2]})
     with pytest.raises(Untranslated, match=r'^MaxPool "y" \(it is dilated\)$'):

@@ -123,3 +123,10 @@ def test_vela_reads_the_whole_input_of_an_operator_before_a_reshape(project, op)
 
     assert "96" in sizes_read("plain.tflite")
     assert sizes_read("guarded.tflite") == {"384"}
+
+
+def test_plain_integers_are_not_pooled():
+    model = TfliteModel()
+    given, options = [model.input((1, 8), dtype="int32"), model.constant([1])], ("ReducerOptions", {"keepDims": True})
+    model.op("REDUCE_MAX", given, (1, 1), options, "y", dtype="int32")
+    assert adapted(model.graph(), (4, 3)).changes == []

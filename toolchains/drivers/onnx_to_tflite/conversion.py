@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any
 
 import onnx
 import onnx.inliner
 import onnxsim
+from onnx import helper
 
 from toolchains.drivers.onnx_to_tflite import layout, matching, qdq
 from toolchains.errors import Mistake, brief
@@ -35,8 +37,14 @@ class Conversion:
 
     def spell_out(self, operators: Collection[str]) -> None:
         """Replaces those of the operators that ONNX defines in terms of simpler ones."""
-        if operators:
-            typed, named = onnx.shape_inference.infer_shapes(self.source), [("", op) for op in operators]
+        if not operators:
+            return
+        typed, named = onnx.shape_inference.infer_shapes(self.source), [("", op) for op in operators]
+        stored = typed.graph.initializer
+        typed.graph.value_info.extend(
+            helper.make_tensor_value_info(each.name, each.data_type, each.dims) for each in stored
+        )
+        with suppress(RuntimeError):  # A definition depends on a type that is not known.
             inlined = onnx.inliner.inline_selected_functions(typed, named, inline_schema_functions=True)
             self.source = _folded(inlined) if graph.operators(inlined) != graph.operators(typed) else self.source
 
@@ -63,7 +71,8 @@ class Conversion:
 
 def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
     try:
-        model, _ = onnxsim.simplify(model)
+        # That optimizer drops the first of two Reshapes, though a 0 in the second's shape refers to its result.
+        model, _ = onnxsim.simplify(model, skipped_optimizers=["eliminate_consecutive_idempotent_ops"])
     except Exception as error:  # Simplifying only helps, and the conversion may manage without it.
         print(f"onnxsim failed, going on without it: {brief(error)}")
     return model

@@ -33,8 +33,12 @@ def _translate(conversion: Conversion, output_shapes: Sequence[Sequence[int]]) -
     """Writes the result, and gives the order of axes of its inputs and of its outputs."""
     plain, inputs = translate(conversion.source, conversion.input_orders), graph.real_inputs(conversion.source)
     input_axes = [conversion.input_orders.get(each.name) for each in inputs]
-    states = possible_states([graph.describe(each)["shape"] for each in inputs], output_shapes)
-    chosen = {plain.outputs[result]: input_axes[given] for given, result in states}
+    for output, shape in zip(plain.outputs, output_shapes, strict=True):
+        if output.shape != tuple(shape):
+            raise Untranslated(f'the output "{output.name}" (it would get the shape {list(output.shape)})')
+    given = [(each.name, graph.describe(each)["shape"]) for each in inputs]
+    states = possible_states(given, [(each.name, each.shape) for each in plain.outputs])
+    chosen = {plain.outputs[result]: input_axes[place] for place, result in states}
 
     def output_order(output: Tensor, held: Order) -> Order | None:
         """A state must come out as it goes in. Any other output stays channels-last only if it is a picture."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
-from toolchains.formats.tflite import file
+from toolchains.formats.tflite import edges, file
 from toolchains.formats.tflite.conditioning import MOVES, Ranges
 from toolchains.states import possible_states, shared_range
 
@@ -30,10 +30,14 @@ def _byte_casts(model: Any) -> Iterator[tuple[Any, list[int]]]:
             yield cast, path
 
 
-def byte_ranges(model: Any) -> Ranges:
-    """With these ranges, a step of the result is one of the bytes."""
-    tensors = model.subgraphs[0].tensors
-    return {cast.outputs[0]: _BYTE_RANGES[file.type_of(tensors[path[0]])] for cast, path in _byte_casts(model)}
+def byte_ranges(model: Any, calibrated: Ranges) -> Ranges:
+    """With these ranges, a step of the result is one of the bytes. A mask of a few values keeps its finer steps."""
+    tensors, found = model.subgraphs[0].tensors, {}
+    for cast, path in _byte_casts(model):
+        low, high = calibrated.get(cast.outputs[0], (0, 255))
+        if high - low > 127:
+            found[cast.outputs[0]] = _BYTE_RANGES[file.type_of(tensors[path[0]])]
+    return found
 
 
 def read_bytes_directly(model: Any) -> list[str]:
@@ -63,13 +67,14 @@ def read_bytes_directly(model: Any) -> list[str]:
 def join_state_ranges(model: Any, ranges: Ranges) -> list[tuple[int, int]]:
     """Gives each state's input and output the range of both. Returns their places among the inputs and outputs."""
     main, states = model.subgraphs[0], []
-    shapes = ([file.shape_of(main.tensors[index]) for index in side] for side in (main.inputs, main.outputs))
-    for places in possible_states(*shapes):
+    sides = ([(name, file.shape_of(main.tensors[index])) for name, index in side] for side in edges.edges_of(model))
+    for places in possible_states(*sides):
         pair = main.inputs[places[0]], main.outputs[places[1]]
         if not all(index in ranges for index in pair):
             continue
         if span := shared_range(file.name_of(main.tensors[pair[0]]), ranges[pair[0]], ranges[pair[1]]):
-            ranges |= dict.fromkeys((pair[0], *_moved_from(model, pair[1])), span)
+            for index in ranges.keys() & {pair[0], *_moved_from(model, pair[1])}:  # The state may be cut from more.
+                ranges[index] = min(span[0], ranges[index][0]), max(span[1], ranges[index][1])
             states.append(places)
     return states
 

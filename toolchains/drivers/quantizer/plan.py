@@ -69,7 +69,7 @@ def make(
         conditioning.products_to_dense(model, lambda index: True)
     states = []
     if bits := _ACTIVATION_BITS.get(precision):
-        ranges |= interface.byte_ranges(model)
+        ranges |= interface.byte_ranges(model, ranges)
         states = interface.join_state_ranges(model, ranges) if not trained else []
         rewrites += conditioning.condition(model, ranges, bits)
     edges.set_edges(model, *edges.edges_of(model))  # This leaves no two layers with one name.

@@ -38,7 +38,7 @@ MOVES = (
 # Rounding and clipping before one of these gives what rounding and clipping after it does.
 _COMMUTING = (*MOVES, "CONCATENATION", "MAXIMUM", "MINIMUM", "PACK", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1")
 _WITHIN_INPUTS = (*_COMMUTING, "AVERAGE_POOL_2D", "MEAN", "RESIZE_BILINEAR")
-_MAKE_MASKS = (*MOVES, "ADD", "CONCATENATION", "MUL", "SELECT", "SELECT_V2", "SUB")
+_MAKE_MASKS = (*MOVES, "ADD", "CONCATENATION", "MUL", "SELECT", "SELECT_V2")
 _FIXED = {"LOGISTIC": (0.0, 1.0), "SOFTMAX": (0.0, 1.0), "TANH": (-1.0, 1.0)}
 _ARITHMETIC = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}
 
@@ -86,7 +86,11 @@ def _finite_masks(model: Any, ranges: Ranges) -> list[str]:
         """Notes the huge constants behind that input, and tells whether there are any."""
         index = operator.inputs[position]
         if (values := file.constant_at(model, index)) is not None:
-            huge = values.dtype == np.float32 and np.abs(values).max() > max(-floor, _LEAST_MASK)
+            # A factor makes a mask only of zeros and ones. Of anything else it is a gain.
+            size = -values.min() if values.dtype == np.float32 else 0
+            if values.dtype == np.float32 and file.op_name(model, operator) == "MUL":
+                size = np.abs(values).max() if set(ranges.get(operator.inputs[1 - position], [2])) <= {-1, 0, 1} else 0
+            huge = size > max(-floor, _LEAST_MASK)
             if huge:
                 floors[operator, position] = min(floor, floors.get((operator, position), 0))
             return bool(huge)
@@ -100,21 +104,30 @@ def _finite_masks(model: Any, ranges: Ranges) -> list[str]:
 
     masks, count = dict[int, float](), 0
     for operator in file.operators(model, "ADD", "SELECT", "SELECT_V2"):
-        result = operator.outputs[0]
-        readers = {file.op_name(model, each) for each in main.operators if result in each.inputs}
-        for mask_at in (-1, -2) if readers == {"SOFTMAX"} and result not in main.outputs else ():
+        masked = _read_by_softmax(model, operator.outputs[0])
+        for mask_at in (-1, -2) if masked else ():
             if scores := ranges.get(operator.inputs[-3 - mask_at]):
                 low, high = scores
                 floor = (low - high if file.op_name(model, operator) == "ADD" else min(low, 0)) - _SOFTMAX_MARGIN
                 if trace(operator, mask_at % len(operator.inputs), floor):
                     # A masked score may saturate, since it gets nothing either way.
-                    ranges[result], count = (low - _SOFTMAX_MARGIN, ranges[result][1]), count + 1
+                    ranges |= dict.fromkeys(masked, (low - _SOFTMAX_MARGIN, ranges[masked[0]][1]))
+                    count += 1
                     break
     for (operator, position), floor in floors.items():
         values = np.clip(np.asarray(file.constant_at(model, operator.inputs[position])), floor, -floor)
         operator.inputs[position] = file.add_tensor(model, operator.inputs[position], values)
     ranges |= {index: (floor, max(ranges[index][1], 0)) for index, floor in masks.items()}
     return _counted(count, "raised {} softmax masks to just below the values that they mask")
+
+
+def _read_by_softmax(model: Any, index: int) -> list[int]:
+    """Gives the tensor and those that it is reshaped to, if only a SOFTMAX reads the last. Otherwise it gives none."""
+    main = model.subgraphs[0]
+    readers = [each for each in main.operators if index in each.inputs]
+    kinds = {file.op_name(model, each) for each in readers} if index not in main.outputs else set()
+    rest = _read_by_softmax(model, readers[0].outputs[0]) if kinds == {"RESHAPE"} and len(readers) == 1 else []
+    return [index, *rest] if rest or kinds == {"SOFTMAX"} else []
 
 
 def _finite_limits(model: Any, ranges: Ranges) -> list[str]:

@@ -9,13 +9,17 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from toolchains.formats.tflite import file
+from toolchains.formats.tflite.conditioning import MOVES
 
 
 def to_float32(model: Any) -> list[str]:
     """The model must compute in float. Returns a line for the manifest for each kind of weights that it had."""
     main, found = model.subgraphs[0], Counter[str]()
     found["sparse"] = _densify(model)
-    for tensor in main.tensors:
+    stored = {index for index in range(len(main.tensors)) if file.constant_at(model, index) is not None}
+    for operator in file.operators(model, *MOVES):  # A table of integers is read by a GATHER, and widened after it.
+        stored.update(operator.outputs if operator.inputs[0] in stored else ())
+    for tensor in map(main.tensors.__getitem__, sorted(stored)):
         if file.scales_of(tensor) and file.type_of(tensor) in ("int8", "uint8") and not tensor.sparsity:
             found["int8"] += _dequantize(model, tensor)
     for operator in file.operators(model, "DEQUANTIZE"):
@@ -24,7 +28,7 @@ def to_float32(model: Any) -> list[str]:
             found["fp16"] += values.dtype == np.float16
             file.set_values(model, main.tensors[result], values.astype(np.float32))
             main.operators.remove(operator)
-        elif file.type_of(main.tensors[given]) == "float32":  # It followed a GATHER from a table of integers.
+        elif file.type_of(main.tensors[given]) == "float32":
             for other in main.operators:
                 other.outputs = [result if index == given else index for index in other.outputs]
                 other.inputs = [result if index == given else index for index in other.inputs]

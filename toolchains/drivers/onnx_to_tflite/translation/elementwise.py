@@ -7,7 +7,7 @@ from onnx import helper
 
 from toolchains.drivers.onnx_to_tflite.translation.call import Call, Translate, require
 from toolchains.formats.tflite.graph import Tensor
-from toolchains.formats.tflite.rewrites.parts import array, shaped
+from toolchains.formats.tflite.rewrites.parts import array, constant, shaped
 
 _SAME_NAME = "Abs Add Ceil Cos Erf Exp Floor Log Mul Relu Round Sign Sin Sqrt Sub Tanh"
 _SAME_IN_TFLITE = {
@@ -24,6 +24,7 @@ _NO_LIMIT = 1e30
 
 def same_in_tflite(call: Call, x: Tensor, *more: Tensor) -> Tensor:
     op = _SAME_IN_TFLITE[call.op]
+    require(x.dtype not in ("int8", "int16", "uint8"), "TFLite takes such integers for quantized values")
     require(not call.stated("broadcast"), "it broadcasts as opsets before 7 do")
     if more or call.op in ("Max", "Min", "Sum"):
         return functools.reduce(functools.partial(call.compute, op), more, x)
@@ -35,19 +36,22 @@ def compare(call: Call, x: Tensor, y: Tensor) -> Tensor:
     return call.add(_COMPARISONS[call.op], [x, y], result)
 
 
-def cast(call: Call, x: Tensor) -> Tensor:
-    dtype = helper.tensor_dtype_to_np_dtype(call.stated("to")).name
+def cast(call: Call, x: Tensor, like: Tensor | None = None) -> Tensor:
+    dtype = like.dtype if like else helper.tensor_dtype_to_np_dtype(call.stated("to")).name
+    if x.constant:
+        return constant(x.name, array(x), dtype)
     return x if dtype == x.dtype else call.add("CAST", [x], shaped(Tensor(x.name, (), dtype), x.shape))
 
 
 def divide(call: Call, x: Tensor, y: Tensor) -> Tensor:
+    require(x.dtype in ("float32", "int32"), "TFLite cannot divide such integers")
     if y.constant and y.dtype == "float32" and (np.abs(array(y)) > 1 / _NO_LIMIT).all():
         return call.compute("MUL", x, 1 / array(y))
     return call.compute("DIV", x, y)
 
 
 def power(call: Call, x: Tensor, y: Tensor) -> Tensor:
-    exponent = array(y).item() if y.constant and y.size == 1 else None
+    exponent = array(y).item() if y.constant and y.size == 1 and y.rank <= x.rank else None
     if exponent in (1, 2, 3, 4):
         return functools.reduce(functools.partial(call.compute, "MUL"), [x] * int(exponent))
     if exponent in (0.5, -0.5):
@@ -100,7 +104,7 @@ OPERATORS: dict[str, Translate] = {
     **dict.fromkeys(_SAME_IN_TFLITE, same_in_tflite),
     **dict.fromkeys(_COMPARISONS, compare),
     **{"Cast": cast, "Clip": clip, "Div": divide, "Elu": elu, "HardSigmoid": hard_sigmoid, "Pow": power},
-    **{"PRelu": prelu, "Selu": elu, "Softplus": softplus},
+    **{"CastLike": cast, "PRelu": prelu, "Selu": elu, "Softplus": softplus},
     "Gelu": lambda call, x: call.compute("GELU", x, approximate=call.stated("approximate") == "tanh"),
     "LeakyRelu": lambda call, x: call.compute("LEAKY_RELU", x, alpha=call.stated("alpha", 0.01)),
     "IsNaN": lambda call, x: call.add("NOT_EQUAL", [x, x], shaped(Tensor(x.name, (), "bool"), x.shape)),

@@ -60,7 +60,8 @@ def _windows(call: Call, x: Tensor, kernel: Sequence[int]) -> list[Window]:
     windows = list(map(Window, x.shape[2:], kernel, *spacing, pads[:count], pads[count:]))
     for axis, each in enumerate(windows):
         if automatic.startswith("SAME"):
-            total = max(0, each.reach - each.stride) if call.op == "ConvTranspose" else each.same_padding
+            more = (call.stated("output_padding") or [0] * count)[axis]
+            total = max(0, each.reach + more - each.stride) if call.op == "ConvTranspose" else each.same_padding
             before = int((total + (automatic == "SAME_LOWER")) / 2)  # ONNX Runtime cuts off for a negative total.
             windows[axis] = each._replace(before=before, after=total - before)
     return windows

@@ -97,7 +97,7 @@ def gather_as_convolution(node: Node) -> Nodes | None:
         data.rank != 4
         or node.option("axis") % 4 != 3
         or places.rank != 1
-        or data.dtype not in ("float32", "int8", "int16")
+        or not (data.dtype == "float32" or (data.scale and data.dtype != "uint8"))
     ):
         return None
     like = Tensor("picks", (), "int8", (1.0,), (0,)) if data.scale else Tensor("picks", (), "float32")

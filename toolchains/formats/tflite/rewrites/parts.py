@@ -73,7 +73,9 @@ class Nodes(list[Node]):
         """Adds an operator that works on each element. Numbers become constants of the last tensor's type."""
         like = [each for each in (first, *more) if isinstance(each, Tensor)][-1]
         operands = [
-            each if isinstance(each, Tensor) else constant("constant", np.atleast_1d(each), like.dtype)
+            each
+            if isinstance(each, Tensor)
+            else constant("constant", np.array(each, ndmin=min(like.rank, 1)), like.dtype)
             for each in (first, *more)
         ]
         named = next((each for each in operands if not each.constant), like)

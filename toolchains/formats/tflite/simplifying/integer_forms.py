@@ -9,6 +9,7 @@ from toolchains.formats.tflite.graph import Graph, Node, Tensor
 from toolchains.formats.tflite.rewrites.parts import Nodes, Rewrite, array, reshaped
 from toolchains.formats.tflite.rewrites.wiring import Wiring
 
+_MOST_STEPS = 512
 _MASKED = -1e4
 """A softmax gives nothing to a score to which this is added."""
 
@@ -107,6 +108,8 @@ def _backwards(node: Node) -> Nodes | None:
     """Keras reverses a sequence so, for a layer that reads it both ways."""
     nodes, (axis,) = Nodes(), node.input(1).values
     steps = range(node.data.shape[axis])
+    if len(steps) > _MOST_STEPS:
+        return None
     nodes.join([nodes.part(node.data, axis, step, 1) for step in steps[::-1]], axis % node.data.rank, node.output)
     return nodes
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from toolchains.errors import ToolFailure
 from toolchains.formats.tflite import file, reader, writer
 from toolchains.formats.tflite.graph import Graph, Node
 from toolchains.formats.tflite.rewrites import axes, data_movement, layers, products, windows
@@ -147,17 +148,20 @@ def _first_that_suits(node: Node, rewrites: Sequence[Rewrite]) -> tuple[Rewrite,
     return None
 
 
-def adapted(graph: Graph, version: Sequence[int]) -> Legalized:
+def adapted(graph: Graph, version: Sequence[int], skip: str = "") -> Legalized:
     unsettled, changes, replaced = Constants(graph).unsettled, [], dict[int | None, list[Node]]()
     old, can_transpose = version[0] < 5, list(version) >= [3, 10]
     for transpose, dense in _flattenings(graph) if old else ():
         if transpose.output not in unsettled:
             replaced |= _folded(transpose, dense)
             changes.append((_FLATTEN, dense))
-    rewrites = (*_FOR_ALL, *_BEFORE_5 * old, *[_SWAPS] * (old and can_transpose))
+    rewrites = [
+        each for each in (*_FOR_ALL, *_BEFORE_5 * old, *[_SWAPS] * (old and can_transpose)) if each.name != skip
+    ]
     for node in graph.nodes:
-        free = node.index not in replaced and unsettled.isdisjoint(node.outputs) and node.output.dtype != "float32"
-        if free and (found := _first_that_suits(node, rewrites)):
+        free = node.index not in replaced and unsettled.isdisjoint(node.outputs)
+        quantized = node.output.scale or (node.op in ("SLICE", "TRANSPOSE") and node.output.dtype != "float32")
+        if free and quantized and (found := _first_that_suits(node, rewrites)):
             replaced[node.index] = found[1]
             changes.append((found[0], node))
     whole = tuple(each for node in graph.nodes for each in replaced.get(node.index, [node]))
@@ -175,10 +179,17 @@ def adapt(version: Sequence[int]) -> dict[str, list[str]]:
         shutil.copyfile(_MODEL, _RESULT)
         return {"rewrites": []}
     data, graph, runs = verify.read_original(_MODEL)
-    done = adapted(graph, version)
-    if runs and done.changes:
-        file.save(writer.write(data, graph, done.graph), _RESULT)
-        verify.require_exact(_MODEL, _RESULT, data, graph, done, "change that operator in the source")
+
+    def checked(done: Legalized) -> Legalized:
+        if runs and done.changes:
+            file.save(writer.write(data, graph, done.graph), _RESULT)
+            verify.require_exact(_MODEL, _RESULT, data, graph, done, "change that operator in the source")
+        return done
+
+    try:
+        done = checked(adapted(graph, version))
+    except ToolFailure:  # The kernels' rounding can put a GELU's stand-in a second step away.
+        done = checked(adapted(graph, version, skip="gelu"))
     done = finished(done)
     file.save(writer.write(data, graph, done.graph), _RESULT)
     return {"rewrites": account.lines(done)}

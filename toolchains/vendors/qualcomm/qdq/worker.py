@@ -137,8 +137,8 @@ def _join_state_ranges(spans: dict[str, Span]) -> list[tuple[str, str]]:
     """Lets the application feed a state back as it is. Gives the names of each one's input and output."""
     main, states = onnx.shape_inference.infer_shapes(graph.load(_PREPARED)).graph, []
     moved_from = {node.output[0]: node.input[0] for node in main.node if node.op_type in _MOVES}
-    shapes = ([graph.describe(each)["shape"] or [] for each in side] for side in (main.input, main.output))
-    for first, second in possible_states(*shapes):
+    edges = ([(each.name, graph.describe(each)["shape"] or []) for each in side] for side in (main.input, main.output))
+    for first, second in possible_states(*edges):
         given, result = main.input[first].name, main.output[second].name
         if given in spans and result in spans and (span := shared_range(given, spans[given], spans[result])):
             states.append((given, result))
