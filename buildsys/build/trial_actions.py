@@ -56,7 +56,7 @@ class TrialActions(Actions):
 
         def announce(delay: str | None) -> None:
             budget.tools_run += not delay
-            if told := delay or self._news:
+            if told := delay or (self._news and f"{self._news}: {action.name}"):
                 executor.listener.working(self.task, told)
 
         try:

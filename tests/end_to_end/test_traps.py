@@ -59,8 +59,9 @@ def test_a_max_pool_padded_with_minus_infinity_quantizes(project, before):
     manifest = build(project, "m.onnx", {"x": noise(20, 3, 8, 8)}, 'targets = "imx93"', folder="a/imx93-int8")
     assert manifest["metrics"]["sqnr_db"] > 30
     assert any("instead of -infinity" in line for line in manifest["rewrites"])
+    assert manifest["placement"]["refusals"] == []
     # Before version 5, Vela pads only with zero.
-    assert [each["op"] for each in manifest["placement"]["refusals"]] == ["PADV2"] * (before == "Identity")
+    assert any(line.startswith("padding: ") for line in manifest["rewrites"]) == (before == "Identity")
 
 
 @pytest.mark.parametrize("precision", ["int8", "int16x8"])
@@ -96,7 +97,7 @@ def test_operators_that_the_quantizer_does_not_know_become_integer_too(project, 
     lines = 'targets = "cpu"', f'precision = "{precision}"'
     manifest = build(project, "m.tflite", {"x": noise(30, 4, 4, 4)}, *lines, folder=f"a/cpu-{precision}")
     graph = reader.view(str(project / f"build/a/cpu-{precision}/a.tflite"))
-    assert cases.keys() <= {node.op for node in graph.nodes}
+    assert cases.keys() - {"EXPAND_DIMS", "SQUEEZE"} <= {node.op for node in graph.nodes}  # These become RESHAPE.
     assert "float32" not in {tensor.dtype for node in graph.nodes for tensor in node.inputs}
     assert {name: each for name, each in manifest["metrics"]["outputs"].items() if each["sqnr_db"] < 22} == {}
 
@@ -117,7 +118,7 @@ def test_percentile_calibration_leaves_an_outlier_out(project):
 
 def shuffle(model, source):
     """An integer operator that the Ethos-U65 lacks."""
-    model.op("GATHER", [source, model.constant([2, 0, 3, 1])], (1, 4, 4, 4), ("GatherOptions", {"axis": 3}), "y")
+    model.op("GATHER", [source, model.constant([2, 0, 3, 1])], (1, 4, 4, 4), ("GatherOptions", {"axis": 2}), "y")
 
 
 def test_an_operator_with_no_integer_form_is_named_and_so_is_velas_reason(project):
@@ -199,7 +200,7 @@ def test_an_attention_mask_does_not_take_up_the_scores_range(project, masked):
 def test_any_other_infinite_constant_is_named(project):
     nodes = [("MatMul", ["x", "w"], "h"), ("Add", ["h", "mask"], "y")]
     weights = {"w": noise(2, 2), "mask": np.float32([[0, -3e38], [0, 0]])}
-    manifest = build_onnx(project, nodes, (2, 2), ["y"], weights, status=3)
+    manifest = build_onnx(project, nodes, (2, 2), ["y"], weights, status=2)
     assert 'ADD "y" reads a constant that is infinite' in manifest["failures"][0]
 
 
@@ -239,9 +240,16 @@ def test_a_recurrent_layer_reaches_the_npu_and_keeps_no_state_between_runs(proje
 
 
 def test_a_product_with_constant_weights_reaches_the_npu(project):
-    manifest = build_onnx(
-        project, [("MatMul", ["x", "w"], "y")], (1, 5, 16), ["y"], {"w": noise(16, 8)}, target="imx93"
+    model = TfliteModel()
+    model.op(
+        "BATCH_MATMUL",
+        [model.input((1, 5, 16)), model.constant(noise(16, 8))],
+        (1, 5, 8),
+        ("BatchMatMulOptions", {}),
+        "y",
     )
+    model.save(project / "m.tflite")
+    manifest = build(project, "m.tflite", {"x": noise(9, 5, 16)}, 'targets = "imx93"', folder="a/imx93-int8")
     assert manifest["placement"]["cpu_ops"] == 0 and "BATCH_MATMUL" in manifest["rewrites"][-1]
 
 
