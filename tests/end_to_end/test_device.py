@@ -57,7 +57,7 @@ def test_the_report_and_the_diff_tell_what_the_board_found(built, board, tmp_pat
     assert "1 passed\n" in built.doit("device", "report")
     page = (built / "build/report.html").read_text()
     assert "ms on the board" in page and page.count("2 operators ran on the CPU") == 1
-    assert "7 of 7 operators" in page and "labelled b" in page
+    assert "6 of 6 operators" in page and "labelled b" in page
     assert "on the board: result  not run  ->  passed" in built.modelmake("diff", "before", "build")
 
 

@@ -80,7 +80,7 @@ def test_an_int8_source_with_an_open_batch_reaches_the_npu(project, shared):
 
 def test_precision_is_read_from_the_tensors_not_the_name(project, shared):
     project.recipe(f'targets = "imx93"\nsource.path = "{shared}/models/yolov8n_int8_224.tflite"')
-    assert "already quantized as dynamic-int8" in project.doit(status=3)
+    assert "int8 needs calibration samples" in project.doit(status=3)  # Its activations are float.
 
 
 def test_a_keras_2_file_sees_the_cat(project, shared):

@@ -51,7 +51,7 @@ def test_a_passing_build_is_shown_with_its_graph_layers_samples_and_inputs(built
             assert fact in shown
         variant = opened(page, NAME)
         assert variant.locator("g.npu text:first-of-type").all_text_contents()[:2] == ["CONV_2D", "MAX_POOL_2D"]
-        assert variant.locator("g.npu").count() == variant.locator(".chart rect").count() == 7
+        assert variant.locator("g.npu").count() == variant.locator(".chart rect").count() == 6
         variant.locator(".chart rect").last.click()
         assert "dB after FULLY_CONNECTED “scores”" in variant.locator(".chart output").inner_text()
         digits = np.load(EXAMPLE / "holdout.npz")
@@ -68,7 +68,7 @@ def test_a_passing_build_is_shown_with_its_graph_layers_samples_and_inputs(built
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         assert max(map(int, re.findall(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor")))) < 50
     with report_of(browser, built, java_script_enabled=False) as page:
-        assert page.locator("g.npu").count() == 7
+        assert page.locator("g.npu").count() == 6
 
 
 @pytest.mark.heavy
@@ -121,7 +121,7 @@ def test_every_kind_of_failure_is_explained_and_users_text_stays_text(built, bro
         assert "2 warnings" in card(page, "older:imx93:int8").inner_text()
         assert "on the board" not in card(page, NAME).inner_text()
         assert page.locator("#v3[data-name^=digits]:not([open]) svg").count() == 0
-        assert opened(page, NAME).locator("g.npu").count() == 7
+        assert opened(page, NAME).locator("g.npu").count() == 6
         for name, facts in expected.items():
             text = opened(page, name).inner_text()
             assert [fact for fact in facts if fact not in text] == [], text
@@ -188,7 +188,7 @@ def test_samples_stay_out_of_a_private_report_of_build_folders_and_of_the_remote
     clone = built.clone("clone")
     assert clone.ran("validate", "report", env=remote.env()) == []
     assert "data:image" not in (page := everything_in(clone)) and "Not on this machine" in page
-    assert 'class="npu"' in page and "SQNR of 7 layers" in page
+    assert 'class="npu"' in page and "SQNR of 6 layers" in page
 
     clone.doit("clean")
     assert not (clone / "build").exists()

@@ -60,7 +60,7 @@ def test_onnx_runtimes_scales_are_delivered_without_calibration(project, activat
     results = [layers[0].data, *(each.output for each in (*layers, *nodes(project, "ADD", "CONCATENATION")))]
     names = ("x", "r1", "r2", "c3", "y_QuantizeLinear_Input", "sum", "both")
     assert list(map(scale, results)) == [source[name] for name in names]
-    assert [each.output.name for each in layers] == ["r1_nhwc", "r2_nhwc", "c3_nhwc", "y"]
+    assert [each.output.name for each in layers] == ["r1", "r2", "c3", "y"]
     assert manifest["precision"] == "int8"
     assert not any("rounded anew" in line for line in manifest["warnings"])
     assert steps_off(project, manifest) <= 1

@@ -91,7 +91,7 @@ def test_each_of_the_onnx_projects_own_cases_is_translated_correctly_or_not_at_a
             assert_close(found, list(map(np.asarray, wanted)), 1e-3, err_msg=case.name)
             tried.add(main.node[0].op_type)
     # The cases of these have other types or more outputs.
-    assert OPERATORS.keys() - tried == {"Cast", "Einsum", "Equal", "Erf", "LayerNormalization"}
+    assert OPERATORS.keys() - tried == {"Cast", "CastLike", "Einsum", "Equal", "Erf", "LayerNormalization"}
 
 
 SPELLINGS = {

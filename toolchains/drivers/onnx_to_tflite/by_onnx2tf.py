@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 import onnx2tf
 
-from toolchains.drivers.onnx_to_tflite import matching
+from toolchains.drivers.onnx_to_tflite import matching, qdq
 from toolchains.drivers.onnx_to_tflite.conversion import RESULT, Conversion
 from toolchains.errors import Mistake, ToolFailure, brief
 from toolchains.formats.onnx import graph
@@ -18,7 +18,6 @@ from toolchains.formats.tflite.runner import TfliteSession, failing_as
 from toolchains.formats.tflite.runtime import open_with
 
 _MARK = re.compile(r"(marked_node_\d+)(_input(?=_nhwc)|_output(?=_nhwc))?")
-_CAST_NAME = re.compile(r"_(?:Q|Deq)uantizeLinear_(?:In|Out)put")
 _EDGE = re.compile(r"edge_(?:input|output)_\d+")
 
 
@@ -117,7 +116,7 @@ def _restore_names(model: Any, marked: Mapping[str, tuple[str, str]], own_names:
     for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors):
         name = re.sub("^wa/", "/", file.name_of(tensor))  # That is how it spells a leading slash.
         name = _MARK.sub(lambda found: marked[found[1]][found[2] != "_input"] if found[1] in marked else found[0], name)
-        name = _CAST_NAME.sub("", name)
+        name = qdq.name_before_casts(name)
         tensor.name = _EDGE.sub(lambda found: own_names.get(found[0], found[0]), name).encode()
 
 

@@ -1,8 +1,9 @@
 """Takes the QuantizeLinear and DequantizeLinear nodes out of a model, and notes their scales.
 
-onnx2tf would keep them, with every layer between them in float.
+A conversion would keep them, with every layer between them in float.
 """
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -52,6 +53,11 @@ class Scales:
     tensors: dict[str, Scale] = field(default_factory=dict)
     """The scales of inputs and computed tensors, in the order in which they are computed."""
     constants: list[Constant] = field(default_factory=list)
+
+
+def name_before_casts(name: str) -> str:
+    """Gives a tensor's name in the float model, from the one that ONNX Runtime's quantizer made of it."""
+    return re.sub(r"_(?:Q|Deq)uantizeLinear_(?:In|Out)put", "", name)
 
 
 def strip(model: onnx.ModelProto) -> Scales:

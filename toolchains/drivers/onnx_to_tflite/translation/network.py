@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from toolchains.drivers.onnx_to_tflite.qdq import name_before_casts
 from toolchains.drivers.onnx_to_tflite.translation import elementwise, moves, resizing, sums, windows
 from toolchains.drivers.onnx_to_tflite.translation.call import Call, require
 from toolchains.formats.onnx import graph
@@ -75,4 +76,4 @@ def _names(nodes: Sequence[Node], results: Mapping[Tensor, str]) -> dict[Tensor,
             tensor = makers[tensor].data
         if tensor in makers:
             names[tensor] = name
-    return {tensor: replace(tensor, name=name) for tensor, name in names.items()}
+    return {tensor: replace(tensor, name=name_before_casts(name)) for tensor, name in names.items()}
