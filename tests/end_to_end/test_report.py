@@ -109,7 +109,7 @@ def test_every_kind_of_failure_is_explained_and_users_text_stays_text(built, bro
         "limit:imx93:int8": ["above max_size", "≤ 1.0 kB, missed"],
         "damaged:imx93:int8": ["is damaged", "Fix: doit validate:damaged:imx93:int8"],
         "newer:imx93:int8": ["from a later modelmake"],
-        "older:imx93:int8": ["from an earlier modelmake", "7 of 7 operators", "Drawn from quantized.tflite"],
+        "older:imx93:int8": ["from an earlier modelmake", "6 of 6 operators", "Drawn from quantized.tflite"],
         "stale:imx93:int8": ["Out of date", "optimise Performance -> Size"],
         "board:imx93:int8": ["“bench”", "it hung", "the board refused RESHAPE", "1.5 ms on the board"],
         "never:imx93:int8": ["Fix: doit validate:never:imx93:int8"],
