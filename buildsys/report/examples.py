@@ -24,6 +24,7 @@ class Prediction(Part):
     """Each has a class, a score, and left, top, right and bottom as shares of the picture."""
     keypoints: list[tuple[float, float]] | None = None
     mask: _Picture | None = None
+    characters: list[int] | None = None
     values: list[float] | None = None
 
 

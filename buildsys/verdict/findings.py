@@ -91,6 +91,8 @@ class Observed(TypedDict, total=False):
     largest_scales: dict[str, float]
     unread: list[str]
     """The outputs for which the task's metrics do not speak."""
+    logits: list[str]
+    """The outputs that count only after a sigmoid. Their facts are those of the source's values, saturated."""
     ranked: list[str]
     """The outputs in which a detector lists its objects by score."""
     scores: Scores

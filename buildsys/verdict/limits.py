@@ -12,9 +12,10 @@ from toolchains.metrics.table import PLACEMENT, TASKS, is_accuracy
 # Each task's headline comes first. docs/validating.md has the measurements by which these were chosen.
 DEFAULTS: dict[str, dict[str, float]] = {
     "classification": {"min_top1_agreement": 0.8},
-    "detection": {"min_detection_agreement": 0.8},
+    "detection": {"min_detection_agreement": 0.8, "min_mask_agreement": 0.8},
     "pose": {"min_oks_agreement": 0.7, "min_detection_agreement": 0.8},
     "segmentation": {"min_pixel_agreement": 0.85, "min_foreground_agreement": 0.5},
+    "text": {"min_character_agreement": 0.9},
     "embedding": {"min_embedding_cosine": 0.95},
 }
 _WHEN_IN_DOUBT = {"classification": {"min_score_sqnr_db": 10.0}}

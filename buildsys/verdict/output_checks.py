@@ -134,7 +134,18 @@ def _absurd_scales(build: BuiltVariant) -> Iterator[Finding]:
     if not scores or scores["step"] < _COARSEST_FOR_SCORES:
         return
     name, told = scores["output"], {each.tensor for each in _constant_outputs(build)}
-    if name not in told and (build.observed["best_score"] or build.passed_through):
+    if name in told:
+        return
+    if name in build.observed.get("logits", ()):
+        yield Finding(
+            "absurd-scale",
+            True,
+            f'output "{name}": after the sigmoid, scores from 0 to 1 have a step of {min(1, scores["step"]):.3g}\n'
+            "The logits of empty places are hugely negative, and take up the range.\n"
+            f"{advice.for_accuracy(build)}; or end the source with its sigmoid",
+            name,
+        )
+    elif build.observed["best_score"] or build.passed_through:
         rows = ", rows {}-{}".format(*scores["rows"]) if scores["rows"] else ""
         yield Finding(
             "absurd-scale",

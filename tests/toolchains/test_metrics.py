@@ -185,7 +185,7 @@ def test_memory_does_not_grow_with_the_samples_size():
     assert peak(150) < peak(50) + 2 * sample.nbytes
 
 
-@pytest.mark.parametrize(("steepness", "masks", "wanted"), [(50, True, True), (50, False, False), (1, True, False)])
-def test_a_map_of_one_channel_is_a_segmentation_if_it_is_decided_and_the_samples_have_masks(steepness, masks, wanted):
+@pytest.mark.parametrize(("steepness", "masks", "wanted"), [(50, True, True), (50, False, True), (1, True, False)])
+def test_a_map_of_one_channel_is_a_segmentation_if_it_is_decided(steepness, masks, wanted):
     outputs = {"map": (1 + np.tanh(steepness * noise(9, 64, 64))) / 2}
     assert bool(choose_scorer(None, Clues(outputs, Picture(64, 64), mask_labels=masks))) == wanted

@@ -8,7 +8,7 @@ from PIL import ExifTags, Image
 
 from tests.toolchains.test_samples import prepared, tensor
 from toolchains.errors import Mistake
-from toolchains.samples import truth
+from toolchains.samples import arrays, truth
 from toolchains.samples.classes import label_files
 
 INPUT = tensor([1, 1, 64, 64])
@@ -106,3 +106,10 @@ def test_label_files_are_found_beside_a_picture_or_in_the_twin_of_its_folder():
         path.touch()
     samples = [(f"{index}.jpg", path) for index, path in enumerate([*labels, "images/none.jpg"])]
     assert label_files(Path(), samples) == tuple(zip(("0.txt", "1.png", "2.txt"), labels.values(), strict=True))
+
+
+def test_a_row_of_characters_is_a_label_for_validation_to_read(tmp_path):
+    np.savez(tmp_path / "lines.npz", labels=np.array([[3, 1, 4], [5, -1, -1]]))
+    with arrays.open_arrays(str(tmp_path / "lines.npz")) as stored:
+        assert arrays.labels_in(stored["labels"], 2) == [arrays.BOXES_OR_MASK] * 2
+    assert Labels(array=np.array([5, -1, -1])).characters() == [5]

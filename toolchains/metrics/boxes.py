@@ -40,13 +40,16 @@ class Detections:
     """Each box has a row of x, y and visibility for each keypoint."""
     by_class: Array | None = None
     """Each box has a score for every class, if the model gives them all."""
+    mask_weights: Array | None = None
+    """Each box has a weight for each of the model's prototype masks."""
 
     def __len__(self) -> int:
         return len(self.boxes)
 
     def __getitem__(self, which: Array) -> Detections:
         keypoints = None if self.keypoints is None else self.keypoints[which]
-        return Detections(self.boxes[which], self.scores[which], self.classes[which], keypoints)
+        weights = None if self.mask_weights is None else self.mask_weights[which]
+        return Detections(self.boxes[which], self.scores[which], self.classes[which], keypoints, None, weights)
 
     def scores_for(self, category: int) -> Array:
         return self.scores * (self.classes == category) if self.by_class is None else self.by_class[:, category]

@@ -11,7 +11,16 @@ from toolchains.errors import Mistake
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.closeness import sqnr_db
 from toolchains.metrics.intervals import Array, Estimates, rate, rates_against_labels
-from toolchains.metrics.scorer import Clues, Facts, Truth, chance_level, chance_of_matching, decisive, sums_to_one
+from toolchains.metrics.scorer import (
+    Clues,
+    Facts,
+    Scorer,
+    Truth,
+    chance_level,
+    chance_of_matching,
+    decisive,
+    sums_to_one,
+)
 
 _BEST = 3
 _FEATURE_BLOCK = 64
@@ -37,7 +46,7 @@ def _rank(scores: Array, index: int) -> int:
     return int(np.count_nonzero(scores > scores[index]) + np.count_nonzero(scores[:index] == scores[index]))
 
 
-class Classification:
+class Classification(Scorer):
     task = "classification"
 
     def __init__(self, output: str) -> None:

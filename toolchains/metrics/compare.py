@@ -1,4 +1,4 @@
-"""Measures a built model against its source, in two passes that each hold one sample at a time."""
+"""Measures a built model against its source, in passes that each hold one sample at a time."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from toolchains.errors import Mistake
-from toolchains.metrics import classification, detection, embeddings, keypoints, segmentation
+from toolchains.metrics import classification, detection, embeddings, keypoints, logits, segmentation, text
 from toolchains.metrics.assembly import Outputs, join
 from toolchains.metrics.classification import Classification, vector_output
 from toolchains.metrics.closeness import Closeness, Sample, sqnr_db
 from toolchains.metrics.detection import Detection
 from toolchains.metrics.extremes import Clipping, Extremes
 from toolchains.metrics.intervals import Array, Estimates
+from toolchains.metrics.relevance import Relevance
 from toolchains.metrics.scorer import Clues, Scorer, Truth
 
 # Tasks are guessed in this order.
@@ -22,13 +23,15 @@ _RECOGNISERS = {
     "detection": (detection.recognise,),
     "pose": (detection.recognise, keypoints.recognise),
     "segmentation": (segmentation.recognise,),
+    "text": (text.recognise,),
     "embedding": (embeddings.recognise,),
     "classification": (classification.recognise,),
 }
 _READS = {
-    "detection": "a YOLO head, or an SSD's boxes and scores; for offsets from anchors, set anchors",
+    "detection": "a YOLO head, or an SSD's boxes and scores",
     "pose": "a YOLO pose head, rows of y, x and score, or heat maps; for a head of several classes, set keypoints",
     "segmentation": "a map of class scores or of class numbers",
+    "text": "a row of class scores for each step along a line",
     "embedding": "a vector",
     "classification": "a vector of class scores",
 }
@@ -90,18 +93,32 @@ def reported(estimates: Estimates) -> dict[str, Any]:
 
 
 class _Output:
-    def __init__(self, tensor: Tensor, quantized: bool) -> None:
-        self.closeness, self.extremes, self.clipping = Closeness(), Extremes(tensor, quantized), Clipping(tensor)
+    def __init__(self, tensor: Tensor, quantized: bool, relevance: Relevance) -> None:
+        self.extremes, self.clipping = Extremes(tensor, quantized), Clipping(tensor)
+        self._logits = tensor["name"] in relevance.logits
+        self._plain = None if self._logits else Closeness()
+        self._as_scores = Closeness() if self._logits or tensor["name"] in relevance.maybe_logits else None
 
-    def add(self, want: Array, got: Array) -> None:
-        self.closeness.add(want, got)
+    def add(self, want: Array, got: Array, matters: Array | None) -> None:
+        if self._logits:
+            want = logits.saturated(want)
+        self.clipping.add(want if matters is None else want[matters])
+        if matters is not None:
+            want, got = (np.where(matters | ~np.isfinite(want + got), each, 0) for each in (want, got))
         self.extremes.add(want, got)
-        self.clipping.add(want)
+        if self._plain:
+            self._plain.add(want, got)
+        if self._as_scores:
+            self._as_scores.add(logits.as_scores(want), logits.as_scores(got))
+
+    @property
+    def closeness(self) -> Closeness:
+        return min(filter(None, (self._plain, self._as_scores)), key=lambda each: each.metrics()["sqnr_db"])
 
     @property
     def silent(self) -> bool:
         rms = math.sqrt(sum(self.closeness.signals) / max(1, self.closeness.values))
-        return any(self.closeness.noises) and self.extremes.silent(rms)
+        return any(self.closeness.noises) and self.extremes.silent(rms, self._logits)
 
     def facts(self) -> dict[str, Any]:
         found = {"source_nans": self.closeness.source_nans, "clipping": self.clipping.facts(), "silent": self.silent}
@@ -121,27 +138,36 @@ def compare(
     """Returns the `task`, the `metrics`, and what was `observed` for the checks.
 
     `tensors` are the built model's outputs, under the source's names. `known` holds every clue but the outputs. `show`
-    is called with the indices of the worst samples, and the scorer.
+    is called with the indices of the worst samples, and the scorer. `observed["logits"]` names the outputs that count
+    only after a sigmoid, and so may be saturated.
     """
-    outputs = {tensor["name"]: _Output(tensor, quantized) for tensor in tensors}
-    for want, got in named(list(outputs), pairs):
-        for name, output in outputs.items():
-            output.add(want[name], got[name])
-
-    def joined() -> Iterator[tuple[Outputs, Outputs]]:
-        for want, got in named(list(outputs), pairs):
-            yield finite(join(want, assembly)), finite(join(got, assembly))
-
-    steady = all(each.extremes.steady and math.prod(each.extremes.shape) for each in outputs.values())
-    clues = replace(known or Clues({}), outputs=first_few(want for want, _ in joined()) if steady else {})
+    names = [tensor["name"] for tensor in tensors]
+    every_shape = {tuple(each.shape for each in want.values()) for want, _ in named(names, pairs)}
+    shapes = dict(zip(names, next(iter(every_shape)), strict=True))
+    steady = len(every_shape) == 1 and all(map(math.prod, shapes.values()))
+    sources = (finite(join(want, assembly)) for want, _ in named(names, pairs))
+    clues = replace(known or Clues({}), outputs=first_few(sources) if steady else {})
     chosen = choose_scorer(task, clues)
     # A vector that may not be class scores still gets top-1, for a recipe that sets a limit on it.
     vector = vector_output(clues) if steady and not chosen else None
     scorer = chosen or (Classification(vector) if vector else None)
-    losses = [scorer.add(*pair, truth) for pair, truth in zip(joined(), truths, strict=False)] if scorer else []
+
+    relevance = Relevance(clues, chosen, shapes, assembly)
+    outputs = {tensor["name"]: _Output(tensor, quantized, relevance) for tensor in tensors}
+    losses, labels = [], iter(truths)
+    for index, (want, got) in enumerate(named(names, pairs)):
+        masks: Outputs = {}
+        if scorer:
+            source, built = finite(join(want, assembly)), finite(join(got, assembly))
+            if (truth := next(labels, None)) is not None:
+                losses.append(scorer.add(source, built, truth))
+            masks = relevance.masks(index, source)
+        for name, output in outputs.items():
+            output.add(want[name], got[name], masks.get(name))
 
     estimates = scorer.estimates() if scorer else {}
     observed: dict[str, Any] = {"outputs": {name: each.facts() for name, each in outputs.items()}}
+    observed["logits"] = relevance.logits
     if chosen:
         observed |= {**chosen.facts(), "unread": [name for name in clues.outputs if name not in chosen.reads]}
         observed |= _scores(chosen, outputs, assembly)
@@ -177,8 +203,9 @@ def _scores(scorer: Scorer, outputs: Mapping[str, _Output], assembly: Steps) -> 
     name, rows = scorer.reads[0], scorer.decoder.score_rows
     of_scores = join(steps, assembly)[name].squeeze()
     of_scores = of_scores.take(range(rows[1], rows[2] + 1), rows[0]) if rows else of_scores
+    step = float(of_scores.max()) / (4 if scorer.logits else 1)  # A sigmoid's slope is at most a quarter.
     return {
-        "scores": {"output": name, "rows": rows[1:] if rows else None, "step": float(of_scores.max())},
+        "scores": {"output": name, "rows": rows[1:] if rows else None, "step": step},
         "ranked": list(scorer.reads[1:]) if scorer.decoder.ranked else [],
     }
 

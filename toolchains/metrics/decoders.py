@@ -1,20 +1,23 @@
 """Recognises how a detector lays out its outputs, and turns them into boxes with coordinates from 0 to 1."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from toolchains.metrics import anchors
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.boxes import Detections, corners
 from toolchains.metrics.intervals import Array
+from toolchains.metrics.logits import mostly_no, sigmoid
 from toolchains.metrics.scorer import Clues, in_unit_range, integral, sums_to_one
 
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 _COCO_KEYPOINTS = 17
 _PIXELS = 4
 """Coordinates above this are taken to be in pixels."""
-_SSD_VARIANCES = (0.1, 0.2)
+_LEAST_ANCHORS = 64
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,14 @@ class Decoder:
     keypoints: int = 0
     ranked: bool = False
     """The model sorts its detections, so a row means something else from one model to the other."""
+    logits: bool = False
+    """The scores are raw logits, each of which goes through a sigmoid."""
+    offsets: str | None = None
+    """This output has a row for each anchor, which means something only where the anchor's score is high."""
+    placed: bool = True
+    """This is false if the anchors are unknown, so that a box can be compared only with that of the same anchor."""
+    prototypes: str | None = None
+    """This output holds the maps of which each object's mask is a weighted sum. Its shortest axis counts them."""
 
 
 def _unit(clues: Clues, coordinates: Array) -> Array:
@@ -66,9 +77,10 @@ def _yolo(clues: Clues) -> Decoder | None:
     along = grids[0] if grids else int(values.shape[2] >= values.shape[1])
     rows = values.swapaxes(1, 2) if along else values
     objectness = clues.decoder == "yolov5" if clues.decoder else bool(grids) and rows.shape[1] not in cells
-    prototypes = [min(each.shape[1:]) for each in clues.outputs.values() if each.ndim == 4]
+    maps = [other for other, each in clues.outputs.items() if each.ndim == 4][:1]
+    prototypes = [min(clues.outputs[each].shape[1:]) for each in maps]
     keypoints = 0 if objectness or prototypes or rows.shape[2] < 5 else _keypoint_count(clues, rows)
-    end = rows.shape[2] - 3 * keypoints - sum(prototypes[:1])
+    end = rows.shape[2] - 3 * keypoints - sum(prototypes)
     if end < 5 + objectness or not in_unit_range(rows[..., 4:end]):
         return None
     boxes = rows[..., :4]
@@ -82,9 +94,10 @@ def _yolo(clues: Clues) -> Decoder | None:
         head = outputs[name].squeeze().T if along else outputs[name].squeeze()
         scores = head[:, 5:end] * head[:, 4:5] if objectness else head[:, 4:end]
         points = None if point_unit is None else head[:, end:].reshape(-1, keypoints, 3) / point_unit
-        return _dense(corners(head[:, :4] / unit), scores, points)
+        found = _dense(corners(head[:, :4] / unit), scores, points)
+        return replace(found, mask_weights=head[:, end:]) if maps else found
 
-    return Decoder(decode, (name,), (1 - along, 4, end - 1), keypoints)
+    return Decoder(decode, (name, *maps), (1 - along, 4, end - 1), keypoints, prototypes=next(iter(maps), None))
 
 
 def _are_corners(boxes: Array) -> bool:
@@ -93,7 +106,7 @@ def _are_corners(boxes: Array) -> bool:
 
 def _probabilities(logits: Array, softmax: bool) -> Array:
     if not softmax:
-        return np.asarray((1 + np.tanh(logits / 2)) / 2)
+        return sigmoid(logits)
     powers = np.exp(logits - logits.max(1, keepdims=True))
     return np.asarray(powers / powers.sum(1, keepdims=True))
 
@@ -118,29 +131,59 @@ def _ssd(clues: Clues) -> Decoder | None:
             tables[name].shape[2] != 4,
             name == clues.output,
             sums_to_one(tables[name]),
+            mostly_no(tables[name]),
             tables[name].mean() < 0.2,
         ),
     )
-    boxes, scores, anchors = tables[at], tables[of], clues.anchors
-    logits, cornered = not in_unit_range(scores), _are_corners(boxes) if boxes.shape[2] == 4 else False
-    placed = anchors.shape == (count, 4) if anchors is not None else cornered or np.mean(boxes >= 0) > 0.98
-    if boxes.shape[2] != 4 or not placed or (not clues.stated and (logits or not clues.picture)):
+    boxes, scores = tables[at], tables[of]
+    if boxes.shape[2] < 4 or boxes.shape[2] % 2:  # Any further pairs of columns are keypoints.
         return None
+    logits = not in_unit_range(scores)
     # Where the first class wins nearly everywhere, it is the background.
-    background = scores.shape[2] > 1 and (sums_to_one(scores) or (logits and np.mean(scores.argmax(2) == 0) > 0.9))
-    unit = np.tile(_unit(clues, boxes if anchors is None else anchors), 2)
+    first_wins = np.mean(scores.argmax(2) == 0) > 0.9
+    background = scores.shape[2] > 1 and bool(sums_to_one(scores) or (logits and first_wins))
+
+    def probabilities(scored: Array) -> Array:
+        return (_probabilities(scored, background) if logits else scored)[:, int(background) :]
+
+    best = np.stack([probabilities(each).max(1) for each in scores])
+    if not (coding := _coding(clues, boxes, best)):
+        return None
+    mostly_empty = count >= _LEAST_ANCHORS and np.median(best) < 0.12 and np.mean(best > 0.5) < 0.2
+    if not clues.stated and not (clues.picture and (mostly_empty or not (logits or coding.from_anchors))):
+        return None
 
     def decode(outputs: Outputs) -> Detections:
-        found, scored = table(outputs[at]).astype(float), table(outputs[of])
-        if anchors is not None:
-            centres = anchors[:, :2] + found[:, :2] * _SSD_VARIANCES[0] * anchors[:, 2:]
-            sizes = anchors[:, 2:] * np.exp(np.minimum(found[:, 2:] * _SSD_VARIANCES[1], 20))
-            found = np.concatenate([centres, sizes], 1)
-        found = found if cornered and anchors is None else corners(found)
-        scored = _probabilities(scored, bool(background)) if logits else scored
-        return _dense(found / unit, scored[:, int(background) :])
+        return _dense(coding.boxes(table(outputs[at]).astype(float)), probabilities(table(outputs[of])))
 
-    return Decoder(decode, (of, at))
+    offsets = at if coding.from_anchors else None
+    return Decoder(decode, (of, at), logits=logits and not background, offsets=offsets, placed=coding.placed)
+
+
+class _Coding(NamedTuple):
+    boxes: Callable[[Array], Array]
+    from_anchors: bool = True
+    placed: bool = True
+
+
+def _coding(clues: Clues, rows: Array, scores: Array) -> _Coding | None:
+    """Finds out how an SSD's `rows` stand for boxes. `scores` has the best score for each row of each sample."""
+    count, given, picture = rows.shape[1], clues.anchors, clues.picture
+    if given is not None:
+        unit = np.tile(_unit(clues, given), 2)
+        return _Coding(lambda each: corners(anchors.from_ssd(each, given)) / unit) if len(given) == count else None
+    if rows.shape[2] == 4:
+        unit, cornered = np.tile(_unit(clues, rows), 2), _are_corners(rows)
+        # Distances from an anchor are as often negative as not, and a box's first corner seldom is.
+        if (cornered and np.mean(rows[..., :2] >= 0) > 0.7) or np.mean(rows >= 0) > 0.98:
+            return _Coding(lambda each: (each if cornered else corners(each)) / unit, from_anchors=False)
+    likeliest = rows[np.arange(len(rows)), scores.argmax(1)]
+    in_pixels = np.median(likeliest[:, 2:4]) > 2 * _PIXELS
+    if in_pixels and picture and (centres := anchors.mediapipe_centres(count, picture)) is not None:
+        size = np.tile([picture.width, picture.height], 2)
+        return _Coding(lambda each: corners(anchors.from_pixels(each, centres)) / size)
+    apart, centred = anchors.far_apart(count), anchors.from_pixels if in_pixels else anchors.from_ssd
+    return _Coding(lambda each: corners(centred(each, apart)), placed=False)
 
 
 def _postprocessed(clues: Clues) -> Decoder | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ from toolchains.errors import Mistake
 from toolchains.metrics import decoders
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.boxes import AveragePrecision, Detections, iou, suppress
-from toolchains.metrics.intervals import Estimates, against_labels, grouped_rate
+from toolchains.metrics.intervals import Array, Estimates, against_labels, grouped_rate, ratio
 from toolchains.metrics.keypoints import Similarities, places, similarity
-from toolchains.metrics.scorer import Clues, Facts, Picture, Truth, chance_level
+from toolchains.metrics.scorer import Clues, Facts, Picture, Scorer, Truth, chance_level
 
 _REPORTED = 0.25
 """An application would show a box of this score or more."""
@@ -40,16 +41,31 @@ def _partners(objects: Detections, others: Detections, least: float | None = Non
     return partners
 
 
-class Detection:
+def _mask(prototypes: Array, weights: Array, box: Array) -> Array:
+    """Gives the part of an object's mask that lies within the box."""
+    maps = np.moveaxis(prototypes, int(np.argmin(prototypes.shape)), -1)
+    left, top, right, bottom = np.clip(box, 0, 1) * np.tile(maps.shape[1::-1], 2)
+    return np.asarray(maps[int(top) : math.ceil(bottom), int(left) : math.ceil(right)] @ weights > 0)
+
+
+class Detection(Scorer):
     def __init__(self, decoder: decoders.Decoder, picture: Picture | None) -> None:
         self.task = "pose" if decoder.keypoints else "detection"
         self.reads, self.decoder, self._picture = decoder.reads, decoder, picture
+        self.logits = decoder.reads[:1] if decoder.logits else ()
+        self._mask_overlaps: list[list[float]] = []
         self._agreed, self._source, self._built = AveragePrecision(), AveragePrecision(), AveragePrecision()
         self._similarities = Similarities()
         self._shared: list[int] = []
         self._reported: list[int] = []
         self._best_score = 0.0
         self._classes: int | None = None
+
+    def mattering(self, index: int, want: Outputs) -> Outputs:
+        if not (name := self.decoder.offsets):
+            return {}
+        shown, offsets = self.decoder.decode(want).scores >= _REPORTED, want[name].squeeze()
+        return {name: np.broadcast_to(shown[:, None] if len(offsets) == len(shown) else shown, offsets.shape)}
 
     def add(self, want: Outputs, got: Outputs, truth: Truth) -> float:
         expected, actual = self.decoder.decode(want), self.decoder.decode(got)
@@ -63,9 +79,10 @@ class Detection:
         self._reported.append(len(partners))
         self._shared.append(sum(each is not None for each in partners))
         pose = self._add_poses("agreed", shown, actual, kept)
+        masks = self._add_masks(want, got, shown, actual, kept)
 
         self._classes = None if expected.by_class is None else expected.by_class.shape[1]
-        if (rows := truth.objects(self.decoder.keypoints)) is not None:
+        if self.decoder.placed and (rows := truth.objects(self.decoder.keypoints)) is not None:
             if self._classes and (label := int(rows[:, 0].max(initial=0))) >= self._classes:
                 raise Mistake(
                     f"a label names the class {label}, but the model's classes are 0 to {self._classes - 1}.\n"
@@ -78,7 +95,7 @@ class Detection:
                 precision.add(found, labelled)
                 if self.decoder.keypoints:
                     self._add_poses(kind, labelled, found, _partners(labelled, found, _REPORTED))
-        return 1 - min(pose, self._shared[-1] / len(partners) if partners else 1)
+        return 1 - min(pose, masks, self._shared[-1] / len(partners) if partners else 1)
 
     def _add_poses(self, kind: str, wanted: Detections, found: Detections, partners: list[int | None]) -> float:
         if wanted.keypoints is None or found.keypoints is None:
@@ -87,11 +104,29 @@ class Detection:
         objects = zip(wanted.keypoints, matched, wanted.boxes, strict=True)
         return self._similarities.add(kind, [similarity(*each, self._picture) for each in objects])
 
+    def _add_masks(
+        self, want: Outputs, got: Outputs, wanted: Detections, found: Detections, partners: list[int | None]
+    ) -> float:
+        """Compares the masks of the objects that both models find, within the source's boxes."""
+        if not (name := self.decoder.prototypes) or wanted.mask_weights is None or found.mask_weights is None:
+            return 1
+        overlaps: list[float] = []
+        for box, weights, partner in zip(wanted.boxes, wanted.mask_weights, partners, strict=True):
+            if partner is not None:
+                before = _mask(want[name].squeeze(), weights, box)
+                after = _mask(got[name].squeeze(), found.mask_weights[partner], box)
+                if either := np.count_nonzero(before | after):
+                    overlaps.append(float(np.count_nonzero(before & after) / either))
+        self._mask_overlaps.append(overlaps)
+        return sum(overlaps) / len(overlaps) if overlaps else 1
+
     def estimates(self) -> Estimates:
         found = self._similarities.estimates()
         if any(self._reported):
             found["detection_agreement"] = grouped_rate(self._shared, self._reported)
-        if self._agreed.objects:
+        if any(masks := self._mask_overlaps):
+            found["mask_agreement"] = ratio(list(map(sum, masks)), list(map(len, masks))).estimate()
+        if self._agreed.objects and self.decoder.placed:
             found["map_agreement"], found["map50_agreement"] = (each.estimate() for each in self._agreed.results())
         if self._built.objects:
             results = zip(("map", "map50"), self._source.results(), self._built.results(), strict=True)
@@ -104,6 +139,8 @@ class Detection:
         return found | chance_level("map50", 0) if self._built.objects else found
 
     def prediction(self, outputs: Outputs) -> dict[str, Any]:
+        if not self.decoder.placed:
+            return {}
         shown = suppress(self.decoder.decode(outputs), _REPORTED)
         rows = zip(shown.classes, shown.scores, np.nan_to_num(shown.boxes).clip(-1, 2), strict=True)
         boxes = [[int(each), *map(float, (score, *box))] for each, score, box in rows]

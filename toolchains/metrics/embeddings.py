@@ -3,20 +3,56 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.intervals import Array, Estimates, rate, rates_against_labels, ratio
-from toolchains.metrics.scorer import Clues, Facts, Truth, chance_level, chance_of_matching
+from toolchains.metrics.scorer import Clues, Facts, Scorer, Truth, chance_level, chance_of_matching, in_unit_range
 
 _MOST_VECTORS, _MOST_VALUES = 1000, 4_000_000
 """At most this much of each model's output is kept for the search for neighbours."""
 _LEAST_LENGTH = 16
+_BLOCK, _WIDEST = 64, 4096
+"""The length of a token's vector is a multiple of the first. One longer than the second scores a vocabulary."""
+
+
+def token_masks(samples: Iterable[Sequence[Array]]) -> list[Array]:
+    """Finds each sample's attention mask among its inputs: a row of ones and then zeros, beside the tokens."""
+
+    def is_mask(values: Array) -> bool:
+        row = values.squeeze().astype(float)
+        return bool(row.ndim == 1 and row[0] == 1 and np.isin(row, (0, 1)).all() and (np.diff(row) <= 0).all())
+
+    found = []
+    for sample in samples:
+        has_tokens = len(sample) > 1 and any(each.dtype.kind in "iu" for each in sample)
+        masks = [each.ravel() != 0 for each in sample if has_tokens and each.size and is_mask(each)]
+        if not masks:
+            return []
+        found.append(masks[0])
+    return found
+
+
+def _of_tokens(clues: Clues) -> Embeddings | None:
+    """An encoder of sentences gives a vector for each token, and maybe one more for the whole."""
+    for name, values in clues.candidates.items() if not clues.picture else ():
+        if values.ndim != 3 or values.shape[2] % _BLOCK or values.shape[2] > _WIDEST or in_unit_range(values):
+            continue
+        masked = bool(clues.token_masks) and len(clues.token_masks[0]) == values.shape[1]
+        if masked or any(each.shape[1:] == values.shape[2:] for each in clues.outputs.values()):
+            return Embeddings(name, clues.token_masks if masked else ())
+    return None
 
 
 def recognise(clues: Clues) -> Embeddings | None:
+    return _of_vectors(replace(clues, stated=False)) or _of_tokens(clues) or _of_vectors(clues)
+
+
+def _of_vectors(clues: Clues) -> Embeddings | None:
     vectors = [name for name, values in clues.candidates.items() if values.ndim == 2]
     if clues.stated:
         return Embeddings((vectors or list(clues.candidates))[0])
@@ -39,18 +75,31 @@ def _similarities(vectors: list[Array]) -> Array:
     return found
 
 
-class Embeddings:
+class Embeddings(Scorer):
     task = "embedding"
 
-    def __init__(self, output: str) -> None:
+    def __init__(self, output: str, tokens: Sequence[Array] | None = None) -> None:
+        """With `tokens`, the vector is the mean of the output's rows: those that a sample's mask marks, or else all."""
         self.reads: tuple[str, ...] = (output,)
+        self._tokens = tokens
         self._cosines: list[float] = []
         self._source: list[Array] = []
         self._built: list[Array] = []
         self._labels: list[int | None] = []
 
+    def mattering(self, index: int, want: Outputs) -> Outputs:
+        if not self._tokens:
+            return {}
+        return {self.reads[0]: np.broadcast_to(self._tokens[index][:, None], want[self.reads[0]].squeeze().shape)}
+
+    def _vector(self, outputs: Outputs, index: int) -> Array:
+        values = outputs[self.reads[0]].squeeze()
+        if self._tokens is not None:
+            values = (values[self._tokens[index]] if self._tokens else values).mean(0)
+        return _direction(values)
+
     def add(self, want: Outputs, got: Outputs, truth: Truth) -> float:
-        expected, actual = _direction(want[self.reads[0]]), _direction(got[self.reads[0]])
+        expected, actual = (self._vector(each, len(self._cosines)) for each in (want, got))
         self._cosines.append(1.0 if np.array_equal(expected, actual) else min(1.0, float(expected @ actual)))
         if len(self._source) < min(_MOST_VECTORS, _MOST_VALUES // expected.size):
             self._source.append(expected)

@@ -80,8 +80,13 @@ class Extremes:
         steps = (levels - levels[0]) / step
         return step if 16 <= steps[-1] < 256.5 and np.allclose(steps, steps.round(), atol=0.05) else 0
 
-    def silent(self, rms: float) -> bool:
-        """An output is silent if it has a sigmoid's fixed scale, and the source's scores are all lost in rounding."""
+    def silent(self, rms: float, logits: bool) -> bool:
+        """An output is silent if it has a sigmoid's fixed scale, and the source's scores are all lost in rounding.
+
+        For `logits`, `rms` is that of their scores.
+        """
+        if logits:
+            return bool(self._high[0].max() < -1 and self._high[1].max() < 0 and rms < 4 / 256)
         bounds = bounds_of(self._tensor)
         fixed = abs(bounds[1] - 1) < 0.01 if bounds else self._quantized
         if not fixed or not self._low.size or self._low.min() < 0:

@@ -9,7 +9,8 @@ import numpy as np
 
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.intervals import Array, Estimates, against_labels, ratio
-from toolchains.metrics.scorer import Clues, Facts, Picture, Truth, chance_level, in_unit_range
+from toolchains.metrics.logits import sigmoid
+from toolchains.metrics.scorer import Clues, Facts, Picture, Scorer, Truth, chance_level, in_unit_range, sums_to_one
 from toolchains.metrics.segmentation import channel_axis
 
 _COCO_SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 1000
@@ -17,6 +18,7 @@ _FILLED = 0.53
 """A person covers this share of their box. COCO takes the area from a mask, which a pose model does not give."""
 _VISIBLE = 0.3
 _SMALLEST_SIDE = 0.1
+_KEYPOINT_COUNTS = range(4, 150)
 
 
 def similarity(wanted: Array, found: Array | None, box: Array, picture: Picture | None) -> float | None:
@@ -65,10 +67,28 @@ def recognise(clues: Clues) -> SinglePose | None:
         rows = values.ndim == 3 and values.shape[2] == 3 and in_unit_range(values)
         if rows and (clues.stated or (clues.picture and values.shape[1] == len(_COCO_SIGMAS))):
             return SinglePose(name, lambda each: each[:, [1, 0, 2]], clues.picture)
-        if values.ndim == 4 and clues.stated:
-            axis, logits = channel_axis(values.shape[1:], clues.picture), values.min() < -1
-            return SinglePose(name, _peaks(axis, bool(logits)), clues.picture)
+        if values.ndim == 4:
+            axis, logits = channel_axis(values.shape[1:], clues.picture), bool(values.min() < -1)
+            maps = np.moveaxis(values, axis + 1, 1)
+            if clues.stated or (clues.picture and _are_heat_maps(sigmoid(maps) if logits else maps)):
+                return SinglePose(name, _peaks(axis, logits), clues.picture, logits)
     return None
+
+
+def _are_heat_maps(maps: Array) -> bool:
+    """Many of a pose model's maps show their keypoint, as one small spot. The axes are sample, keypoint, y and x."""
+    _, count, height, width = maps.shape
+    if count not in _KEYPOINT_COUNTS or min(height, width) < 8 or maps.max() > 1.5 or sums_to_one(maps, 1):
+        return False
+    flat = maps.reshape(-1, height * width)
+    visible = flat[flat.max(1) >= _VISIBLE]
+    if 4 * len(visible) < len(flat):
+        return False
+    rows, columns = np.divmod(np.arange(height * width), width)
+    peaks = visible.argmax(1)[:, None]
+    far = (np.abs(rows - rows[peaks]) > height / 4) | (np.abs(columns - columns[peaks]) > width / 4)
+    bright = visible > visible.max(1, keepdims=True) / 2
+    return bool(np.mean((bright & far).any(1)) < 0.3 and bright.mean() < 0.08)
 
 
 def _peaks(axis: int, logits: bool) -> Callable[[Array], Array]:
@@ -76,17 +96,20 @@ def _peaks(axis: int, logits: bool) -> Callable[[Array], Array]:
         maps = np.moveaxis(values, axis, 0)
         flat, (height, width) = maps.reshape(len(maps), -1), maps.shape[1:]
         rows, columns = np.divmod(flat.argmax(1), width)
-        scores = (1 + np.tanh(flat.max(1) / 2)) / 2 if logits else flat.max(1)
+        scores = sigmoid(flat.max(1)) if logits else flat.max(1)
         return np.stack([(columns + 0.5) / width, (rows + 0.5) / height, scores], 1)
 
     return decode
 
 
-class SinglePose:
+class SinglePose(Scorer):
     task = "pose"
 
-    def __init__(self, output: str, decode: Callable[[Array], Array], picture: Picture | None) -> None:
+    def __init__(
+        self, output: str, decode: Callable[[Array], Array], picture: Picture | None, logits: bool = False
+    ) -> None:
         self.reads: tuple[str, ...] = (output,)
+        self.logits = self.reads if logits else ()
         self._decode, self._picture = decode, picture
         self._similarities = Similarities()
 

@@ -1,7 +1,7 @@
 """A scorer computes one task's metrics. This module has its interface, and what all scorers share."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypedDict
 
@@ -36,6 +36,8 @@ class Clues:
     decoder: str | None = None
     keypoints: int | None = None
     anchors: Array | None = None
+    token_masks: Sequence[Array] = ()
+    """For each sample of a model that reads padded tokens, this marks the real ones."""
 
     @property
     def candidates(self) -> Outputs:
@@ -52,6 +54,9 @@ class Truth(Protocol):
 
     def mask(self, classes: int) -> Array | None:
         """Gives the class of each of the input's pixels, or -1 for a pixel to leave out."""
+
+    def characters(self) -> list[int] | None:
+        """Gives the class of each character in a line of text."""
 
 
 class Chance(TypedDict):
@@ -73,6 +78,12 @@ class Scorer(Protocol):
     task: str
     reads: tuple[str, ...]
     """The scorer's metrics cover these outputs."""
+    logits: tuple[str, ...] = ()
+    """Those of them whose values an application passes through a sigmoid one by one."""
+
+    def mattering(self, index: int, want: Outputs) -> Outputs:
+        """Marks the values that an application reads, in each of a sample's outputs of which it reads only some."""
+        return {}
 
     def add(self, want: Outputs, got: Outputs, truth: Truth) -> float:
         """Takes the source's and the built model's outputs for a sample. Returns their disagreement, from 0 to 1."""
@@ -82,7 +93,7 @@ class Scorer(Protocol):
     def facts(self) -> Facts: ...
 
     def prediction(self, outputs: Outputs) -> Mapping[str, Any]:
-        """Says what an application would make of one sample's outputs: `classes`, `boxes`, `keypoints` or a `mask`."""
+        """Says what an application would make of one sample's outputs, such as `classes`, `boxes` or a `mask`."""
 
 
 def in_unit_range(values: Array) -> bool:

@@ -12,9 +12,21 @@ from toolchains.errors import Mistake
 from toolchains.metrics import scorer
 from toolchains.metrics.assembly import Outputs
 from toolchains.metrics.intervals import Array, Estimate, Estimates, Resampled, against_labels, grouped_rate, ratio
-from toolchains.metrics.scorer import Clues, Facts, Picture, Truth, decisive, in_unit_range, integral, sums_to_one
+from toolchains.metrics.logits import mostly_no, sigmoid
+from toolchains.metrics.scorer import (
+    Clues,
+    Facts,
+    Picture,
+    Scorer,
+    Truth,
+    decisive,
+    in_unit_range,
+    integral,
+    sums_to_one,
+)
 
 _LEAST_SIDE = 32
+_STRIDES = (1, 2, 4)
 _MOST_COLOURS = 4
 """An output with this many channels or fewer may be a picture, and not class scores."""
 _MOST_CLASSES = 4096
@@ -42,16 +54,29 @@ def recognise(clues: Clues) -> Segmentation | None:
     axis = channel_axis(values.shape[1:], picture) if values.ndim == 4 else None
     scores = values[..., None] if axis is None else np.moveaxis(values, axis + 1, -1)
     numbered = axis is None and integral(values) and values.min() >= 0 and values.max() < _MOST_CLASSES
+    logits = axis is None and bool(values.min() < -1)
     if not clues.stated:
-        if not picture or scores.shape[1:3] != picture[:2] or min(picture[:2]) < _LEAST_SIDE:
+        if not picture or min(scores.shape[1:3]) < _LEAST_SIDE:
             return None
-        # One channel may also be a picture or a depth, but those are not nearly all 0 or 1.
-        foreground = clues.mask_labels and in_unit_range(values) and np.mean(np.abs(values - 0.5) > 0.4) > 0.8
-        if axis is None and not (foreground or (numbered and values.dtype.kind == "i")):
+        stride, whole = picture.height / scores.shape[1], scores.shape[1:3] == picture[:2]
+        if axis is not None:
+            likely = whole and (scores.shape[3] > _MOST_COLOURS or sums_to_one(scores)) and decisive(scores)
+        elif numbered and values.dtype.kind == "i":
+            likely = whole
+        else:
+            likely = stride in _STRIDES and stride * scores.shape[2] == picture.width and _is_mask(values, clues)
+        if not likely:
             return None
-        if axis is not None and not ((scores.shape[3] > _MOST_COLOURS or sums_to_one(scores)) and decisive(scores)):
-            return None
-    return Segmentation(name, axis, None if numbered else 0.5 if in_unit_range(values) else 0)
+    return Segmentation(name, axis, None if numbered else 0.5 if in_unit_range(values) else 0, logits)
+
+
+def _is_mask(values: Array, clues: Clues) -> bool:
+    """One channel may also be a picture or a depth, but those are not nearly all 0 or 1."""
+    if not in_unit_range(values):
+        if not (mostly_no(values) or (clues.mask_labels and values.min() < -1)):
+            return False
+        values = sigmoid(values)
+    return bool(np.mean(np.abs(values - 0.5) > 0.4) > 0.8 and (clues.mask_labels or values.max() > 0.9))
 
 
 class _Overlaps:
@@ -108,12 +133,13 @@ def _resized(classes: Array, shape: tuple[int, ...]) -> Array:
     return np.asarray(classes[np.ix_(rows, columns)])
 
 
-class Segmentation:
+class Segmentation(Scorer):
     task = "segmentation"
 
-    def __init__(self, output: str, axis: int | None, threshold: float | None) -> None:
+    def __init__(self, output: str, axis: int | None, threshold: float | None, logits: bool) -> None:
         """With no axis of classes, the output is one mask to cut at `threshold`, or else holds class numbers."""
         self.reads: tuple[str, ...] = (output,)
+        self.logits = self.reads if logits else ()
         self._axis, self._threshold = axis, threshold
         self._agreed, self._source, self._built = _Overlaps(), _Overlaps(), _Overlaps()
 

@@ -56,6 +56,7 @@ TASKS = {
             "detection_agreement": Metric("min", "share", "The share of objects that both models find."),
             "map_agreement": Metric("min", "score", "mAP, with the source's boxes as the labels."),
             "map50_agreement": Metric("min", "score", "mAP at an overlap of 0.5, against the source's boxes."),
+            "mask_agreement": Metric("min", "score", "The mean overlap of the two models' masks of an object."),
             "map": Metric("min", "score", "COCO's mAP against the labels."),
             "map50": Metric("min", "score", "mAP at an overlap of 0.5, against the labels."),
             "map_drop": Metric("max", "score", "mAP lost against the source."),
@@ -84,6 +85,19 @@ TASKS = {
             "miou": Metric("min", "score", "Mean intersection over union against the labels."),
             "pixel_drop": Metric("max", "share", "Pixel accuracy lost against the source."),
             "miou_drop": Metric("max", "score", "mIoU lost against the source."),
+        },
+    ),
+    "text": Task(
+        Headline("character_agreement", "of characters agree", ".1%"),
+        Headline("line_accuracy", "of lines right", ".1%"),
+        'as an .npz file whose "labels" are rows of class numbers, padded with -1',
+        {
+            "character_agreement": Metric("min", "share", "The share of characters that both models read alike."),
+            "line_agreement": Metric("min", "share", "The share of lines that both models read alike."),
+            "character_accuracy": Metric("min", "share", "The share of labelled characters that the model reads."),
+            "line_accuracy": Metric("min", "share", "The share of labelled lines that it reads without a fault."),
+            "character_drop": Metric("max", "share", "Character accuracy lost against the source."),
+            "line_drop": Metric("max", "share", "Line accuracy lost against the source."),
         },
     ),
     "embedding": Task(

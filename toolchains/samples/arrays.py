@@ -19,7 +19,7 @@ _MOST_MB, _MOST_SAMPLES = 1000, 10_000_000
 Tensor = Mapping[str, Any]
 NO_CLASS = -1
 BOXES_OR_MASK = -2
-"""This stands in place of a class where the label is boxes or a mask, which validation reads for itself."""
+"""This stands in place of a class where the label is boxes, a mask or text, which validation reads for itself."""
 
 
 class StoredArray:
@@ -210,4 +210,6 @@ def labels_in(array: StoredArray, count: int) -> Sequence[int | None]:
 def _class_of(row: Array) -> int:
     if row.size == 1:
         return int(row[0]) if row[0] >= 0 and float(row[0]).is_integer() else NO_CLASS
+    if row.dtype.kind == "i" and row.max() > 1:  # a line's characters
+        return BOXES_OR_MASK
     return int(row.argmax()) if np.count_nonzero(row) == 1 and row.max() == 1 else NO_CLASS

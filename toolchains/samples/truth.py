@@ -88,6 +88,12 @@ class Labels:
         inside = np.outer((rows >= 0) & (rows < stored.shape[0]), (columns >= 0) & (columns < stored.shape[1]))
         return np.where(inside & (mask != _UNLABELLED) & (mask != _WHITE_16), mask, -1)
 
+    def characters(self) -> list[int] | None:
+        """A row of class numbers is padded with negative ones."""
+        if self.array is None or self.array.ndim != 1:
+            return None
+        return [int(each) for each in self.array if each >= 0]
+
     def _text(self) -> str:
         try:
             return text.read(Path(str(self.file)), _LABEL_MB)

@@ -15,6 +15,7 @@ from PIL import Image
 from toolchains.metrics.assembly import Outputs, join
 from toolchains.metrics.closeness import Closeness
 from toolchains.metrics.compare import Steps, finite
+from toolchains.metrics.logits import as_scores
 from toolchains.metrics.scorer import Scorer
 from toolchains.samples import stream
 from toolchains.samples.layout import image_layout
@@ -35,6 +36,7 @@ def write(
     pixels: Mapping[str, Any],
     worst: Sequence[int],
     scorer: Scorer | None,
+    logits: Sequence[str] = (),
 ) -> None:
     """`pixels` has the `mean`, `std` and `color` with which the samples were prepared."""
     wanted, found = worst or range(_IF_NONE_DIFFERS), {}
@@ -44,15 +46,22 @@ def write(
             images = (_picture(values, each["layout"], **pixels) for values, each in zip(sample, inputs, strict=True))
             picture: dict[str, Any] = next(filter(None, images), {})
             want, got = (finite(join(each, assembly)) for each in pair)
-            found[index] = {"index": index, "label": label, **picture, **_both(want, got, scorer)}
+            matters = scorer.mattering(index, want) if scorer else {}
+            judged = [_as_judged(finite(each), logits, assembly, matters) for each in pair]
+            found[index] = {"index": index, "label": label, **picture, **_both(want, got, judged, scorer)}
     examples = [found[index] for index in wanted if index in found]
     Path("examples.json").write_text(json.dumps({"format": _FORMAT, "samples": examples}))
 
 
-def _both(want: Outputs, got: Outputs, scorer: Scorer | None) -> dict[str, Any]:
+def _as_judged(parts: Outputs, logits: Sequence[str], assembly: Steps, matters: Outputs) -> Outputs:
+    joined = join({name: as_scores(each) if name in logits else each for name, each in parts.items()}, assembly)
+    return {name: each.ravel()[matters[name].ravel()] if name in matters else each for name, each in joined.items()}
+
+
+def _both(want: Outputs, got: Outputs, judged: Sequence[Outputs], scorer: Scorer | None) -> dict[str, Any]:
     errors = {}
     for name in want:
-        (closeness := Closeness()).add(want[name], got[name])
+        (closeness := Closeness()).add(judged[0][name], judged[1][name])
         errors[name] = closeness.metrics()["sqnr_db"]
     output = min(errors, key=errors.__getitem__)
     source, built = (dict(scorer.prediction(each)) if scorer else {} for each in (want, got))
@@ -63,7 +72,7 @@ def _both(want: Outputs, got: Outputs, scorer: Scorer | None) -> dict[str, Any]:
         for each in (source, built):
             each["mask"] = _overlay(each["mask"], _HUES, _TINT)
     if not source:
-        for each, outputs in ((source, want), (built, got)):
+        for each, outputs in zip((source, built), judged, strict=True):
             values = outputs[output].ravel()
             each["values"] = values[:: -(-values.size // _PLOTTED_VALUES) or 1].astype(float).tolist()
     return found

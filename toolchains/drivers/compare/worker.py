@@ -4,7 +4,6 @@ import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,10 @@ from toolchains.formats.tflite import reader
 from toolchains.metrics.assembly import join
 from toolchains.metrics.closeness import Sample
 from toolchains.metrics.compare import Steps, compare, named, reported
+from toolchains.metrics.embeddings import token_masks
 from toolchains.metrics.extremes import Clipping
 from toolchains.metrics.intervals import ratio
-from toolchains.metrics.scorer import Clues, Picture
+from toolchains.metrics.scorer import Clues, Picture, Scorer
 from toolchains.placement.costs import arena_bytes
 from toolchains.samples import stream, truth
 from toolchains.samples.layout import image_size
@@ -49,10 +49,15 @@ def measure(
     tensors = [{**tensor, "name": name} for tensor, name in zip(results, outputs, strict=True)]
     first = next((each for each in samples["inputs"] if each["layout"]), None)
     picture = Picture(*image_size(first["shape"], first["layout"])[:2], first["layout"] == "nchw") if first else None
-    known = Clues({}, picture, truth.has_classes(), mask_labels=truth.has_masks(), anchors=_anchors(), **reading)
-    show = partial(examples.write, named(outputs, _pairs), assembly, samples["inputs"], pixels)
+    tokens = token_masks(stream.read("samples.bin"))
+    classes, masks = truth.has_classes(), truth.has_masks()
+    known = Clues({}, picture, classes, mask_labels=masks, anchors=_anchors(), token_masks=tokens, **reading)
+    worst: list[tuple[Sequence[int], Scorer | None]] = []
     with np.errstate(all="ignore"):  # A ruined model gives any values.
-        found = compare(tensors, _pairs, truth.read(**samples), task, known, assembly, quantized, show)
+        truths = truth.read(**samples)
+        found = compare(tensors, _pairs, truths, task, known, assembly, quantized, lambda *each: worst.append(each))
+        logits = found["observed"]["logits"]
+        examples.write(named(outputs, _pairs), assembly, samples["inputs"], pixels, *worst[0], logits)
     found["observed"]["inputs"] = _clipping(inputs)
     return found | ({} if scales else {"file": examine()})
 
