@@ -112,4 +112,4 @@ def test_a_row_of_characters_is_a_label_for_validation_to_read(tmp_path):
     np.savez(tmp_path / "lines.npz", labels=np.array([[3, 1, 4], [5, -1, -1]]))
     with arrays.open_arrays(str(tmp_path / "lines.npz")) as stored:
         assert arrays.labels_in(stored["labels"], 2) == [arrays.BOXES_OR_MASK] * 2
-    assert Labels(array=np.array([5, -1, -1])).characters() == [5]
+    assert truth.Labels(array=np.array([5, -1, -1])).characters() == [5]
