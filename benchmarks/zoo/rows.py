@@ -13,6 +13,7 @@ from buildsys.project.layout import BUILD, LAST_RUN
 from toolchains.metrics.table import TASKS
 
 GREEN = "green"
+NOT_MEASURED = "built, not measured"
 FAILED_VALIDATION = "built, failed validation"
 UNSUPPORTED = "source not supported"
 SKIPPED = "skipped"
@@ -95,7 +96,8 @@ def read_row(project: Path, model: str, target: str, init_seconds: float) -> Row
         missed = (stage, failure["kind"]) == ("validate", "missed_limit")
         row = Row(model, target, FAILED_VALIDATION if missed else f"failed at {stage}", failure["message"])
     elif manifest and manifest.passed:
-        row = Row(model, target, GREEN)
+        needed = f"{wording.TOO_FEW}: about {manifest.samples_needed} are needed" if manifest.samples_needed else ""
+        row = Row(model, target, GREEN if manifest.accuracy == "passed" else NOT_MEASURED, needed)
     else:
         row = Row(model, target, "failed at doit", f"its result was {run['result']}")
     row = replace(row, seconds=init_seconds + seconds_for(run["actions"], target))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.zoo.models import ROOT
-from benchmarks.zoo.rows import GREEN, UNSUPPORTED, Row
+from benchmarks.zoo.rows import GREEN, NOT_MEASURED, UNSUPPORTED, Row
 from buildsys.text import markdown_table, table
 
 PAGE = ROOT / "docs/zoo.md"
@@ -30,7 +30,8 @@ def _cells(rows: Sequence[Row]) -> list[Sequence[str]]:
 
 def _totals(rows: Sequence[Row]) -> str:
     results = [row.result for row in rows if row.result != UNSUPPORTED]
-    return f"{results.count(GREEN)} of {len(results)} rows are green, of those whose target takes the source."
+    more = f" {count} more were built, but not measured." if (count := results.count(NOT_MEASURED)) else ""
+    return f"{results.count(GREEN)} of {len(results)} rows are green, of those whose target takes the source.{more}"
 
 
 def as_text(rows: Sequence[Row]) -> str:

@@ -12,7 +12,7 @@ Ask = Callable[[str], str]
 _TABLES = ("", "source", "export", "preprocess", "calibration", "validate")
 _TITLES = {
     "preprocess": "  # for images and uint8 arrays: (pixel - mean) / std",
-    "validate": "  # default limits fail a ruined model; set your own for a good one",
+    "validate": "  # by default, a model may lose 2 points of accuracy",
 }
 
 

@@ -196,6 +196,8 @@ class Manifest(Part):
     classes: Count | None = None
     headline: str | None = None
     accuracy: str = NOT_MEASURED
+    samples_needed: Count | None = None
+    """If accuracy is not measured because the samples are too few to tell, about this many would be enough."""
     metrics: Values = {}
     measured_on: str | None = None
     measured_in: str | None = None

@@ -8,6 +8,7 @@ from buildsys.manifest.document import NOT_MEASURED, BuiltFrom, FileSet, Manifes
 from buildsys.text import counted, show_size
 from toolchains.metrics.table import TASKS, Headline, is_accuracy, unit_of
 
+TOO_FEW = "too few samples to tell"
 _EQUAL_DB = 150
 
 
@@ -51,6 +52,8 @@ def accuracy(manifest: Manifest, brief: bool = False) -> str:
         del parts[1:]
     elif manifest.measured_in:
         parts[-1] += f" in {manifest.measured_in}"
+    if manifest.samples_needed:
+        parts.append(TOO_FEW)
     return ", ".join(parts) + (" *" if manifest.measured_on == "quantized" else "")
 
 

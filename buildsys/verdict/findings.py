@@ -22,6 +22,8 @@ class Finding:
     message: str
     tensor: str | None = None
     of_accuracy: bool = True
+    samples_needed: int | None = None
+    """This is set if the samples are too few to tell whether a default limit is met."""
 
 
 class Survey(TypedDict, total=False):

@@ -19,6 +19,7 @@ class Verdict:
     checks: list[Check] = field(default_factory=list)
     headline: str | None = None
     accuracy: str = NOT_MEASURED
+    samples_needed: int | None = None
 
 
 def judge(build: BuiltVariant) -> Verdict:
@@ -30,7 +31,11 @@ def judge(build: BuiltVariant) -> Verdict:
     found = [each for each in checked if each.check not in waived]
     # Once a check has named the cause, a default limit would only tell of its effect, with vaguer advice.
     explained = any(each.fails and each.of_accuracy for each in found)
-    found += [each for each in limits.findings(build) if not (explained and each.check == "default-accuracy")]
+    defaults = ("default-accuracy", "accuracy-drop")
+    found += [each for each in limits.findings(build) if not (explained and each.check in defaults)]
+    if any(each.fails and each.of_accuracy for each in found):
+        found = [each for each in found if not each.samples_needed]
+    needed = next((each.samples_needed for each in found if each.samples_needed), None)
     headline = limits.headline(build)
     measured = headline is not None and build.value(headline) is not None
     failing = [each for each in found if each.fails]
@@ -54,7 +59,8 @@ def judge(build: BuiltVariant) -> Verdict:
             for each in checked
         ],
         headline,
-        "failed" if failed else "passed" if measured else NOT_MEASURED,
+        "failed" if failed else "passed" if measured and not needed else NOT_MEASURED,
+        needed,
     )
 
 
@@ -77,7 +83,7 @@ def _with_cut(build: BuiltVariant, message: str) -> str:
 
 
 def _with_waiver_hint(finding: Finding) -> str:
-    if not finding.check:
+    if not finding.check or finding.samples_needed:
         return finding.message
     return f'{finding.message}\nTo accept it: waive = ["{finding.check}"] in [validate]'
 

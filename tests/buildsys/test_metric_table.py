@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from buildsys.project.recipe import further_limits, validation_with
-from buildsys.verdict.limits import DEFAULTS
+from buildsys.verdict.limits import FLOORS, GOALS
 from tests.outputs import measure
 from tests.project import ROOT
 from toolchains.metrics import table
@@ -25,9 +25,9 @@ def test_a_limit_that_makes_no_sense_is_no_key(key):
 @pytest.mark.parametrize("name", table.TASKS)
 def test_a_tasks_headlines_and_default_limits_are_metrics_of_the_table(name):
     task = table.TASKS[name]
-    assert {task.against_source.metric, task.against_labels.metric} <= task.metrics.keys()
-    assert next(iter(DEFAULTS[name])) == f"min_{task.against_source.metric}"
-    assert {limit[4:] for limit in DEFAULTS[name]} <= table.ACCURACIES.keys()
+    assert {task.against_source.metric, task.against_labels.metric, task.drop} <= task.metrics.keys()
+    assert next(iter(FLOORS[name])) == f"min_{task.against_source.metric}"
+    assert {limit[4:] for limit in FLOORS[name] | GOALS[name]} <= table.ACCURACIES.keys()
 
 
 def test_all_that_a_classifier_is_measured_by_is_in_the_table():

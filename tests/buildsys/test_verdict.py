@@ -10,6 +10,7 @@ from buildsys.verdict.findings import BuiltVariant
 from buildsys.verdict.judge import judge
 from tests.models import noise
 from tests.outputs import measure, quantized, yolo_head
+from tests.toolchains.test_kinds import as_int8, detector
 from toolchains.action import File
 from toolchains.driver import Measurement, Model, Placement
 
@@ -17,6 +18,7 @@ RECIPE = 'targets = "{}"\nsource.path = "models/digits.onnx"\ncalibration.files 
 UNIT = {"count": 100, "distinct": 100, "ranges": {"x": {"low": 0, "high": 1, "rms": 0.4}}}
 PIXELS = UNIT | {"ranges": {"x": {"low": 0, "high": 255, "rms": 100}}}
 DOG = (1, 0.91, 32, 16, 32, 16)
+OLD_LIMITS = 'validate.waive = ["accuracy-drop"]'
 
 
 @pytest.fixture
@@ -60,7 +62,7 @@ def agreeing(right, count):
     return measure(*rolled)
 
 
-SOUND = agreeing(100, 100)
+SOUND = agreeing(200, 200)
 
 
 def names(verdict):
@@ -90,7 +92,7 @@ def normalized(head):
 
 
 def test_classes_that_never_occur_raise_no_alarm(verdict):
-    found = verdict(at_int8(normalized(yolo_head([DOG], [DOG], classes=80))))
+    found = verdict(at_int8(normalized(yolo_head(*[[DOG]] * 20, classes=80))))
     assert (found.failures, found.warnings, found.accuracy) == ([], [], "passed")
     probabilities = np.eye(100)[[0, 1] * 5] * 0.99 + np.abs(noise(10, 100)) / 1e4
     assert verdict(at_int8(probabilities, 0, 1)).checks == []
@@ -175,7 +177,7 @@ def test_doubtful_samples_are_warned_of(verdict):
     ("right", "count", "fails"), [(144, 200, True), (4, 7, False), (2, 7, True), (45, 50, False), (900, 1000, False)]
 )
 def test_a_default_fails_only_what_the_samples_prove(verdict, right, count, fails):
-    found = verdict(agreeing(right, count))
+    found = verdict(agreeing(right, count), OLD_LIMITS)
     assert bool(found.failures) == fails
     assert any("may be chance" in each for each in found.warnings) == (not fails and right / count < 0.8)
 
@@ -208,7 +210,7 @@ def test_a_recipes_limit_replaces_the_default_and_takes_no_interval(verdict):
 def test_an_output_that_the_task_does_not_read_has_the_generic_default(verdict):
     scores, other = 9 * np.eye(10)[[*range(10)] * 5], noise(50, 4, 6)
     found = verdict(measure({"y": scores, "z": other}, {"y": scores, "z": other + noise(50, 4, 6, seed=1)}))
-    assert found.default_limits == ["min_top1_agreement", "min_sqnr_db"]
+    assert found.default_limits == ["min_top1_agreement", "min_sqnr_db", "min_sure_agreement"]
     assert 'The worst output is "z"' in found.failures[0]
 
 
@@ -288,3 +290,68 @@ def test_the_advice_to_tune_follows_the_failure_of_accuracy(verdict):
         ("top1_agreement", True),
         ("size", False),
     ]
+
+
+def labelled(count, lost, gained=0, lead=0.2, labels=True):
+    """The source leads by `lead` where the two models differ, and is sure and right elsewhere."""
+    source, built = (np.tile([9.0, 0, 0, 0, 0, 0, 0, 0, 0, 0], (count, 1)) for _ in range(2))
+    source[: lost + gained, 1], built[: lost + gained, 1] = 9 - lead, 9.1
+    rolled = (np.array([np.roll(row, index) for index, row in enumerate(each)]) for each in (source, built))
+    classes = [(index + (index < gained)) % 10 for index in range(count)]
+    return measure(*(each + noise(count, 10, seed=seed) / 100 for seed, each in enumerate(rolled)), labels and classes)
+
+
+@pytest.mark.parametrize(
+    ("found", "accuracy"),
+    [
+        (labelled(400, 2, 1), "passed"),
+        (labelled(400, 14, 10), "passed"),
+        (labelled(400, 14, 10, lead=2), "not measured"),
+        (labelled(400, 16, 6), "not measured"),
+        (labelled(400, 16, 6, lead=2), "failed"),
+        (labelled(400, 45, 25), "failed"),
+        (labelled(20, 0), "not measured"),
+        (labelled(20, 1), "not measured"),
+        (labelled(400, 40, labels=None), "passed"),
+        (labelled(400, 12, lead=2, labels=None), "not measured"),
+        (labelled(400, 20, lead=2, labels=None), "failed"),
+    ],
+)
+def test_a_model_passes_or_fails_only_if_the_samples_show_on_which_side_of_two_points_it_is(verdict, found, accuracy):
+    judged = verdict(found)
+    assert (judged.accuracy, bool(judged.failures)) == (accuracy, accuracy == "failed")
+    assert bool(judged.samples_needed) == (accuracy == "not measured")
+
+
+@pytest.mark.parametrize("labels", [True, None])
+def test_as_many_samples_as_it_asks_for_are_enough(verdict, labels):
+    found = verdict(labelled(20, 0, labels=labels))
+    assert f"too few samples to tell, and about {found.samples_needed} are needed" in found.warnings[0]
+    assert found.samples_needed < 300 and verdict(labelled(found.samples_needed, 0, labels=labels)).accuracy == "passed"
+
+
+def test_the_same_outputs_as_the_sources_need_no_more_samples(verdict):
+    assert verdict(measure(9 * np.eye(10))).accuracy == "passed"
+
+
+@pytest.mark.parametrize("line", [OLD_LIMITS, "validate.max_top1_drop = 0.1", "validate.min_top1_accuracy = 0.8"])
+def test_one_line_replaces_the_default_drop(verdict, line):
+    assert verdict(labelled(400, 30)).failures[0].startswith("top1_drop is 0.075, above the default max_top1_drop")
+    assert [verdict(each, line).accuracy for each in (labelled(400, 30), labelled(20, 0))] == ["passed"] * 2
+
+
+def test_labels_do_not_save_a_model_that_disagrees_with_its_source_on_a_third(verdict):
+    assert verdict(labelled(300, 50, 50)).failures[0].startswith("top1_agreement is 0.666")
+
+
+def test_a_detector_whose_boxes_move_fails_though_it_finds_every_object(verdict):
+    narrower = (*DOG[:4], 26, 16)
+    found = verdict(measure(yolo_head(*[[DOG]] * 20), yolo_head(*[[narrower]] * 20)))
+    assert found.failures[0].startswith("box_agreement is 0.8125, below the default")
+
+
+def test_a_detectors_logits_fail_with_their_whole_range_and_pass_when_saturated(verdict):
+    source = {name: each.repeat(3, 0) for name, each in detector().items()}
+    assert "after the sigmoid, scores from 0 to 1 have a step" in "".join(verdict(as_int8(source)).failures)
+    saturated = verdict(as_int8(source, scores=(-8, 8), offsets=(-40, 40)))
+    assert (saturated.accuracy, saturated.checks) == ("passed", [])

@@ -62,8 +62,13 @@ def test_a_yolo_head_fails_until_its_outputs_are_split_and_then_has_its_map(proj
     project.append("export.split_outputs = true", "recipes/a.toml")
     assert "1.000 mAP (source 1.000) [1.000 to 1.000, n=12]" in project.doit()
     manifest = project.manifest("a/cpu-int8")
-    assert [manifest[key] for key in ("task", "headline", "accuracy")] == ["detection", "detection_agreement", "passed"]
-    assert manifest["limits"] == {"min_detection_agreement": 0.8}
+    assert [manifest[key] for key in ("task", "headline", "accuracy")] == [
+        "detection",
+        "detection_agreement",
+        "not measured",
+    ]
+    assert manifest["limits"] == {"min_detection_agreement": 0.8, "max_map_drop": 0.02}
+    assert manifest["passed"] and manifest["samples_needed"] == 30
 
     project.write("set/labels/3.txt", "0 0.5 0.5 in the middle")
     assert "set/labels/3.txt:1: this is not a label in YOLO's format" in project.doit(status=3)

@@ -215,7 +215,8 @@ def test_so_is_a_part_of_the_samples_in_one_file(built):
     built.doit()
     manifest = built.manifest()
     calibrated, metrics = manifest["built_from"]["files"]["calibration"]["samples"], manifest["metrics"]
-    assert (calibrated + metrics["samples"], metrics["samples_from"], manifest["warnings"]) == (450, "held-out", [])
+    assert (calibrated + metrics["samples"], metrics["samples_from"]) == (450, "held-out")
+    assert [each for each in manifest["warnings"] if "too few samples to tell" not in each] == []
     assert metrics["labelled_samples"] == metrics["samples"] and metrics["top1_accuracy"] > 0.95
 
 

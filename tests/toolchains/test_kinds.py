@@ -118,6 +118,13 @@ def test_text_is_compared_as_it_is_decoded(blank):
     assert (found["task"], [found["metrics"][name] for name in names]) == ("text", [0.5, 7 / 8, 1, 0.5, 1 / 8])
 
 
+def test_a_space_at_the_end_of_a_line_is_no_character_and_one_between_words_is():
+    source = np.eye(40, dtype=np.float32)[[[1, 0, 39, 2, 0, 39, 3, 0, 39, 0]] * 2]
+    built = source.copy()
+    built[0, 8] = built[1, 2] = source[0, 1]
+    assert measure(source, built, picture=LINE)["metrics"]["character_agreement"] == 9 / 10
+
+
 def test_yolos_masks_are_decoded_and_compared():
     head = yolo_head([(1, 0.8, 32, 32, 32, 32)])
     head = np.concatenate([head, np.ones_like(head[:, :, :2])], 2)

@@ -68,6 +68,16 @@ def test_a_rate_has_the_interval_that_newcombe_published():
     assert intervals.rate([False] * 20)[1:3] == pytest.approx((0, 0.2005), abs=1e-4)
 
 
+def test_a_drop_is_uncertain_even_if_no_sample_has_changed():
+    assert intervals.paired_drop([True] * 98, [True] * 98)[:3] == pytest.approx((0, -0.0277, 0.0277), abs=1e-4)
+
+
+@pytest.mark.parametrize("as_scores", [np.log, np.asarray])
+def test_sure_agreement_leaves_out_the_sources_near_ties(as_scores):
+    source, built = np.array([[0.55, 0.45], [0.7, 0.3], [0.1, 0.9]]), np.array([[0.4, 0.6]] * 3)
+    assert metrics_of(as_scores(source), as_scores(built))["sure_agreement"] == 0.5
+
+
 def test_objects_that_fail_together_count_as_one_sample():
     together, apart = (intervals.grouped_rate(hits, [10] * 10) for hits in ([10] * 8 + [0] * 2, [8] * 10))
     assert together[:3] == pytest.approx(intervals.rate([True] * 8 + [False] * 2)[:3])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -19,10 +20,13 @@ from toolchains.metrics.scorer import (
     chance_level,
     chance_of_matching,
     decisive,
+    in_unit_range,
     sums_to_one,
 )
 
 _BEST = 3
+_SURE = math.log(2)
+"""The source is sure if its best class is twice as likely as the next."""
 _FEATURE_BLOCK = 64
 """The length of a feature vector is usually a multiple of this, and a number of classes seldom is."""
 
@@ -39,6 +43,14 @@ def recognise(clues: Clues) -> Classification | None:
     scores = clues.outputs[name]
     likely = decisive(scores) and (sums_to_one(scores) or scores.shape[1] % _FEATURE_BLOCK != 0)
     return Classification(name) if clues.stated or clues.class_labels or likely else None
+
+
+def _lead(scores: Array) -> float:
+    """Gives the logarithm of how many times likelier the best class is than the next."""
+    if scores.size < 2:
+        return 0
+    second, best = np.partition(scores.astype(np.float64), -2)[-2:]
+    return float(np.log(max(best, 1e-9) / max(second, 1e-9)) if in_unit_range(scores) else best - second)
 
 
 def _rank(scores: Array, index: int) -> int:
@@ -66,6 +78,8 @@ class Classification(Scorer):
         self._signals.append(float(expected.var(dtype=np.float64)))
         self._noises.append(float((actual.astype(np.float64) - expected).var()))
         self._ranks["agreed"].append(rank := _rank(actual, answer))
+        if _lead(expected) >= _SURE:
+            self._ranks["sure"].append(rank)
         if (label := truth.category()) is not None:
             if label >= expected.size:
                 raise Mistake(
@@ -83,6 +97,8 @@ class Classification(Scorer):
         for top in (1, 5) if self._classes > 5 else (1,):
             hits = {kind: [rank < top for rank in ranks] for kind, ranks in self._ranks.items()}
             found[f"top{top}_agreement"] = rate(hits["agreed"])
+            if top == 1 and "sure" in hits:
+                found["sure_agreement"] = rate(hits["sure"])
             if "built" in hits:
                 found |= rates_against_labels(f"top{top}_accuracy", f"top{top}_drop", hits["source"], hits["built"])
         return found

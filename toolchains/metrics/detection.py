@@ -53,6 +53,7 @@ class Detection(Scorer):
         self.task = "pose" if decoder.keypoints else "detection"
         self.reads, self.decoder, self._picture = decoder.reads, decoder, picture
         self.logits = decoder.reads[:1] if decoder.logits else ()
+        self._box_overlaps: list[list[float]] = []
         self._mask_overlaps: list[list[float]] = []
         self._agreed, self._source, self._built = AveragePrecision(), AveragePrecision(), AveragePrecision()
         self._similarities = Similarities()
@@ -78,6 +79,8 @@ class Detection(Scorer):
         partners = [*kept, *_partners(now_shown, expected)]
         self._reported.append(len(partners))
         self._shared.append(sum(each is not None for each in partners))
+        matched = zip(shown.boxes[:, None], kept, strict=True)
+        self._box_overlaps.append([0 if at is None else iou(box, actual.boxes[[at]]).item() for box, at in matched])
         pose = self._add_poses("agreed", shown, actual, kept)
         masks = self._add_masks(want, got, shown, actual, kept)
 
@@ -124,8 +127,9 @@ class Detection(Scorer):
         found = self._similarities.estimates()
         if any(self._reported):
             found["detection_agreement"] = grouped_rate(self._shared, self._reported)
-        if any(masks := self._mask_overlaps):
-            found["mask_agreement"] = ratio(list(map(sum, masks)), list(map(len, masks))).estimate()
+        for name, overlaps in (("box_agreement", self._box_overlaps), ("mask_agreement", self._mask_overlaps)):
+            if any(overlaps):
+                found[name] = ratio(list(map(sum, overlaps)), list(map(len, overlaps))).estimate()
         if self._agreed.objects and self.decoder.placed:
             found["map_agreement"], found["map50_agreement"] = (each.estimate() for each in self._agreed.results())
         if self._built.objects:

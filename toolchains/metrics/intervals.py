@@ -95,6 +95,14 @@ def against_labels(name: str, drop: str, source: Resampled, built: Resampled) ->
     return {name: built.estimate(), f"source_{name}": source.estimate(), drop: source.minus(built).estimate(-1)}
 
 
+def paired_drop(source: Sequence[bool], built: Sequence[bool]) -> Estimate:
+    """Uses Bonett and Price's interval. A bootstrap would give one of no width if no sample had changed."""
+    before, after, count = np.array(source), np.array(built), len(source)
+    lost, gained = int(np.sum(before & ~after)), int(np.sum(after & ~before))
+    down, up = (lost + 1) / (count + 2), (gained + 1) / (count + 2)
+    spread, value = _Z * math.sqrt((down + up - (down - up) ** 2) / (count + 2)), (lost - gained) / count
+    return Estimate(value, max(-1, min(value, down - up - spread)), min(1, max(value, down - up + spread)), count)
+
+
 def rates_against_labels(name: str, drop: str, source: Sequence[bool], built: Sequence[bool]) -> Estimates:
-    lost = ratio([int(before) - int(after) for before, after in zip(source, built, strict=True)])
-    return {name: rate(built), f"source_{name}": rate(source), drop: lost.estimate(-1)}
+    return {name: rate(built), f"source_{name}": rate(source), drop: paired_drop(source, built)}

@@ -28,6 +28,8 @@ class Headline(NamedTuple):
 class Task(NamedTuple):
     against_source: Headline
     against_labels: Headline
+    drop: str
+    """The metric that says how much of `against_labels` was lost."""
     labels: str
     """The labels that it reads, in words that follow "give [validate] files"."""
     metrics: Mapping[str, Metric]
@@ -37,9 +39,11 @@ TASKS = {
     "classification": Task(
         Headline("top1_agreement", "agreement", ".1%"),
         Headline("top1_accuracy", "top-1", ".1%"),
+        "top1_drop",
         'class folders, or an .npz file with a "labels" array',
         {
             "top1_agreement": Metric("min", "share", "The share of samples for which both models pick the same class."),
+            "sure_agreement": Metric("min", "share", "Top-1 agreement on the samples of which the source is sure."),
             "top5_agreement": Metric("min", "share", "The share whose class in the source is among the best five."),
             "top1_accuracy": Metric("min", "share", "The share of labelled samples that the model gets right."),
             "top5_accuracy": Metric("min", "share", "The share whose label is among the model's best five."),
@@ -51,9 +55,11 @@ TASKS = {
     "detection": Task(
         Headline("detection_agreement", "of objects agree", ".1%"),
         Headline("map", "mAP", ".3f"),
+        "map_drop",
         "pictures with YOLO label files",
         {
             "detection_agreement": Metric("min", "share", "The share of objects that both models find."),
+            "box_agreement": Metric("min", "score", "The mean overlap of the source's boxes with the model's."),
             "map_agreement": Metric("min", "score", "mAP, with the source's boxes as the labels."),
             "map50_agreement": Metric("min", "score", "mAP at an overlap of 0.5, against the source's boxes."),
             "mask_agreement": Metric("min", "score", "The mean overlap of the two models' masks of an object."),
@@ -66,6 +72,7 @@ TASKS = {
     "pose": Task(
         Headline("oks_agreement", "OKS to the source", ".3f"),
         Headline("oks", "OKS", ".3f"),
+        "oks_drop",
         "pictures with YOLO label files that have keypoints",
         {
             "oks_agreement": Metric("min", "score", "Keypoint similarity to the source's poses."),
@@ -76,6 +83,7 @@ TASKS = {
     "segmentation": Task(
         Headline("pixel_agreement", "of pixels agree", ".1%"),
         Headline("miou", "mIoU", ".3f"),
+        "miou_drop",
         'pictures with masks, or an .npz file with masks as "labels"',
         {
             "pixel_agreement": Metric("min", "share", "The share of pixels that both models give one class."),
@@ -90,6 +98,7 @@ TASKS = {
     "text": Task(
         Headline("character_agreement", "of characters agree", ".1%"),
         Headline("line_accuracy", "of lines right", ".1%"),
+        "line_drop",
         'as an .npz file whose "labels" are rows of class numbers, padded with -1',
         {
             "character_agreement": Metric("min", "share", "The share of characters that both models read alike."),
@@ -103,6 +112,7 @@ TASKS = {
     "embedding": Task(
         Headline("embedding_cosine", "cosine", ".4f"),
         Headline("neighbour_accuracy", "nearest neighbour", ".1%"),
+        "neighbour_drop",
         'three or more samples in class folders, or in an .npz file with a "labels" array',
         {
             "embedding_cosine": Metric("min", "score", "The mean cosine between the two models' vectors."),

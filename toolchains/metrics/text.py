@@ -20,6 +20,7 @@ from toolchains.metrics.intervals import (
 from toolchains.metrics.scorer import Clues, Facts, Scorer, Truth, chance_level, decisive
 
 _LEAST_STEPS, _LEAST_CLASSES, _LEAST_CHARACTERS = 8, 10, 3
+_LETTERS = 26
 _LEAST_BLANK = 0.25
 """A network that was trained with CTC gives the blank at this share of its steps, or more."""
 
@@ -40,8 +41,15 @@ def recognise(clues: Clues) -> Text | None:
         along_a_line = picture and picture.height < picture.width and _LEAST_STEPS <= steps <= picture.width
         varied = classes >= _LEAST_CLASSES and len(np.unique(values.argmax(axis + 1))) > _LEAST_CHARACTERS
         if clues.stated or (along_a_line and varied and decided and blanks >= _LEAST_BLANK):
-            return Text(name, axis, blank)
+            return Text(name, axis, blank, _space(values.argmax(axis + 1), classes, blank))
     return None
+
+
+def _space(best: Array, classes: int, blank: int) -> int | None:
+    """An alphabet of letters often ends with the space, which is then its commonest character."""
+    counts = np.bincount(best[best != blank], minlength=classes)
+    last = classes - 1 - bool(blank)
+    return last if classes > _LETTERS and counts.argmax() == last else None
 
 
 def edits(wanted: Sequence[int], found: Sequence[int]) -> int:
@@ -69,14 +77,16 @@ class _Lines:
 class Text(Scorer):
     task = "text"
 
-    def __init__(self, output: str, axis: int, blank: int) -> None:
+    def __init__(self, output: str, axis: int, blank: int, space: int | None) -> None:
         self.reads: tuple[str, ...] = (output,)
-        self._axis, self._blank = axis, blank
+        self._axis, self._blank, self._space = axis, blank, space
         self._agreed, self._source, self._built = _Lines(), _Lines(), _Lines()
 
     def _line(self, outputs: Outputs) -> list[int]:
         best: Array = outputs[self.reads[0]].squeeze().argmax(self._axis)
-        return [int(each) for each in best[(np.diff(best, prepend=-1) != 0) & (best != self._blank)]]
+        line = best[(np.diff(best, prepend=-1) != 0) & (best != self._blank)]
+        inked = np.flatnonzero(line != self._space)
+        return [int(each) for each in line[inked[0] : inked[-1] + 1]] if len(inked) else []
 
     def add(self, want: Outputs, got: Outputs, truth: Truth) -> float:
         expected, actual = self._line(want), self._line(got)

@@ -49,7 +49,7 @@ def _line(random: Random, width: int) -> Image.Image:
 
 
 def lines(split: Split) -> None:
-    """They have no labels, since no task of modelmake's reads text."""
+    """They have no labels, so the source's reading is the reference."""
     for index in range(split.count):
         _line(split.random, 320).save(split.path(split.name, f"{split.name}-{index}.png"))
 
