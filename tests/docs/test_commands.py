@@ -146,6 +146,10 @@ def test_the_readme_takes_a_reader_from_a_model_to_a_green_build(built, monkeypa
     shutil.copy(built / "models/digits.onnx", reader / "model.onnx")
     monkeypatch.setenv("PATH", str(BIN), prepend=":")
     reader.doit("-ec", start[start.index("modelmake init") :], program=shutil.which("sh"))
+    assert reader.manifest("model/imx93-int8")["samples_needed"] < 450
+    reader.edit("[validate]", '[validate]\nfiles = "holdout.npz"', "recipes/model.toml")
+    shutil.copy(built / "data/holdout.npz", reader / "holdout.npz")
+    reader.doit()
     assert reader.manifest("model/imx93-int8")["accuracy"] == "passed"
 
     shutil.copy(reader / "build/model/imx93-int8/quantized.tflite", reader / "model.tflite")

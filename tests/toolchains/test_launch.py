@@ -135,3 +135,10 @@ def test_an_unsteady_output_gets_room_but_never_all_of_them():
 def test_each_vendor_s_old_runtime_is_explained(line, fix):
     (run,) = diagnose(line.splitlines(), "mine")
     assert run.failed and fix in run.fixes[0] and "YOUR_BOARD" not in run.fixes[0]
+
+
+def test_a_packages_readme_says_if_accuracy_is_not_measured():
+    spec = kit_for("cpu")
+    assert "not measured" not in programs(spec, {})["README.md"]
+    spec.manifest.update(accuracy="not measured", samples_needed=110)
+    assert "not measured**: the samples were too few to tell." in programs(spec, {})["README.md"]
