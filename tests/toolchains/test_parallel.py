@@ -19,9 +19,7 @@ def test_ranges_are_the_same_however_the_samples_are_shared_out(tmp_path, percen
         return (item for sample in stream.read(path, share, shares) for item in enumerate(sample))
 
     def found(shares):
-        return ranges.find_in_shares(
-            [partial(activations, each, shares) for each in range(shares)], {}, [1], percentile
-        )
+        return ranges.find([partial(activations, each, shares) for each in range(shares)], {}, [1], percentile)
 
     assert found(1)[1] == (0, 2)
     assert {repr(found(shares)) for shares in (1, 2, 3, 8)} == {repr(found(1))}

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from toolchains.dataflow import saturation
 from toolchains.errors import Mistake
 from toolchains.samples import parallel
 
@@ -15,21 +16,43 @@ Range = tuple[float, float]
 Share = Callable[[], Iterable[tuple[Key, NDArray[Any]]]]
 """Each call starts again, and yields the values of every tensor for every sample of the share."""
 
-_BINS = 4096
+_BINS, _BINS_BETWEEN_TRIES = 4096, 16
 _HUGE = 1e30
+_MANY, _ROUGH_STRIDE = 20_000, 11
+"""A rough histogram counts a part of a large tensor's values. The stride is prime, to meet every channel."""
 
 
 def find(
-    activations: Share[Key], inputs: Mapping[Key, str], outputs: Collection[Key], percentile: float | None
+    shares: Sequence[Share[Key]],
+    inputs: Mapping[Key, str],
+    outputs: Collection[Key],
+    percentile: float | None,
+    spans: Mapping[Key, Range] | None = None,
+    least_error: Collection[Key] = (),
+    seen: Mapping[Key, Range] | None = None,
 ) -> dict[Key, Range]:
-    """Finds the ranges on one thread. `inputs` maps the key of each input to its name, for messages."""
-    return find_in_shares([activations], inputs, outputs, percentile)
+    """Finds the ranges, with one thread for each share of the samples.
+
+    `inputs` maps the key of each input to its name, for messages. Values outside a tensor's span do not matter. The
+    tensors in `least_error` get the range with the least squared error in 8 bits. `seen` spares a pass over the
+    samples, if it has what an earlier call gave for no percentile, spans or least error.
+    """
+    seen = seen or _seen(shares, inputs)
+    ranges = dict(seen)
+    ranges |= {key: saturation.narrowed(seen[key], span) for key, span in (spans or {}).items() if key in seen}
+    # Inputs and outputs are not clipped, since an output's rarest values, such as a detector's best scores, matter
+    # most.
+    inner = {key: each for key, each in ranges.items() if each[0] < each[1] and key not in (*inputs, *outputs)}
+    inner = {key: each for key, each in inner.items() if percentile or key in least_error}
+    counts = list(parallel.in_order(partial(_histograms, inner, not percentile), shares, len(shares))) if inner else []
+    for key, whole in inner.items():
+        histogram, fixed = sum(each[key] for each in counts), np.not_equal(whole, seen[key])
+        ends = _clipped(histogram, whole, percentile) if percentile else _least_error(histogram, whole, fixed)
+        ranges[key] = whole[0] if fixed[0] else ends[0], whole[1] if fixed[1] else ends[1]
+    return ranges
 
 
-def find_in_shares(
-    shares: Sequence[Share[Key]], inputs: Mapping[Key, str], outputs: Collection[Key], percentile: float | None
-) -> dict[Key, Range]:
-    """Finds the ranges with one thread for each share of the samples."""
+def _seen(shares: Sequence[Share[Key]], inputs: Mapping[Key, str]) -> dict[Key, Range]:
     ranges = _union(item for each in parallel.in_order(_extremes, shares, len(shares)) for item in each.items())
     ranges = {key: (low, high) if low <= high else (0, 0) for key, (low, high) in ranges.items()}
     for key, name in inputs.items():
@@ -38,13 +61,7 @@ def find_in_shares(
                 f'the input "{name}" is zero in every calibration sample, so any other value would be '
                 "clipped.\nFix: give it typical values, also if it is a state that starts at zero"
             )
-    if percentile is None:
-        return ranges
-    # Inputs and outputs are not clipped, since an output's rarest values, such as a detector's best scores, matter
-    # most.
-    inner = {key: each for key, each in ranges.items() if each[0] < each[1] and key not in (*inputs, *outputs)}
-    counts = list(parallel.in_order(partial(_histograms, inner), shares, len(shares)))
-    return ranges | {key: _clipped(sum(each[key] for each in counts), inner[key], percentile) for key in inner}
+    return ranges
 
 
 def _union(ranges: Iterable[tuple[Key, Range]]) -> dict[Key, Range]:
@@ -68,10 +85,11 @@ def _extremes(share: Share[Key]) -> dict[Key, Range]:
     return _union((key, _ordinary(values)[1:]) for key, values in share())
 
 
-def _histograms(ranges: Mapping[Key, Range], share: Share[Key]) -> dict[Key, NDArray[np.int64]]:
+def _histograms(ranges: Mapping[Key, Range], rough: bool, share: Share[Key]) -> dict[Key, NDArray[np.int64]]:
     counts = {key: np.zeros(_BINS, np.int64) for key in ranges}
     for key, values in share():
         if key in counts:
+            values = values.ravel()[::_ROUGH_STRIDE] if rough and values.size > _MANY else values
             counts[key] += np.histogram(_ordinary(values)[0].astype(np.float64), _BINS, ranges[key])[0]
     return counts
 
@@ -81,3 +99,18 @@ def _clipped(histogram: Any, whole: Range, percentile: float) -> Range:
     spare = histogram.sum() * (100 - percentile) / 100
     below, above = (np.searchsorted(each.cumsum(), spare, "right") for each in (histogram, histogram[::-1]))
     return float(bounds[below]), float(bounds[_BINS - above])
+
+
+def _least_error(histogram: Any, whole: Range, fixed: NDArray[np.bool_]) -> Range:
+    """Weighs the error of clipping against that of rounding, for each pair of ends. A `fixed` end stays."""
+    bounds = np.linspace(*whole, _BINS + 1)
+    middles, tried = (bounds[:-1] + bounds[1:]) / 2, bounds[::_BINS_BETWEEN_TRIES]
+    lows = tried[: 1 if fixed[0] else max(1, np.count_nonzero(tried < 0))]
+    highs = tried[-1 if fixed[1] else -max(1, int(np.count_nonzero(tried > 0))) :]
+    below = np.square(np.maximum(lows[:, None] - middles, 0)) @ histogram
+    above = np.square(np.maximum(middles - highs[:, None], 0)) @ histogram
+    rounded = histogram[(bounds[:-1] > 0) | (bounds[1:] < 0)].sum()  # Zero is exact, and a RELU gives it often.
+    steps = (np.maximum(highs, 0) - np.minimum(lows, 0)[:, None]) / 255
+    errors = below[:, None] + above + rounded * steps**2 / 12
+    low, high = np.unravel_index(errors.argmin(), errors.shape)
+    return float(lows[low]), float(highs[high])

@@ -41,7 +41,7 @@ def read(path: str, share: int = 0, shares: int = 1) -> Iterator[list[Array]]:
     """Yields all the samples, or one of several equal shares of them."""
     tensors = tensors_of(path)
     for sample in itertools.islice(as_stored(path), share, None, shares):
-        yield list(map(_ready, sample, tensors))
+        yield list(map(ready, sample, tensors))
 
 
 def tensors_of(path: str) -> list[dict[str, Any]]:
@@ -73,7 +73,7 @@ def _described(header: bytes) -> Any:
     return np.lib.format.read_array_header_1_0(io.BytesIO(header))
 
 
-def _ready(array: Array, tensor: Mapping[str, Any]) -> Array:
+def ready(array: Array, tensor: Mapping[str, Any]) -> Array:
     if "mean" not in tensor or array.dtype != np.uint8:
         return array
     values = (array - np.array(tensor["mean"], np.float32)) / np.array(tensor["std"], np.float32)

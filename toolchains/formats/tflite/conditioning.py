@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from toolchains.errors import ToolFailure
 from toolchains.formats.tflite import file
-from toolchains.formats.tflite.graph import LAYERS
+from toolchains.formats.tflite.graph import LAYERS, MOVES
 
 HUGE = 1e30
 """Beyond this, a value stands for infinity."""
@@ -26,14 +26,6 @@ _LEAST_MASK = 999.0
 
 _BIAS_ROOM = 2.0**29
 """A bias may take up a quarter of int32, since the sum of products needs the rest."""
-
-MOVES = (
-    *("BATCH_TO_SPACE_ND", "BROADCAST_TO", "DEPTH_TO_SPACE", "EXPAND_DIMS", "GATHER", "GATHER_ND", "MAX_POOL_2D"),
-    *("MIRROR_PAD", "PAD", "PADV2", "REDUCE_MAX", "REDUCE_MIN", "RESHAPE", "RESIZE_NEAREST_NEIGHBOR", "SLICE"),
-    *("SPACE_TO_BATCH_ND", "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE"),
-    "UNPACK",
-)
-"""These operators only pick and move values, so they round nothing."""
 
 # Rounding and clipping before one of these gives what rounding and clipping after it does.
 _COMMUTING = (*MOVES, "CONCATENATION", "MAXIMUM", "MINIMUM", "PACK", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1")

@@ -34,9 +34,7 @@ class TfliteSession:
 
     def run(self, sample: Sequence[Array], input_axes: Axes, output_axes: Axes = ()) -> list[Array]:
         self.interpreter.reset_all_variables()  # Otherwise a result would depend on the samples before it.
-        for index, tensor in enumerate(self.inputs):
-            values, axes = sample[index], input_axes[index]
-            moved = values if axes is None else values.transpose(axes)
+        for tensor, moved in zip(self.inputs, in_layout(sample, input_axes)):
             encoded = scales.encode(moved, tensor["dtype"], *tensor["quantization"])
             self.interpreter.set_tensor(tensor["index"], encoded.reshape(tensor["shape"]))
         self.interpreter.invoke()
@@ -58,6 +56,11 @@ class TfliteSession:
                 steps = np.asarray(random.randint(low, high + 1, shape), dtype)
                 sample.append(scales.decode(steps, *tensor["quantization"]))
         return sample
+
+
+def in_layout(sample: Sequence[Array], input_axes: Axes) -> list[Array]:
+    """Moves a sample's axes from the source's order to the model's."""
+    return [values if axes is None else values.transpose(axes) for values, axes in zip(sample, input_axes)]
 
 
 @contextmanager

@@ -10,22 +10,32 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from toolchains.formats.tflite.runner import Details, TfliteSession
+from toolchains.formats.tflite.runner import Array, Details, TfliteSession
 
 
 class Runtime(TfliteSession):
     """Raises ValueError or RuntimeError if LiteRT refuses the model."""
 
-    def __init__(self, path: str, keep_tensors: bool = False) -> None:
+    def __init__(self, path: str, keep_tensors: bool = False, reference: bool = False) -> None:
+        kernels = "BUILTIN_REF" if reference else "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if keep_tensors else "AUTO"
         try:
-            interpreter = open_with(path, "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if keep_tensors else "AUTO", keep_tensors)
+            interpreter = open_with(path, kernels, keep_tensors)
             self.delegate_refused = False
         except RuntimeError:  # XNNPACK takes some nodes and then fails to prepare them.
+            if reference:
+                raise
             interpreter = open_with(path, "BUILTIN_WITHOUT_DEFAULT_DELEGATES", keep_tensors)
             self.delegate_refused = True
         super().__init__(interpreter)
-        self._opened_as = path, keep_tensors
+        self._opened_as = path, keep_tensors, reference
         self._idle = [self]
+
+    def tensor(self, index: int) -> Array:
+        """Gives a float tensor's values after a run with `keep_tensors`."""
+        try:
+            return np.asarray(self.interpreter.get_tensor(index))
+        except ValueError:  # It has no elements.
+            return np.zeros(0, np.float32)
 
     def memory(self) -> int:
         """Gives the most bytes that its tensors can take up."""

@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from toolchains.formats.tflite import file
-from toolchains.formats.tflite.conditioning import MOVES
+from toolchains.formats.tflite.graph import MOVES
 
 
 def to_float32(model: Any) -> list[str]:

@@ -1,0 +1,118 @@
+"""Gives each channel of a quantized model's layers the mean and the spread that it has in the float model.
+
+Rounding and clipping shift both, and the shifts add up from layer to layer. So the layers are mended in their order,
+each on the values that the mended ones before it really give. Only scales and biases change, which costs nothing.
+"""
+
+import copy
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from toolchains import scales
+from toolchains.dataflow.channels import Channels
+from toolchains.formats.tflite import file
+from toolchains.formats.tflite.graph import LAYERS
+from toolchains.formats.tflite.runner import Array
+from toolchains.formats.tflite.stepwise import Kernel, alone, computed_inputs, encoded, scale_of
+
+_GAINS = (0.8, 1.25)
+_FEWEST_VALUES = 32
+"""With fewer in each channel, a correction would fit chance."""
+_WIDEST_STEPS = 64
+_BIAS_ROOM = 2.0**30
+
+
+class _Walk:
+    """Runs a model an operator at a time, on all the samples, and keeps only the values that are still needed."""
+
+    def __init__(self, model: Any, samples: Sequence[Sequence[Array]]) -> None:
+        self.model, self.main, self._count = model, model.subgraphs[0], len(samples)
+        self._readers = Counter(index for operator in self.main.operators for index in operator.inputs)
+        inputs = enumerate(self.main.inputs)
+        self.values = {index: [encoded(model, index, each[place]) for each in samples] for place, index in inputs}
+        """What tensors hold for each sample, by their index."""
+
+    def step(self, operator: Any) -> None:
+        given, kernel = computed_inputs(self.model, operator), Kernel(alone(self.model, operator))
+        results = [kernel([self.values[index][sample] for index in given]) for sample in range(self._count)]
+        self.values |= {index: [each[place] for each in results] for place, index in enumerate(operator.outputs)}
+        self._readers.subtract(operator.inputs)
+        for index in (each for each in given if not self._readers[each]):
+            del self.values[index]
+
+    def sums(self, layer: Any) -> Channels:
+        """Measures a layer's results before its activation and their rounding, by computing it in float."""
+        data = layer.inputs[LAYERS[file.op_name(self.model, layer)][0]]
+        model, found = alone(self.model, layer), Channels()
+        for tensor in (each for each in model.subgraphs[0].tensors if file.scales_of(each)):
+            if (stored := file.values_of(model, tensor)) is not None:
+                shape, axis = file.shape_of(tensor), tensor.quantization.quantizedDimension
+                steps = np.reshape(file.scales_of(tensor), [-1] + [1] * (len(shape) - axis - 1))
+                file.set_values(model, tensor, (stored.reshape(shape) * steps).astype(np.float32))
+            tensor.type, tensor.quantization = schema.TensorType.FLOAT32, None
+        operator = model.subgraphs[0].operators[0]
+        operator.builtinOptions = copy.copy(operator.builtinOptions)
+        operator.builtinOptions.fusedActivationFunction = 0
+        kernel, scale = Kernel(model), scale_of(self.main.tensors[data])
+        for values in self.values[data]:
+            found.add(kernel([scales.decode(values, *scale)])[0])
+        return found
+
+
+def match(float_model: Any, model: Any, samples: Sequence[Sequence[Array]]) -> int:
+    """Edits `model`, and gives the number of layers that it changed. The samples are in the models' layout."""
+    twins = _twins(float_model, model)
+    source, wanted = _Walk(float_model, samples), {}
+    for operator in source.main.operators:
+        if operator in twins.values():
+            wanted[operator] = source.sums(operator)
+        source.step(operator)
+    built, count = _Walk(model, samples), 0
+    for operator in built.main.operators:
+        if operator in twins:
+            count += _mend(model, operator, wanted[twins[operator]], built.sums(operator))
+        built.step(operator)
+    return count
+
+
+def _twins(float_model: Any, model: Any) -> Mapping[Any, Any]:
+    """Pairs each 8-bit layer with the float one, if it has a scale for each channel and shares no weights or bias."""
+
+    def name(owner: Any, layer: Any) -> str:
+        return file.name_of(owner.subgraphs[0].tensors[layer.outputs[0]]).removesuffix("_quantized")
+
+    main, layers = model.subgraphs[0], file.operators(float_model, *LAYERS)
+    names, floats = (
+        Counter(name(float_model, each) for each in layers),
+        {name(float_model, each): each for each in layers},
+    )
+    readers, found = Counter(index for operator in main.operators for index in operator.inputs), {}
+    for layer in (each for each in file.operators(model, *LAYERS) if names[name(model, each)] == 1):
+        data, weights, bias = ([*layer.inputs, -1, -1][place] for place in LAYERS[file.op_name(model, layer)][:3])
+        own = all(readers[each] == 1 and file.constant_at(model, each) is not None for each in (weights, bias))
+        by_channel = len(file.scales_of(main.tensors[weights])) == file.shape_of(main.tensors[layer.outputs[0]])[-1]
+        if own and by_channel and file.type_of(main.tensors[data]) == "int8" and file.constant_at(model, data) is None:
+            found[layer] = floats[name(model, layer)]
+    return found
+
+
+def _mend(model: Any, layer: Any, wanted: Channels, found: Channels) -> bool:
+    if not (wanted.finite and found.finite) or found.count < _FEWEST_VALUES:
+        return False
+    places = LAYERS[file.op_name(model, layer)][:3]
+    data, weights, bias = (model.subgraphs[0].tensors[layer.inputs[place]] for place in places)
+    # Where the range leaves out most of a channel's spread, its mean and spread are those of values that do not matter.
+    telling = np.sqrt(wanted.variance) < _WIDEST_STEPS * file.scales_of(model.subgraphs[0].tensors[layer.outputs[0]])[0]
+    gains = np.where(telling, np.clip(np.sqrt((wanted.variance + 1e-20) / (found.variance + 1e-20)), *_GAINS), 1)
+    weight_steps = (np.array(file.scales_of(weights)) * gains).astype(np.float32)
+    bias_steps = np.float32(file.scales_of(data)[0]) * weight_steps
+    whole = np.rint(file.values_of(model, bias) + telling * (wanted.mean - gains * found.mean) / bias_steps)
+    if not (np.abs(whole) < _BIAS_ROOM).all():
+        return False
+    weights.quantization.scale, bias.quantization.scale = weight_steps, bias_steps
+    file.set_values(model, bias, whole.astype(np.int32))
+    return True
