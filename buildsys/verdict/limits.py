@@ -27,7 +27,7 @@ _SAME_OUTPUTS_DB = 60
 """Outputs this close to the source's need no more samples. Eight bits cannot get there."""
 FLOORS: dict[str, dict[str, float]] = {
     "classification": {"min_top1_agreement": 0.8},
-    "detection": {"min_detection_agreement": 0.8},
+    "detection": {"min_detection_agreement": 0.8, "min_mask_agreement": 0.8},
     "pose": {"min_oks_agreement": 0.7, "min_detection_agreement": 0.8},
     "segmentation": {"min_pixel_agreement": 0.85, "min_foreground_agreement": 0.5},
     "text": {"min_character_agreement": 0.8},
@@ -134,9 +134,12 @@ def _goals(build: BuiltVariant) -> list[Limit]:
     task = TASKS.get(build.task or "")
     if not task or build.value(task.drop) is None:
         return _without_labels(build)
-    return _unless_replaced(
-        build, {f"max_{task.drop}": _MOST_DROP}, "accuracy-drop", [f"min_{task.against_labels.metric}"]
-    )
+    drop = {f"max_{task.drop}": _MOST_DROP}
+    masks = {name: bound for name, bound in GOALS["detection"].items() if name == "min_mask_agreement"}
+    return [
+        *_unless_replaced(build, drop, "accuracy-drop", [f"min_{task.against_labels.metric}"]),
+        *_unless_replaced(build, masks, "accuracy-drop"),  # Labelled boxes say nothing of masks.
+    ]
 
 
 def _others(build: BuiltVariant) -> list[Limit]:
@@ -213,6 +216,9 @@ def _against_goals(build: BuiltVariant) -> Iterator[Finding]:
     outcomes = {limit: _outcome(build, limit) for limit in _goals(build)}
     if limit := next((each for each, found in outcomes.items() if found == "missed"), None):
         message = judge(limit, build.value(limit.metric)).statement + _interval(build, limit.metric)
+        if evidence.outcome(*_measured(build, limit)) == "open":
+            other = next(each for each in _without_labels(build) if _outcome(build, each) == "missed")
+            message += f"\nThat alone may be chance, but {judge(other, build.value(other.metric)).statement}."
         yield Finding(limit.waiver, True, f"{message}\n{_advice(build, limit)}")
     elif needs := {each: _needed(build, each) for each, found in outcomes.items() if found == "open"}:
         limit = max(needs, key=needs.__getitem__)

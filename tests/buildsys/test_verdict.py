@@ -355,3 +355,20 @@ def test_a_detectors_logits_fail_with_their_whole_range_and_pass_when_saturated(
     assert "after the sigmoid, scores from 0 to 1 have a step" in "".join(verdict(as_int8(source)).failures)
     saturated = verdict(as_int8(source, scores=(-8, 8), offsets=(-40, 40)))
     assert (saturated.accuracy, saturated.checks) == ("passed", [])
+
+
+def test_labelled_boxes_do_not_save_a_model_whose_masks_are_ruined(verdict):
+    boxes, interval = measure(yolo_head(*[[DOG]] * 40)), {"low": 0, "high": 0.01, "samples": 40}
+    intervals = boxes["metrics"]["intervals"] | {"map_drop": interval}
+
+    def with_masks(overlap):
+        around = {"low": overlap - 0.01, "high": overlap + 0.01, "samples": 40}
+        found = {"map_drop": 0, "mask_agreement": overlap, "intervals": intervals | {"mask_agreement": around}}
+        return verdict(boxes, metrics=found)
+
+    assert with_masks(0.97).accuracy == "passed"
+    assert all(with_masks(each).failures[0].startswith("mask_agreement is") for each in (0.85, 0.1))
+
+
+def test_a_failure_that_rests_on_the_agreement_says_so(verdict):
+    assert "That alone may be chance, but sure_agreement is" in verdict(labelled(400, 16, 6, lead=2)).failures[0]

@@ -74,15 +74,15 @@ def test_the_parts_of_split_outputs_are_judged_as_the_whole_is():
     assert (found["observed"]["logits"], found["metrics"]["sqnr_db"]) == (["scores0", "scores448"], 150)
 
 
-def test_unknown_logits_are_judged_after_the_sigmoid_and_saturated_only_if_they_come_from_a_picture():
+def test_what_may_be_logits_or_decibels_must_be_right_both_before_and_after_a_sigmoid():
     source = -3 - 300 * np.abs(noise(4, 3, 20, 20))
     source[:, :, 3, ::7] = noise(4, 3, 3)
     coarse = quantized(source)[0]
-    for picture, listed in ((SQUARE, ["y"]), (None, [])):
+    for picture in (SQUARE, None):
         found = measure(source, coarse, picture=picture)
-        assert (found["task"], found["observed"]["logits"]) == ("generic", listed)
+        assert (found["task"], found["observed"]["logits"]) == ("generic", [])
         assert found["metrics"]["sqnr_db"] < 12 < 40 < 10 * np.log10(np.mean(source**2) / np.var(source - coarse))
-        assert (measure(source, source.clip(-8, 8), picture=picture)["metrics"]["sqnr_db"] > 100) == bool(listed)
+        assert measure(source, source.clip(-8, 8), picture=picture)["metrics"]["sqnr_db"] < 1
 
 
 def test_logarithms_of_class_probabilities_are_no_such_logits():
@@ -96,14 +96,14 @@ def test_heat_maps_are_a_pose_without_being_named(logits):
     spots = np.random.default_rng(0).integers(4, 28, (2, 3, 17, 1, 1))
     maps = 0.9 * np.exp(-((y - spots[0]) ** 2 + (x - spots[1]) ** 2) / 8).astype(np.float32) + 1e-9
     found = measure(np.log(maps / (1 - maps)) if logits else maps, picture=SQUARE)
-    assert (found["task"], found["observed"]["logits"]) == ("pose", ["y"] * logits)
+    assert (found["task"], found["observed"]["logits"]) == ("pose", [])
 
 
 def test_a_text_detectors_map_of_logits_is_a_segmentation_at_half_the_size_too():
     maps = np.full((2, 1, 64, 64), -40, np.float32)
     maps[:, :, 10:14, 5:50] = 9
     found = measure(maps, picture=SQUARE)
-    assert (found["task"], found["observed"]["logits"]) == ("segmentation", ["y"])
+    assert (found["task"], found["observed"]["logits"]) == ("segmentation", [])
 
 
 @pytest.mark.parametrize("blank", [0, 11])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from toolchains.metrics.assembly import Outputs, join
+from toolchains.metrics.detection import Detection
 from toolchains.metrics.intervals import Array
 from toolchains.metrics.logits import look_like_logits
 from toolchains.metrics.scorer import Clues, Scorer
@@ -25,10 +26,10 @@ class Relevance:
         self._scorer, self._shapes, self._assembly = scorer, shapes, assembly
         unread = {name: each for name, each in clues.outputs.items() if not scorer or name not in scorer.reads}
         guessed = [name for name, each in unread.items() if look_like_logits(each)]
-        sure = [name for name in guessed if clues.picture and _has_places(name, clues.outputs)]
-        self.logits = self._parts([*(scorer.logits if scorer else ()), *sure])
-        """These outputs matter only after a sigmoid."""
-        self.maybe_logits = self._parts([name for name in guessed if name not in sure])
+        sure, likely = (scorer.logits, ()) if isinstance(scorer, Detection) else ((), scorer.logits if scorer else ())
+        self.logits = self._parts(sure)
+        """These outputs matter only after a sigmoid. Only a detector's layout proves that."""
+        self.maybe_logits = self._parts([*likely, *guessed])
         """These look the same, but may be class scores or decibels. They must be right both before and after one."""
 
     def _parts(self, names: Sequence[str]) -> list[str]:
@@ -51,10 +52,3 @@ class Relevance:
         for name, mask in marked.items():
             matters[origins[name].ravel()] = mask.ravel()
         return {name: matters[parts[name]] for name in self._parts(list(marked))}
-
-
-def _has_places(name: str, outputs: Outputs) -> bool:
-    """A vector may be class scores, unless another output has a row for each of its values."""
-    shape = outputs[name].shape[1:]
-    tables = (each.shape[1:] for each in outputs.values() if each.ndim == 3)
-    return len(shape) > 1 or (len(shape) == 1 and any(shape[0] == max(table) for table in tables))
