@@ -95,6 +95,12 @@ class Quantization:
     """The float TFLite model that went in, if its tensors have kept their names."""
     simulated: bool = False
     """True if `infer` only simulates the file, so that accuracy counts as measured on the quantized model."""
+    escalation: Mapping[str, Any] | None = None
+    """What `toolchains.steps.escalation` tried, for the manifest."""
+    warnings: tuple[str, ...] = ()
+    """What is wrong with this model. The step shows them only once it has chosen it among its attempts."""
+    plain: Model | None = None
+    """The model without escalation, if that has added operators or bits. A compiler can then estimate their cost."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +135,8 @@ class Model:
     rewrites: tuple[str, ...] = ()
     infer: Infer | None = None
     """This is None if the host cannot run the model."""
+    infer_by_reference: Infer | None = None
+    """Runs a TFLite model in LiteRT's reference kernels, which are slow, and which NPUs are built to match."""
     runs_in: str | None = None
     """The runtime that `infer` uses, if that is the target's own."""
 
@@ -200,6 +208,8 @@ class Variant:
     """The driver of its export stage."""
     scaling_from: str | None = None
     """Who has stated `mean` and `std`: "recipe" or "model". With None they are 0 and 1, which nobody has chosen."""
+    precisions: Collection[str] = ()
+    """All those that the target can run."""
 
     @property
     def source(self) -> str:

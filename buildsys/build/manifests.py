@@ -96,6 +96,7 @@ def describe(plan: Plan, planned: PlannedVariant, results: Results, failures: Se
         worst_layers=build.worst_layers[:_WORST_LAYERS],
         placement=build.placement,
         rewrites=model.rewrites,
+        escalation=built[0].quantization.escalation if built else None,
         tools=_tools(plan, results),
         # This takes time, and every stage of every variant is described, so it is left out until it will be written.
         built_from=_built_from(planned, results) if failures or validated else None,
@@ -115,7 +116,7 @@ def _for_the_verdict(planned: PlannedVariant, results: Results, placement: Place
     surveys = (done.entry.data for done in results["quantize"].actions)
     calibration = next((cast(Survey, each) for each in surveys if "distinct" in each), None)
     checks = (each for done in _actions(results) for each in done.entry.data.get("checks", ()))
-    reported = [Finding(each["name"], True, each["message"], of_accuracy=False) for each in checks]
+    reported = list(dict.fromkeys(Finding(each["name"], True, each["message"], of_accuracy=False) for each in checks))
     return BuiltVariant(planned, models, placement, size, calibration, reported, results["validate"].worst_layers)
 
 

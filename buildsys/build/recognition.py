@@ -25,10 +25,10 @@ _OPENINGS = {
     layout.SUMMARY: rb"## modelmake: ",
     layout.PAGE: rb"(?s)<!doctype html>.*: modelmake report</title>",
 }
-ACTIONS = """adapt build calibrate cast check compare convert cut describe download examine export function layers
-listen lock make-finite measure move-samples onnx2tf opset prepare rank-layers read read-samples run-model run-source
-samples to-onnx try unpack unroll verify widen"""
-_LOG_NAME = rf"({'|'.join(STAGES)})(-({'|'.join(ACTIONS.split())})(-\d)?)?\.log"
+ACTIONS = """adapt assess build calibrate cast check compare convert cut dense describe download equalize estimate
+examine export function layers listen lock make-finite match measure move-samples onnx2tf opset prepare quantize
+rank-layers read read-samples run-model run-source samples steady to-onnx try unpack unroll verify widen"""
+_LOG_NAME = rf"({'|'.join(STAGES)})(-({'|'.join(ACTIONS.split())})(-\d+)?)?\.log"
 _LOG_OPENING = rb'# \{"module": '
 _EXPORTED = rf"exported(-{layout.VARIANT})?"
 _UNKNOWN = "unknown"

@@ -136,11 +136,24 @@ def trade_offs(trials: Trials, chosen: Trial | None) -> Iterator[str]:
             if again := trials.done.get((key, CONFIRMING)):
                 rows.append(_row("", "  on the other half", again))
     yield table([_HEADINGS, *rows])
+    yield from _reasons(trials)
     count = next(filter(None, (measured(trial, "samples") for trial in trials.done.values())), 0)
     if count == 1:
         yield "With one sample to pick on, this proves little. Give more as files in [validate]."
     elif count:
         yield f"Each trial is measured on half of the samples: {count}."
+
+
+def _reasons(trials: Trials) -> Iterator[str]:
+    """Says why each trial that gave no usable model failed. Trials that share a reason share its line."""
+    failed: dict[str, list[str]] = {}
+    for (_, half), trial in trials.done.items():
+        why = trial.error or (trial.stage != "validate" and trial.manifest and trial.manifest.failures[0])
+        if why and half != CONFIRMING and trial.stage != "export":
+            failed.setdefault(str(why).partition("\n")[0], []).append(words(trial.changes))
+    for why, names in failed.items():
+        others = f", and {counted(len(names) - 1, 'other trial')}" * (len(names) > 1)
+        yield indented(f"Failed with {names[0]}{others}:\n{why}")
 
 
 def why_none(trials: Trials) -> str:

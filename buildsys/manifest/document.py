@@ -106,6 +106,21 @@ class LayerErrors(Part):
     reason: str | None = None
 
 
+class Attempt(Part):
+    step: str
+    value: float | None
+    sqnr_db: float | None
+    kept: bool
+
+
+class Escalation(Part):
+    """How the quantized model did on the calibration samples, after each step that was tried."""
+
+    metric: str
+    goal: float
+    attempts: list[Attempt]
+
+
 class Tool(Part):
     python: str | None = None
     versions: dict[str, str] = {}
@@ -207,6 +222,7 @@ class Manifest(Part):
     worst_layers: list[Layer] = []
     placement: Placement = Placement.model_construct()
     rewrites: list[str] = []
+    escalation: Escalation | None = None
     tools: dict[str, Tool] = {}
     built_from: BuiltFrom | None = None
     examples: StoredFile | None = None

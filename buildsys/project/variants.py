@@ -193,6 +193,7 @@ class Expansion:
                 board.bsp,
                 choices["export"].name if choices["export"] else "",
                 "recipe" if stated_preprocess & _SCALING else None,
+                tuple(target.profile.precisions),
             )
             chosen = {stage: choice for stage, choice in choices.items() if choice}
             self._ask_drivers(variant, chosen)

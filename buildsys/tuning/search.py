@@ -8,6 +8,7 @@ from buildsys.tuning.trials import CONFIRMING, Trial, Trials
 from buildsys.verdict.limits import judged_in
 from toolchains.metrics.table import COSTS, PLACEMENT
 from toolchains.steps.calibration import CALIBRATED
+from toolchains.steps.escalation import wide_operators
 
 _QUANTIZED = {
     "int8": ("int16x8", "int16", "dynamic-int8"),
@@ -97,7 +98,7 @@ class Search:
         if planned.variant.precision not in CALIBRATED or "calibration_method" not in options:
             return
         schema = planned.choices["quantize"].options.model_json_schema()["properties"]["calibration_method"]
-        for method in schema.get("enum", ()):
+        for method in (each for each in schema.get("enum", ()) if each != "mmse" or not _tried(self._best, "ranges")):
             for share in _PERCENTILES if method == "percentile" else (options.get("percentile"),):
                 wanted = {"calibration_method": method, "percentile": share}
                 now = dict(self._best.planned.choices["quantize"].options)
@@ -125,7 +126,8 @@ class Search:
         precision, options = base.planned.variant.precision, dict(base.planned.choices["quantize"].options)
         ranked = () if precision in _FLOAT else self._trials.layers(base)
         for key in (each for each in keys if each == "keep_float" or precision in ("int8", "uint8")):
-            for kept in _ever_more(ranked):
+            able = wide_operators.of(base.planned.variant)
+            for kept in _ever_more([each.name for each in ranked if key == "keep_float" or each.op in able]):
                 trial = self._try({f"converter.{key}": [*options[key], *kept]}, base)
                 # Keeping more only moves more off the NPU.
                 if not trial or good(trial) or _too_costly(trial):
@@ -138,9 +140,15 @@ class Search:
                 return
 
 
+def _tried(trial: Trial, step: str) -> bool:
+    """Whether the build has tried that step by itself."""
+    escalation = trial.manifest.escalation if trial.manifest else None
+    return bool(escalation and any(each.step == step for each in escalation.attempts))
+
+
 def _finer_weights(trial: Trial) -> Iterator[Changes]:
     options = dict(trial.planned.choices["quantize"].options)
-    if options.get("per_channel") and options.get("per_channel_dense") is False:
+    if options.get("per_channel") and options.get("per_channel_dense") is False and not _tried(trial, "dense"):
         yield {"converter.per_channel_dense": True}
     if options.get("per_channel") is False and options.get("rounding", "balanced") != "balanced":
         yield {"converter.rounding": "balanced"}

@@ -10,7 +10,7 @@ from typing import Any
 from buildsys.build import manifests
 from buildsys.build.stages import Stages, Task, tasks_of
 from buildsys.build.trial_actions import Budget, OutOfTime, TrialActions
-from buildsys.manifest.document import Manifest
+from buildsys.manifest.document import Layer, Manifest
 from buildsys.manifest.outgoing import Outgoing
 from buildsys.project.changes import Changes, replanned
 from buildsys.project.plan import PlannedRecipe
@@ -76,12 +76,12 @@ class Trials:
         error = Mistake(f"the outputs are no longer read as {min(known)}.\nFix: set task in [validate]")
         return replace(trial, manifest=None, error=error)
 
-    def layers(self, trial: Trial) -> list[str]:
-        """The names of the trial's layers, worst first, if its converter can rank them."""
-        ranked: list[str] = []
+    def layers(self, trial: Trial) -> list[Layer]:
+        """The trial's layers, worst first, if its converter can rank them."""
+        ranked: list[Layer] = []
 
         def rank(stages: Stages, task: Task) -> None:
-            ranked.extend(layer.name for layer in stages.ranked_layers(task, TrialActions(task.name, self._budget)))
+            ranked.extend(stages.ranked_layers(task, TrialActions(task.name, self._budget)))
 
         if trial.stage not in ("export", "quantize"):
             self._tell(f"ranking the layers with {words(trial.changes)}")

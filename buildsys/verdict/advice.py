@@ -67,6 +67,8 @@ def _converter_lines(planned: PlannedVariant, calibrated: bool) -> Iterator[str]
     options = planned.choices["quantize"].options
     if getattr(options, "per_channel", None) is False and not planned.variant.precision.startswith("fp"):
         yield planned.setting("per_channel", True, "converter")
+    if calibrated and getattr(options, "escalate", None) is False:
+        yield planned.setting("escalate", True, "converter")
     if calibrated and _takes(planned, "quantize", "calibration_method"):
         methods = options.model_json_schema()["properties"]["calibration_method"].get("enum", ())
         if other := next((each for each in methods if each != dict(options)["calibration_method"]), None):

@@ -1,10 +1,15 @@
 """Writing a search's result into a recipe."""
 
+from types import SimpleNamespace
+
 import pytest
 import tomli
 
+from buildsys.commands.tune import trade_offs
 from buildsys.project import plan
 from buildsys.tuning import writing
+from buildsys.tuning.trials import Trial
+from toolchains.errors import ToolFailure
 from toolchains.samples.select import halved
 
 CHANGES = {"precision": "int16x8", "converter.per_channel": True, "converter.keep_float": ['a "b"', "c"]}
@@ -47,6 +52,13 @@ def test_a_recipe_with_one_target_is_edited_in_place_and_saved_as_it_was(here, e
     after = before.replace('"int8"', '"int16x8"').replace("false", "true") + 'keep_float = ["a \\"b\\"", "c"]\n'
     assert text == after.replace("\n", "\r\n")
     assert tomli.loads(lines) == {key: tomli.loads(after)[key] for key in ("precision", "converter")}
+
+
+def test_each_trial_that_cannot_be_built_has_its_reason(here):
+    planned, error = plan.open_here().recipes["digits"].variants[0], ToolFailure("Vela refuses HARD_SWISH\nFix: x")
+    failed = [Trial({"precision": each}, planned, None, error, "compile") for each in ("int16x8", "int16")]
+    _, *lines = trade_offs(SimpleNamespace(done={(str(each.changes), 0): each for each in failed}), None)
+    assert lines == ["Failed with precision = int16x8, and 1 other trial:\n  Vela refuses HARD_SWISH"]
 
 
 def test_the_halves_share_no_sample_and_each_gets_both_of_two_alternating_classes():

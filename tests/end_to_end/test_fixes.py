@@ -86,7 +86,7 @@ def test_a_model_that_int8_ruins_is_cured_by_a_precision_that_each_target_has(pr
     gains = np.float32([600, 1, 1, 1]).reshape(4, 1, 1, 1)
     nodes = [FIRST[0], ("HardSwish", ["c"], "h"), ("Conv", ["h", "v"], "y")]
     weights = {"w": WEIGHTS["w"] * gains, "v": WEIGHTS["v"] * (gains == 1).reshape(1, 4, 1, 1)}
-    write(project, nodes, targets, weights=weights)
+    write(project, nodes, targets, "converter.escalate = false", weights=weights)
     assert len(fixes.follow(project)) == len(targets)
 
 

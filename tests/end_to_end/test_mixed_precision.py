@@ -83,7 +83,7 @@ def float_warnings(manifest):
 @pytest.mark.heavy
 def test_the_ranking_finds_a_planted_fault_and_keeping_those_layers_at_16_bits_cures_it(project):
     planted(project)
-    ranking = build(project, ranked=True)["metrics"]["layers"]
+    ranking = build(project, "escalate = false", ranked=True)["metrics"]["layers"]
     assert {each["name"] for each in ranking[:2]} == {"loud", "quiet"}
     assert (ranking[1]["op"], ranking[1]["sqnr_db"] < 10, ranking[2]["sqnr_db"] > 30) == ("CONV_2D", True, True)
     assert sqnr_db(project) < 10
@@ -141,7 +141,8 @@ def test_the_edges_keep_their_types_beside_kept_layers(project, precision, edges
 @pytest.mark.parametrize(("precision", "narrow"), [("dynamic-int8", "int8"), ("int16x8", "int8"), ("fp16", "widened")])
 def test_keep_float_spares_a_layers_weights_at_every_precision(project, precision, narrow):
     planted(project)
-    assert build(project, 'keep_float = ["loud"]', precision=precision)["precision"] == precision
+    lines = 'keep_float = ["loud"]', "[validate]", 'waive = ["accuracy-drop"]'
+    assert build(project, *lines, precision=precision)["precision"] == precision
     nodes = reader.view(project / f"build/a/cpu-{precision}/quantized.tflite").nodes
     weights = ["widened" if each.input(1).widened else each.input(1).dtype for each in nodes if each.op == "CONV_2D"]
     assert weights == [narrow, narrow, "float32", narrow, narrow]

@@ -11,7 +11,7 @@ from PIL import Image
 from tests.project import DIGITS, Project, wait_for, wrapped
 
 AFTER_SAMPLES = [
-    *("quantize/samples", "quantize/check", "quantize/calibrate", "quantize/quantize"),
+    *("quantize/samples", "quantize/check", "quantize/calibrate", "quantize/quantize", "quantize/assess"),
     *("compile/adapt", "compile/compile"),
 ]
 MEASURING = ["validate/run-model", "validate/compare", "validate/layers"]
@@ -20,7 +20,7 @@ DELIVERABLE = "build/digits/imx93-int8/digits.tflite"
 
 def test_a_first_build_runs_each_tool_once(built):
     assert [each["name"] for each in built.actions() if each["outcome"] == "ran"] == [
-        *("read", "export", "convert", "samples", "check", "calibrate", "quantize", "adapt", "compile"),
+        *("read", "export", "convert", "samples", "check", "calibrate", "quantize", "assess", "adapt", "compile"),
         *("samples", "run-source", "run-model", "compare", "layers"),
     ]
 

@@ -102,6 +102,15 @@ def test_operators_that_the_quantizer_does_not_know_become_integer_too(project, 
     assert {name: each for name, each in manifest["metrics"]["outputs"].items() if each["sqnr_db"] < 22} == {}
 
 
+@pytest.mark.heavy
+def test_a_layer_keeps_its_bias_behind_a_tensor_that_is_always_zero(project):
+    nodes = [("Conv", ["x", "w", "low"], "c"), ("Relu", ["c"], "dead"), ("Conv", ["dead", "w", "b"], "d")]
+    weights = {"w": noise(4, 4, 1, 1), "low": np.full(4, -99, np.float32), "b": noise(4, seed=1)}
+    models.onnx_model(project / "m.onnx", [*nodes, ("Mul", ["x", "d"], "y")], {"x": (1, 4, 6, 6)}, ["y"], weights)
+    manifest = build(project, "m.onnx", {"x": noise(20, 4, 6, 6)}, 'targets = "cpu"')
+    assert manifest["metrics"]["sqnr_db"] > 25 and not any("XNNPACK" in each for each in manifest["warnings"])
+
+
 def test_percentile_calibration_leaves_an_outlier_out(project):
     model, shape = TfliteModel(), (1, 16, 16, 4)
     model.op("TANH", [model.conv(model.input(shape), shape)], shape, output="y")
@@ -110,7 +119,7 @@ def test_percentile_calibration_leaves_an_outlier_out(project):
     samples[7, 0, 0, 0] = 100
 
     def inner_scale(*lines):
-        build(project, "m.tflite", {"x": samples}, 'targets = "cpu"', *lines)
+        build(project, "m.tflite", {"x": samples}, 'targets = "cpu"', "converter.escalate = false", *lines)
         return reader.view(str(project / "build/a/cpu-int8/a.tflite")).nodes[0].outputs[0].scale
 
     assert inner_scale('converter.calibration_method = "percentile"') < inner_scale() / 5

@@ -43,15 +43,19 @@ def test_a_trial_that_cannot_be_built_is_not_started_again(built):
 
 
 @heavy
-def test_tune_keeps_the_worst_layers_wide_where_the_target_has_no_higher_precision(project):
+def test_tune_keeps_the_worst_layers_wide_only_on_a_target_that_takes_16_bits(project):
     planted(project)
     np.save(project / "samples.npy", SAMPLES)
-    project.write("targets/board.toml", 'extends = "imx93"\nprecisions = ["int8"]')
-    project.recipe(
-        'targets = "board"\nsource.path = "m.tflite"\ncalibration.files = "samples.npy"\nvalidate.min_sqnr_db = 25'
-    )
-    printed = project.modelmake("tune", "a", "--write")
-    assert "int16x8" not in printed and "keep_16bit = [" in printed
+    project.write("targets/narrow.toml", 'extends = "imx93"\nprecisions = ["int8"]')
+    project.write("targets/board.toml", 'extends = "imx93"')
+    rest = 'source.path = "m.tflite"\ncalibration.files = "samples.npy"\nconverter.escalate = false\n'
+    project.recipe(f'targets = "narrow"\n{rest}validate.min_sqnr_db = 25')
+    printed = project.modelmake("tune", "a")
+    assert "int16x8" not in printed and "keep_16bit" not in printed and "keep_float = [" in printed
+
+    project.edit("narrow", "board", "recipes/a.toml")
+    project.append('converter.input_type = "uint8"  # which int16x8 cannot have', "recipes/a.toml")
+    assert "keep_16bit = [" in project.modelmake("tune", "a", "--write")
     project.doit()
     manifest = project.manifest("a/board-int8")
     assert manifest["metrics"]["sqnr_db"] >= 25 and manifest["placement"]["cpu_ops"] == 0

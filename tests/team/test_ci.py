@@ -89,7 +89,7 @@ def test_after_install_a_build_needs_no_package_index(built, tmp_path):
         if folder.name.rpartition("-")[0] in names:
             (tmp_path / "envs" / folder.name).symlink_to(folder)
     env = {"MODELMAKE_ENVS_DIR": str(tmp_path / "envs"), "UV_OFFLINE": "1", "UV_NO_CACHE": "1"}
-    assert len(built.ran("-a", "digits", env=env)) == 14
+    assert len(built.ran("-a", "digits", env=env)) == 15
 
 
 def test_only_environments_that_are_old_and_idle_are_removed(project, tmp_path):

@@ -16,14 +16,14 @@ def tree(project):
 
 
 def test_a_second_clone_gets_the_same_bytes_with_no_tool_no_environment_and_no_samples(built, remote, tmp_path):
-    assert "pushed 14 results" in built.modelmake("cache", "push", env=remote.env(push=True))
+    assert "pushed 15 results" in built.modelmake("cache", "push", env=remote.env(push=True))
     assert "pushed 0 results" in built.modelmake("cache", "push", env=remote.env(push=True))
     before = remote.files("blobs") | remote.files("entries")
 
     clone = built.clone("clone")
     env = remote.env() | {"MODELMAKE_ENVS_DIR": str(tmp_path / "no-envs")}
     assert warnings_in(clone.doit(env=env)) == []
-    assert [each["outcome"] for each in clone.actions()] == ["fetched"] * 14
+    assert [each["outcome"] for each in clone.actions()] == ["fetched"] * 15
     assert tree(clone) == tree(built)
     assert not (tmp_path / "no-envs").exists()
     assert remote.files("blobs") | remote.files("entries") == before
@@ -42,7 +42,10 @@ def test_a_teammates_change_fetches_what_its_tool_needs_and_prepares_the_samples
     clone.append("[converter]\nper_channel = false")
     assert warnings_in(clone.doit(env=remote.env())) == []
     ran = [each["name"] for each in clone.actions() if each["outcome"] == "ran"]
-    assert sorted(ran) == ["adapt", "compare", "compile", "layers", "quantize", "run-model", "run-source", "samples"]
+    assert sorted(ran) == [
+        *("adapt", "assess", "compare", "compile", "layers", "quantize", "run-model", "run-source"),
+        *("samples", "samples"),
+    ]
 
 
 def test_pushing_is_opt_in_and_covers_what_is_up_to_date_once(project, remote):

@@ -28,9 +28,13 @@ _SIGNED_EDGES = {
 }
 
 
+Escalate = Annotated[bool, Field(description="Try stronger steps if plain quantization loses accuracy.")]
+
+
 class CalibrationOptions(Options):
-    calibration_method: Annotated[Literal["minmax", "percentile"], AnyCase] = Field(
-        "minmax", description="Cover every value that the samples give, or leave out the rarest."
+    escalate: Escalate = True
+    calibration_method: Annotated[Literal["minmax", "percentile", "mmse"], AnyCase] = Field(
+        "minmax", description="Cover every value, leave out the rarest, or take the ranges of least squared error."
     )
     percentile: float = Field(_PERCENTILE, gt=50, le=100, description="The share of values to keep at each end.")
 
@@ -88,7 +92,7 @@ def method(job: Job, options: Any) -> dict[str, float | None]:
         return {"percentile": options.percentile}
     if options.percentile != _PERCENTILE:
         job.warn('percentile has no effect without calibration_method = "percentile"')
-    return {"percentile": None}
+    return {"percentile": None} | ({"least_error": True} if options.calibration_method == "mmse" else {})
 
 
 def already_quantized(model: Model, precision: str) -> Mistake:

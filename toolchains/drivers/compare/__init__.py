@@ -31,6 +31,7 @@ class CompareOptions(Options):
     keypoints: int | None = Field(None, gt=0, description="The keypoints of each object, in a YOLO pose head.")
     anchors: ProjectPath | None = Field(None, description="An .npy file of an SSD's anchors, if it gives offsets.")
     layer_errors: bool = Field(True, description="Measure the error after each layer, for the report.")
+    reference_kernels: bool = Field(False, description="Run a TFLite model in LiteRT's slow reference kernels.")
     function: Function | None = Field(None, description='Your own metric, as "FILE.py:NAME".')
     inputs: Paths | None = Field(None, description="The other files that your functions read or import.")
     requirements: Requirements = Field([], description="The packages that they need besides NumPy and Pillow.")
@@ -71,6 +72,11 @@ def validate(job: Job, deliverable: Model, options: CompareOptions) -> Model:
         return _unmeasured(job, deliverable, built, "there are no samples; set files in [validate]")
     source = job.read(job.after("export"))
     built = deliverable if deliverable.infer else job.read(quantized)
+    if options.reference_kernels:
+        if built.infer and not built.infer_by_reference:
+            raise Mistake("reference_kernels is for TFLite models.\nFix: move it to [target.NAME.validate]")
+        built = replace(built, infer=built.infer and built.infer_by_reference)
+        deliverable = replace(deliverable, runs_in="LiteRT's reference kernels")
     run_source = source.original.infer or source.infer
     if not deliverable.inputs:  # A wrapped converter does not describe its result.
         deliverable = replace(deliverable, precision=built.precision, inputs=built.inputs, outputs=built.outputs)

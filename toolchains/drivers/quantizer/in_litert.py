@@ -1,6 +1,7 @@
 """The steps that need only LiteRT: finding the float tensors' ranges, and casting a quantized model's edges."""
 
 import json
+import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -8,21 +9,41 @@ from typing import Any
 
 import numpy as np
 
-from toolchains.formats.tflite import edges, file, reader
+from toolchains.dataflow import saturation
+from toolchains.dataflow.saturation import OutputSpans
+from toolchains.formats.tflite import dataflow, edges, file, reader
 from toolchains.formats.tflite.runner import Array, Axes, failing_as
 from toolchains.formats.tflite.runtime import Runtime
 from toolchains.samples import parallel, ranges, stream
 
+_FLOORS, _SEEN = Path("floors.json"), Path("seen.json")
 
-def calibrate(input_axes: Axes, percentile: float | None) -> dict[str, int]:
+
+def calibrate(
+    input_axes: Axes, percentile: float | None, least_error: bool = False, output_spans: OutputSpans | None = None
+) -> dict[str, int]:
+    """With `output_spans`, the ranges leave out what saturates."""
+    spans, fitted = {}, []
+    if least_error or output_spans is not None:
+        graph = reader.view("model.tflite")
+        flow, places = dataflow.describe(graph)[0], {tensor: index for index, tensor in enumerate(graph.tensors)}
+        fitted = [places[tensor] for tensor in flow.inner()] if least_error else []
+        if output_spans is not None:
+            found = saturation.spans(flow, output_spans)
+            floors = json.loads(_FLOORS.read_text()) if _FLOORS.exists() else {}
+            spans = {places[tensor]: span for tensor, span in found.items()}
+            spans |= {index: (floors[each.name], math.inf) for each, index in places.items() if each.name in floors}
     with failing_as("LiteRT cannot run the float model"):
         runtime = Runtime("model.tflite", keep_tensors=True)
         count = parallel.threads_for(runtime.memory())
-        found = ranges.find_in_shares(
+        found = ranges.find(
             [partial(_activations, runtime, input_axes, share, count) for share in range(count)],
             {tensor["index"]: tensor["name"] for tensor in runtime.inputs},
             [tensor["index"] for tensor in runtime.interpreter.get_output_details()],
             percentile,
+            spans,
+            fitted,
+            {int(index): each for index, each in json.loads(_SEEN.read_text()).items()} if _SEEN.exists() else None,
         )
     Path("ranges.json").write_text(json.dumps(found))
     return {"tensors": len(found)}
@@ -39,11 +60,7 @@ def _activations(first: Runtime, input_axes: Axes, share: int, shares: int) -> I
         for sample in stream.read("samples.bin", share, shares):
             runtime.run(sample, input_axes)
             for index in indices:
-                try:
-                    values = interpreter.get_tensor(index)
-                except ValueError:  # It has no elements.
-                    values = np.zeros(0, np.float32)
-                yield index, values
+                yield index, runtime.tensor(index)
 
 
 def cast(input_type: str | None, output_type: str | None) -> dict[str, object]:

@@ -6,7 +6,8 @@ from typing import Any
 from ai_edge_litert import schema_py_generated as schema
 
 from toolchains.formats.tflite import edges, file
-from toolchains.formats.tflite.conditioning import MOVES, Ranges
+from toolchains.formats.tflite.conditioning import Ranges
+from toolchains.formats.tflite.graph import MOVES
 from toolchains.states import possible_states, shared_range
 
 _BYTE_RANGES = {"uint8": (0.0, 255.0), "int8": (-128.0, 127.0)}

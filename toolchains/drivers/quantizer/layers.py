@@ -14,10 +14,12 @@ from numpy.typing import NDArray
 
 from toolchains.errors import Mistake
 from toolchains.formats.tflite import file
-from toolchains.formats.tflite.conditioning import MOVES, Ranges, computed_floats
-from toolchains.formats.tflite.graph import LAYERS, plain_name
+from toolchains.formats.tflite.conditioning import Ranges, computed_floats
+from toolchains.formats.tflite.graph import LAYERS, MOVES, plain_name
 
 FLOAT = 32
+ONLY_8_BITS = ("BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "SPACE_TO_BATCH_ND", "TILE")
+"""These move values, and have no 16-bit form."""
 _LISTED = 4
 _MOST = 127
 
@@ -86,7 +88,7 @@ def with_moves_between(
     found = dict(widths)
     for key, layer in reversed(list(layers.items())):
         width = max((min(arriving[index], wanted[index]) for index in layer.outputs), default=0)
-        if width and layer.op in MOVES:
+        if width and layer.op in MOVES and not (width == 16 and layer.op in ONLY_8_BITS):
             found.setdefault(key, width)
         for index in layer.inputs:
             wanted[index] = max(wanted[index], found.get(key, 0))

@@ -10,6 +10,7 @@ from ai_edge_quantizer import model_modifier, params_generator, qtyping, recipe_
 from ai_edge_quantizer.utils.tfl_flatbuffer_utils import get_op_scope
 from numpy.typing import ArrayLike
 
+from toolchains.drivers.quantizer.layers import ONLY_8_BITS
 from toolchains.formats.tflite import conditioning, edges, file, repair
 
 # The quantizer leaves in float every operator that it does not know, though runtimes and NPUs have integer
@@ -22,7 +23,7 @@ _PASSES_FOR = {
 _PASSES_FOR_AT_8_BITS = {
     **dict.fromkeys(("ELU", "LOG_SOFTMAX", "RELU_0_TO_1", "RELU_N1_TO_1"), "GELU"),
     "PRELU": "MUL",
-    **dict.fromkeys(("BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "SPACE_TO_BATCH_ND", "TILE"), "RESHAPE"),
+    **dict.fromkeys(ONLY_8_BITS, "RESHAPE"),
 }
 _FIXED_RANGES = {
     **dict.fromkeys((("LOGISTIC", 16), ("SOFTMAX", 16)), (0.0, 32767 / 32768)),

@@ -114,6 +114,8 @@ def make(
 
 def _ranges(trained: Trained | None) -> conditioning.Ranges:
     measured = json.loads(_RANGES.read_text()) if _RANGES.exists() else {}
+    # A tensor that was always zero would get a scale so small that the bias of the layer after it could not be held.
+    measured = {index: each if any(each) else (0, 1) for index, each in measured.items()}
     return {int(index): (low, high) for index, (low, high) in (measured | (trained.ranges if trained else {})).items()}
 
 

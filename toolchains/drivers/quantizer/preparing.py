@@ -17,7 +17,7 @@ from toolchains.formats.tflite.rewrites.parts import Rewrite
 from toolchains.formats.tflite.rewrites.wiring import rewritten
 from toolchains.formats.tflite.runner import Axes
 from toolchains.formats.tflite.runtime import Runtime
-from toolchains.formats.tflite.simplifying import curves, fusing, integer_forms
+from toolchains.formats.tflite.simplifying import curves, fusing, integer_forms, normalizations
 from toolchains.formats.tflite.simplifying.passes import simplified
 from toolchains.metrics.closeness import relative_errors
 from toolchains.placement.legalizing import account, verify
@@ -41,6 +41,16 @@ def prepare(bits: int, input_axes: Axes) -> dict[str, Any]:
         shutil.copyfile(_WIDE, _RESULT)
         lines, warnings = [], [f"the model's operators are left as they are, since rewriting them {fault}"]
     return reader.view(_RESULT).describe() | {"rewrites": rewrites + lines, "warnings": warnings}
+
+
+def steady(input_axes: Axes) -> dict[str, Any]:
+    """Rewrites a prepared model's normalizations. With no `rewrites`, the result is not to be used."""
+    shutil.copyfile("model.tflite", _WIDE)
+    data, graph, _ = verify.read_original(_WIDE)
+    result, count = normalizations.steadied(graph)
+    file.save(writer.write(data, graph, result), _RESULT)
+    line = f"scaled the rows of {count} normalizations before they are squared"
+    return reader.view(_RESULT).describe() | {"rewrites": [line] if count and not _fault(input_axes) else []}
 
 
 def prepared(original: Graph, bits: int) -> tuple[Graph, list[str]]:

@@ -1,89 +1,130 @@
-"""Ranks the layers of `model.tflite` by what the outputs lose when that layer alone is quantized."""
+"""Ranks the layers of `model.tflite` by what the outputs of `float.tflite` lose when that layer alone is quantized.
 
-import math
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+Each trial gives the float model's values to one quantized operator, and runs the rest of the float model on its result.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from toolchains.drivers.quantizer.plan import Plan, make
+from toolchains import scales
+from toolchains.dataflow.saturation import EVERYTHING, OutputSpans
 from toolchains.errors import brief
-from toolchains.formats.tflite import file, macs, reader
-from toolchains.formats.tflite.conditioning import MOVES
-from toolchains.formats.tflite.runner import Array, Axes, failing_as
-from toolchains.formats.tflite.runtime import Runtime
-from toolchains.samples import stream
+from toolchains.formats.tflite import file, macs, reader, stepwise
+from toolchains.formats.tflite.graph import CASTS, MOVES
+from toolchains.formats.tflite.runner import Array, Axes, in_layout
+from toolchains.formats.tflite.stepwise import Kernel, alone, computed_inputs, encoded, scale_of
+from toolchains.metrics.closeness import decibels
+from toolchains.samples import subset
 
-_MOST_SAMPLES = 16
-_WORK = 1e12
-"""The multiply-accumulates that a ranking may take. It is a count and not a time, so that every machine ranks alike."""
-_COPIED_BYTES, _FEWEST_TRIALS = 2e9, 20
-"""Each trial writes and loads the whole model, so only so many layers of a large one are tried."""
+_MOST_SAMPLES, _FEWEST_TRIALS = 16, 20
+_WORK, _WORK_OF_A_VALUE, _WORK_OF_A_NODE = 1e12, 50, 500_000
+"""What a ranking may take, in multiply-accumulates. It is a count and not a time, so that every machine ranks alike."""
 _EQUAL_DB = 150.0
+Values = dict[int, Array]
 
 
-def rank(input_axes: Axes, **settings: Any) -> dict[str, object]:
-    plan = make(**settings)
-    file.save(plan.model, "float.tflite")
-    keys = [key for key in plan.forms if plan.layers[key].op not in MOVES]
-    if len(keys) > (most := max(_FEWEST_TRIALS, int(_COPIED_BYTES / Path("float.tflite").stat().st_size))):
-        keys = _suspects(plan, keys, input_axes)[:most]
-    per_sample = len(keys) * sum(map(macs.count, reader.view("float.tflite").nodes))
-    samples = _spread(max(1, min(_MOST_SAMPLES, int(_WORK / max(per_sample, 1)))))
-    with failing_as("LiteRT cannot run the float model"):
-        expected = list(_outputs("float.tflite", samples, input_axes))
+class _FloatModel:
+    def __init__(self, model: Any) -> None:
+        self.model, self.main = model, model.subgraphs[0]
+        self._steps = [
+            (computed_inputs(model, each), each.outputs, Kernel(alone(model, each))) for each in self.main.operators
+        ]
 
-    ranked = []
-    for key in keys:
-        layer = plan.layers[key]
-        file.save(plan.quantized({key: plan.forms[key]}, None, None), "trial.tflite")
-        try:
-            sqnr = _worst_sqnr(expected, list(_outputs("trial.tflite", samples, input_axes)))
-        except (RuntimeError, ValueError) as error:
-            print(f'LiteRT cannot run {layer.op} "{layer.name}" in integers: {brief(error)}')
-            sqnr = -_EQUAL_DB
-        if sqnr < _EQUAL_DB:
-            ranked.append((round(sqnr, 1), layer))
-    ranked.sort(key=lambda each: each[0])
-    layers = [{"name": layer.name, "op": layer.op, "sqnr_db": sqnr} for sqnr, layer in ranked]
-    return {"layers": layers, "samples": len(samples)}
+    def changed(self, values: Mapping[int, Array], changes: Values) -> Values:
+        """Adds to `changes` all that follows from them."""
+        for inputs, outputs, kernel in self._steps:
+            if outputs[0] not in changes and (outputs[0] not in values or not changes.keys().isdisjoint(inputs)):
+                given = [changes[index] if index in changes else values[index] for index in inputs]
+                changes.update(zip(outputs, kernel(given), strict=True))
+        return changes
+
+    def run(self, sample: Sequence[Array]) -> Values:
+        given = zip(self.main.inputs, sample, strict=True)
+        return self.changed({}, {index: encoded(self.model, index, values) for index, values in given})
 
 
-def _suspects(plan: Plan, keys: Sequence[int], input_axes: Axes) -> list[int]:
-    """Sorts the layers by how little of its range a typical channel of their result fills, the least first."""
-    with failing_as("LiteRT cannot run the float model"):
-        runtime = Runtime("float.tflite", keep_tensors=True)
-        runtime.run(next(stream.read("samples.bin")), input_axes)
+class _Layer:
+    """A quantized operator that reads and writes the float model's tensors."""
 
-    def filled(key: int) -> float:
-        values, (low, high) = np.atleast_2d(runtime.interpreter.get_tensor(key)), plan.bounds.get(key, (0, 0))
-        typical = np.median(np.abs(values.reshape(-1, values.shape[-1])), 0)
-        return float(np.median(typical[typical > 0]) / np.subtract(high, low)) if typical.any() and high != low else 1
+    def __init__(self, model: Any, operator: Any, twins: Mapping[int, int], name: str) -> None:
+        self.name, self.op = name, file.op_name(model, operator)
+        self._model, self._operator, self._twins = model, operator, twins
+        self._inputs, self._kernel = computed_inputs(model, operator), Kernel(alone(model, operator))
 
-    return sorted(keys, key=filled)
-
-
-def _spread(most: int) -> list[list[Array]]:
-    count = sum(1 for _ in stream.read("samples.bin"))
-    picked = {each * count // most for each in range(most)}
-    return [sample for index, sample in enumerate(stream.read("samples.bin")) if index in picked]
+    def __call__(self, values: Values) -> Values:
+        results = self._kernel([encoded(self._model, index, values[self._twins[index]]) for index in self._inputs])
+        tensors, pairs = self._model.subgraphs[0].tensors, zip(self._operator.outputs, results, strict=True)
+        real = {self._twins[index]: scales.decode(each, *scale_of(tensors[index])) for index, each in pairs}
+        return {index: each.reshape(values[index].shape) for index, each in real.items()}
 
 
-def _outputs(path: str, samples: Sequence[Sequence[Array]], input_axes: Axes) -> Iterator[list[Array]]:
-    runtime = Runtime(path)
-    output_axes = [None] * len(runtime.interpreter.get_output_details())
-    return (runtime.run(sample, input_axes, output_axes) for sample in samples)
+def rank(input_axes: Axes, output_spans: OutputSpans) -> dict[str, object]:
+    models = file.load("float.tflite"), file.load("model.tflite")
+    if not all(map(stepwise.is_possible, models)):
+        return {"layers": [], "samples": 0}
+    try:
+        with np.errstate(all="ignore"):
+            return _ranked(_FloatModel(models[0]), models[1], input_axes, output_spans)
+    except (RuntimeError, ValueError) as error:
+        print(f"LiteRT cannot run the model an operator at a time: {brief(error)}")
+        return {"layers": [], "samples": 0}
 
 
-def _worst_sqnr(expected: Sequence[Sequence[Array]], actual: Sequence[Sequence[Array]]) -> float:
-    """Gives the SQNR of the worst output, with each measured over all the samples."""
-    worst = _EQUAL_DB
-    for wanted, found in zip(zip(*expected, strict=True), zip(*actual, strict=True), strict=True):
-        want, got = (np.concatenate([each.ravel() for each in side]).astype(np.float64) for side in (wanted, found))
-        if want.shape != got.shape or not np.isfinite(got[finite := np.isfinite(want)]).all():
-            return -_EQUAL_DB
-        signal, noise = np.square(want[finite]).sum(), np.square(want[finite] - got[finite]).sum()
-        if signal and noise:
-            worst = min(worst, 10 * math.log10(signal / noise))
-    return max(worst, -_EQUAL_DB)
+def _ranked(source: _FloatModel, model: Any, input_axes: Axes, output_spans: OutputSpans) -> dict[str, object]:
+    layers, nodes = list(_layers(source.model, model)), reader.view("float.tflite").nodes
+    work = sum(macs.count(each) + _WORK_OF_A_VALUE * each.output.size + _WORK_OF_A_NODE for each in nodes) / 2
+    count = int(np.clip(_WORK / work / max(len(layers), 1), 1, _MOST_SAMPLES))
+    samples = [in_layout(each, input_axes) for each in subset.pick("samples.bin", count)]
+    if len(layers) > (most := max(_FEWEST_TRIALS, int(_WORK / work))):
+        values = source.run(samples[0])
+        layers = sorted(layers, key=lambda layer: _typical_error(layer, values), reverse=True)[:most]
+
+    stored = [file.constant_at(source.model, index) is not None for index in source.main.outputs]
+    outputs = zip(source.main.outputs, output_spans, stored, strict=True)
+    spans = {index: span or EVERYTHING for index, span, is_stored in outputs if not is_stored}
+    powers = np.zeros((len(layers), len(spans), 2))
+    for values in map(source.run, samples):
+        for layer, sums in zip(layers, powers, strict=True):
+            changes = source.changed(values, layer(values))
+            sums += [_powers(values[index], changes.get(index, values[index]), span) for index, span in spans.items()]
+    worst = (min((decibels(*each) for each in sums if each.all()), default=_EQUAL_DB) for sums in powers)
+    ranked = sorted(zip(worst, layers, strict=True), key=lambda each: each[0])
+    lossy = ((round(sqnr, 1), layer) for sqnr, layer in ranked if sqnr < _EQUAL_DB)
+    return {
+        "layers": [{"name": each.name, "op": each.op, "sqnr_db": sqnr} for sqnr, each in lossy],
+        "samples": len(samples),
+    }
+
+
+def _layers(float_model: Any, model: Any) -> Iterator[_Layer]:
+    """Tensors are paired by their names. A cast's two sides count as one tensor."""
+    main, floats = model.subgraphs[0], float_model.subgraphs[0]
+    computed = (*floats.inputs, *(index for operator in floats.operators for index in operator.outputs))
+    named = {file.name_of(floats.tensors[index]): index for index in computed}
+    names = (file.name_of(tensor) for tensor in main.tensors)
+    twins = {index: named[name] for index, name in enumerate(names) if name in named}
+    casts = [(each.inputs[0], each.outputs[0]) for each in file.operators(model, *CASTS)]
+    for known, other in (*casts, *(pair[::-1] for pair in reversed(casts))):
+        if known in twins:
+            twins.setdefault(other, twins[known])
+    for operator in (each for each in main.operators if file.op_name(model, each) not in (*MOVES, *CASTS)):
+        used = (*computed_inputs(model, operator), *operator.outputs)
+        rounds = any(index >= 0 and file.scales_of(main.tensors[index]) for index in operator.inputs)
+        if rounds and all(index in twins for index in used):
+            yield _Layer(model, operator, twins, file.name_of(floats.tensors[twins[operator.outputs[0]]]))
+
+
+def _typical_error(layer: _Layer, values: Values) -> float:
+    """Compares the error with the result's ordinary values, which a few large ones would hide."""
+    index, found = next(iter(layer(values).items()))
+    wanted = values[index].astype(np.float64)
+    sizes = np.abs(wanted[wanted != 0])
+    return float(np.nan_to_num(np.abs(found - wanted).mean() / np.median(sizes))) if sizes.size else 0
+
+
+def _powers(wanted: Array, found: Array, span: Sequence[float]) -> tuple[float, float]:
+    """Gives the power of the signal, and that of the noise."""
+    want, got = (np.clip(each[np.isfinite(wanted)].astype(np.float64), span[0], span[1]) for each in (wanted, found))
+    return float(np.square(want).sum()), float(np.nan_to_num(np.square(want - got).sum(), nan=1e200, posinf=1e200))

@@ -47,7 +47,7 @@ def quantize(precision: str, **settings: Any) -> dict[str, object]:
     if plan.signatures > 1 and precision not in ("fp32", "fp16"):
         lost = f"only the first of the model's {plan.signatures} signatures is quantized and kept"
         checks.append({"name": "lost-signatures", "message": f"{lost}.\nFix: export each by itself"})
-    return data | {"rewrites": rewrites, "warnings": warnings, "checks": checks}
+    return data | {"rewrites": rewrites, "warnings_if_kept": warnings, "checks": checks}
 
 
 def _write(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ def model_from(result: Result, before: Model) -> Model:
     file, data = result.outputs["result.tflite"], result.data
     inputs, outputs = _with_axes(data["inputs"], before.inputs), _with_axes(data["outputs"], before.outputs)
     axes = {"input_axes": axes_of(inputs), "output_axes": axes_of(outputs)}
-    infer = inference(ENVIRONMENT, Worker(f"{__name__}.worker", "infer"), {"model.tflite": file}, **axes)
+    running = partial(inference, ENVIRONMENT, Worker(f"{__name__}.worker", "infer"), {"model.tflite": file}, **axes)
     return Model(
         file,
         ".tflite",
@@ -49,7 +50,8 @@ def model_from(result: Result, before: Model) -> Model:
         inputs=inputs,
         outputs=outputs,
         operators=Operators(data["operators"], tuple(data["ops"])),
-        infer=infer if data.get("runs", True) else None,
+        infer=running() if data.get("runs", True) else None,
+        infer_by_reference=running(reference=True),
         rewrites=(*before.rewrites, *data["rewrites"]),
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -12,7 +12,7 @@ from toolchains.driver import Driver, Job, Model, Operators, Tensor, Variant
 from toolchains.envs.pins import Environment
 from toolchains.formats import formats
 from toolchains.registry import load_driver
-from toolchains.steps import calibration
+from toolchains.steps import calibration, escalation
 from toolchains.steps.inference import inference
 
 ENVIRONMENT = Environment(
@@ -114,6 +114,30 @@ def for_quantizing(job: Job, source: Model) -> Model:
     if not model.operators.infinities:
         return model
     return _repaired(job, model, "make_finite", {"samples.bin": calibration.prepared(job, source)})
+
+
+def equalized(job: Job, source: Model, model: Model, worth: float = 0) -> Model | None:
+    """Evens out a float model's channels. Gives None unless that spares a noise of over `worth` of the variance."""
+    worker = Worker(f"{__name__}.equalizing", "equalize")
+    inputs = {"model.onnx": model.file, "samples.bin": calibration.prepared(job, source)}
+    result = job.run(Action("equalize", ENVIRONMENT, worker, inputs, ("result.onnx",), {"worth": worth}))
+    if not (lines := result.data["rewrites"]):
+        return None
+    return _on_cpu(replace(model, file=result.outputs["result.onnx"], rewrites=(*model.rewrites, *lines)))
+
+
+def assessed(job: Job, source: Model, float_model: Model, model: Model) -> Mapping[str, Any]:
+    """Measures a quantized model for the escalation."""
+    inputs = {
+        "float.onnx": float_model.file,
+        "model.onnx": model.file,
+        "samples.bin": calibration.prepared(job, source),
+    }
+    worker, settings = (
+        Worker(f"{__name__}.assessing", "assess"),
+        {"scales": scales_of(model), **escalation.reading(job, source)},
+    )
+    return job.run(Action("assess", ENVIRONMENT, worker, inputs, (), settings)).data
 
 
 def _repaired(job: Job, model: Model, function: str, more: Mapping[str, Input]) -> Model:

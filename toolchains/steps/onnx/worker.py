@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from toolchains import scales
@@ -20,15 +21,18 @@ def infer(inputs: Tensors, outputs: Tensors) -> None:
     run_samples(Runtime("model.onnx"), inputs, outputs)
 
 
+def on_real_values(
+    runtime: Runtime, sample: Sequence[stream.Array], inputs: Tensors, outputs: Tensors
+) -> list[stream.Array]:
+    given = zip(sample, inputs, strict=True)
+    encoded = [scales.encode(values, each["dtype"], each["scale"], each["zero_point"]) for values, each in given]
+    results = zip(runtime.run(encoded), outputs, strict=True)
+    return [scales.decode(values, each["scale"], each["zero_point"]) for values, each in results]
+
+
 def run_samples(runtime: Runtime, inputs: Tensors, outputs: Tensors) -> None:
     """Runs `samples.bin` into `outputs.bin`. Both hold real values, even if the model's edges are quantized."""
-
-    def run(sample: Sequence[stream.Array]) -> list[stream.Array]:
-        given = zip(sample, inputs, strict=True)
-        encoded = [scales.encode(values, each["dtype"], each["scale"], each["zero_point"]) for values, each in given]
-        results = zip(runtime.run(encoded), outputs, strict=True)
-        return [scales.decode(values, each["scale"], each["zero_point"]) for values, each in results]
-
+    run = partial(on_real_values, runtime, inputs=inputs, outputs=outputs)
     try:
         stream.write("outputs.bin", map(run, stream.read("samples.bin")), [{"name": each["name"]} for each in outputs])
     except Exception as error:

@@ -78,13 +78,21 @@ def _adapted(job: Job, model: Model, version: tuple[int, ...]) -> Model:
 def compile_model(job: Job, model: Model, options: VelaOptions) -> Model:
     model = job.read(model, ".tflite")
     require_integer(model.precision, "an Ethos-U")
+    compiled = _compiled(job, model, options, "compile")
+    if not (plain := model.quantization.plain):
+        return compiled
+    without = _compiled(job, plain, options, "estimate").metrics["npu_time_ms"]
+    return replace(compiled, metrics={**compiled.metrics, "npu_plain_ms": without})
+
+
+def _compiled(job: Job, model: Model, options: VelaOptions, name: str) -> Model:
     model = _adapted(job, model, tuple(map(int, options.version.split("."))))
     inputs: dict[str, Input] = {"model.tflite": model.file}
     if options.config != _ARMS_CONFIG:
         inputs["config.ini"] = File(options.config, "config")
     flags = options.model_dump(exclude={"timeout", "version", "config"})
     worker = Worker(f"{__name__}.worker", "compile_model")
-    result = job.run(Action("compile", ENVIRONMENTS[options.version], worker, inputs, ("result.tflite",), flags))
+    result = job.run(Action(name, ENVIRONMENTS[options.version], worker, inputs, ("result.tflite",), flags))
     return replace(
         model,
         file=result.outputs["result.tflite"],

@@ -16,17 +16,21 @@ from onnxruntime.quantization import calibrate as tables
 from onnxruntime.quantization.execution_providers import qnn
 from onnxruntime.quantization.quant_utils import optimize_model
 
+from toolchains.dataflow import saturation
 from toolchains.errors import ToolFailure, brief
 from toolchains.formats.onnx import casts, graph
+from toolchains.formats.onnx.dataflow import Description
 from toolchains.formats.onnx.runtime import Runtime
 from toolchains.samples import ranges, stream
 from toolchains.states import Span, possible_states, shared_range
 
-_PREPARED = "model.prepared.onnx"
+_PREPARED, _SEEN = "model.prepared.onnx", Path("seen.json")
 _MOVES = ("Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
-def calibrate(percentile: float | None) -> None:
+def calibrate(
+    percentile: float | None, least_error: bool = False, output_spans: saturation.OutputSpans | None = None
+) -> None:
     """Finds the ranges with our own code, since ONNX Runtime's percentiles keep every activation in memory."""
     logging.disable(logging.WARNING)
     optimize_model(Path("model.onnx"), Path("folded.onnx"))
@@ -40,6 +44,9 @@ def calibrate(percentile: float | None) -> None:
     onnx.save(model, _PREPARED)
     inputs, outputs = ([value.name for value in side] for side in (model.graph.input, model.graph.output))
     inner = [name for node in model.graph.node for name in node.output if name and name not in outputs]
+    flow = Description(model).flow if least_error or output_spans is not None else None
+    spans = saturation.spans(flow, output_spans) if flow and output_spans is not None else {}
+    fitted = flow.inner() if flow and least_error else ()
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
     onnx.save(model, "open.onnx")
     runtime = Runtime("open.onnx")
@@ -51,7 +58,8 @@ def calibrate(percentile: float | None) -> None:
                 if getattr(values, "dtype", None) == np.float32:
                     yield name, values
 
-    found = ranges.find(activations, {name: name for name in inputs}, outputs, percentile)
+    seen = json.loads(_SEEN.read_text()) if _SEEN.exists() else None
+    found = ranges.find([activations], {name: name for name in inputs}, outputs, percentile, spans, fitted, seen)
     Path("ranges.json").write_text(json.dumps(found))
 
 

@@ -24,6 +24,8 @@ _NEWEST = "2.5.0"
 _OPSETS = (12, 19)
 _LICENCE = "RKNN SDK License, by Rockchip"
 _PRECISIONS = ("int8", "fp16")
+_WORTH_EQUALIZING = 0.02
+"""To measure a model, the toolkit must build it twice. So the estimated noise decides, as a share of the variance."""
 # The lists pin an old PyTorch, whose wheel does without 3 GB of NVIDIA packages. The toolkit cannot do without it.
 ENVIRONMENTS = {
     path.stem: Environment("rknn" if path.stem == _NEWEST else f"rknn-{path.stem}", path, _LICENCE, megabytes=2200)
@@ -35,6 +37,7 @@ class RknnOptions(Options):
     chip: Literal["rk3566", "rk3568", "rk3576", "rk3588"] | None = Field(
         None, description="The SoC. The target sets it."
     )
+    escalate: calibration.Escalate = True
     calibration_method: Annotated[Literal["minmax", "histogram", "mmse"], AnyCase] = Field(
         "minmax", description="Cover every value, or choose each range by KL divergence, or by least squared error."
     )
@@ -97,8 +100,15 @@ def build(job: Job, source: Model, options: RknnOptions) -> Model:
         raise calibration.already_quantized(source, variant.precision)
     model = onnx.within_opsets(job, onnx.for_quantizing(job, source) if calibrating else source, *_OPSETS)
     model = onnx.unrolled(job, model, options.unroll_recurrent)
+    if calibrating and options.escalate and options.per_channel:
+        model = onnx.equalized(job, source, model, _WORTH_EQUALIZING) or model
     files: dict[str, Input] = {"model.onnx": model.file}
-    unread = {"timeout", "unroll_recurrent", *(() if calibrating else ("calibration_method", "per_channel"))}
+    unread = {
+        "timeout",
+        "escalate",
+        "unroll_recurrent",
+        *(() if calibrating else ("calibration_method", "per_channel")),
+    }
     settings = options.model_dump(exclude=unread) | {"inputs": [_input(job, tensor) for tensor in model.inputs]}
     if calibrating:
         files["calibration.bin"] = calibration.prepared(job, source)
