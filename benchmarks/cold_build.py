@@ -1,4 +1,4 @@
-"""Times a build from an empty cache against a plain script that calls the same tools once for each target."""
+"""Times a build from an empty cache against a plain script that calls such tools once for each target."""
 
 import json
 import shutil
@@ -23,6 +23,7 @@ targets = {}
 source.path = "network.onnx"
 preprocess = {{ std = 255, resize = "stretch" }}
 calibration.files = "calibration"
+converter.escalate = false
 validate = {{ files = "holdout", task = "generic", min_sqnr_db = 10, waive = ["few-samples"] }}
 """
 

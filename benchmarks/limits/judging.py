@@ -46,6 +46,7 @@ def write_project(model: Model, case: Mapping[str, Any], folders: Folders) -> Pa
     lines = [
         'targets = "cpu"\nprecision = ["fp32", "int8"]',
         f'source.{"hub" if model.hub else "path"} = "{source}"',
+        "converter.escalate = false",
         f'calibration.files = "samples/{calibration}"',
         f'validate = {{ files = "samples/{validation}", layer_errors = false }}',
         case.get("recipe", ""),

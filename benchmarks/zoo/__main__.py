@@ -1,16 +1,12 @@
 """Builds the chosen models for the chosen targets, and prints their rows. A red row does not fail the benchmark."""
 
 import argparse
-import os
 import sys
 import time
-from pathlib import Path
-
-from platformdirs import user_cache_path
 
 from benchmarks.zoo import table
 from benchmarks.zoo.building import build
-from benchmarks.zoo.models import ROOT, Folders, models
+from benchmarks.zoo.models import Folders, models
 from benchmarks.zoo.rows import kept
 
 TARGETS = ("cpu", "imx93", "imx8mp", "qcs6490", "rk3588")
@@ -21,18 +17,13 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.zoo", description=__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"by default all of: {', '.join(known)}")
     parser.add_argument("--target", action="append", choices=TARGETS, help="may be given several times (default: all)")
-    work, data = (
-        os.getenv("ZOO_FOLDER", user_cache_path("modelmake-zoo")),
-        os.getenv("ZOO_DATA", ROOT / "../shared/data"),
-    )
-    parser.add_argument("--folder", type=Path, default=work, help="for downloads, projects and rows (or ZOO_FOLDER)")
-    parser.add_argument("--data", type=Path, default=data, help="the models and datasets to read (or ZOO_DATA)")
+    Folders.add_flags(parser)
     parser.add_argument("--no-build", action="store_true", help="only show the rows that earlier runs have kept")
     parser.add_argument("--write", action="store_true", help="then write all the kept rows into docs/zoo.md")
     options = parser.parse_args()
     if unknown := [name for name in options.models if name not in known]:
         parser.error(f"there is no model {unknown[0]}. The models are {', '.join(known)}")
-    folders = Folders(options.folder.resolve(), options.data.resolve())
+    folders = Folders(options.folder, options.data)
     names, targets = options.models or list(known), list(dict.fromkeys(options.target or TARGETS))
 
     for name in [] if options.no_build else names:

@@ -19,7 +19,7 @@ from toolchains.errors import ToolFailure
 _CACHE = "cache"
 
 
-def _run(project: Path, program: str, *arguments: str) -> tuple[int, str]:
+def run(project: Path, program: str, *arguments: str) -> tuple[int, str]:
     """Gives the status and what it printed, which also stays in PROGRAM.log."""
     own = {"MODELMAKE_CACHE_DIR": str(project.parent / _CACHE), "MODELMAKE_REMOTE": "off", "CI": ""}
     argv, log = [str(Path(sys.executable).with_name(program)), *arguments], project.parent / f"{program}.log"
@@ -28,6 +28,11 @@ def _run(project: Path, program: str, *arguments: str) -> tuple[int, str]:
             argv, cwd=project, env=os.environ | own, stdin=subprocess.DEVNULL, stdout=file, stderr=file
         )
     return status, log.read_text(errors="replace").strip()
+
+
+def init(model: Model, source: str, targets: Sequence[str], project: Path) -> tuple[int, str]:
+    flags = ["--samples", "samples", *model.flags.split(), *(f"--target={target}" for target in targets)]
+    return run(project, "modelmake", "init", source, *flags)
 
 
 def _takes(target: str, model: Model, project: Path) -> bool:
@@ -48,12 +53,11 @@ def _build(model: Model, targets: Sequence[str], folders: Folders, project: Path
         return each("failed at download", str(error))
 
     started = time.monotonic()
-    flags = ["--samples", "samples", *model.flags.split(), *(f"--target={target}" for target in targets)]
-    status, printed = _run(project, "modelmake", "init", source, *flags)
+    status, printed = init(model, source, targets, project)
     if status:
         return each("failed at init", _without_progress(printed))
     init_seconds = time.monotonic() - started
-    _, printed = _run(project, "doit")
+    _, printed = run(project, "doit")
     if not (project / BUILD / LAST_RUN).exists():
         return each("failed at doit", _without_progress(printed))
     return [read_row(project, model.name, target, init_seconds) for target in targets]

@@ -1,11 +1,14 @@
 """The list of models, and how each is fetched from its publisher."""
 
+import argparse
+import os
 import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import tomli
+from platformdirs import user_cache_path
 
 from buildsys.project import lockfile
 from toolchains.envs.uv import uv
@@ -46,6 +49,16 @@ def models() -> dict[str, Model]:
 class Folders:
     work: Path  # the benchmark's own, for downloads, projects and results
     data: Path  # models and labelled samples that no package or hub offers
+
+    @staticmethod
+    def add_flags(parser: argparse.ArgumentParser) -> None:
+        def folder(path: str) -> Path:
+            return Path(path).resolve()
+
+        work = os.getenv("ZOO_FOLDER", str(user_cache_path("modelmake-zoo")))
+        data = os.getenv("ZOO_DATA", str(ROOT / "../shared/data"))
+        parser.add_argument("--folder", type=folder, default=work, help="for downloads and projects (or ZOO_FOLDER)")
+        parser.add_argument("--data", type=folder, default=data, help="the models and datasets to read (or ZOO_DATA)")
 
     def in_data(self, path: str) -> Path:
         if not (found := self.data / path).exists():

@@ -38,7 +38,7 @@ def as_text(rows: Sequence[Row]) -> str:
     return f"{table(_cells(rows))}\n{_totals(rows)}"
 
 
-def _machine() -> str:
+def machine() -> str:
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     return f"{os.cpu_count()} cores of {named[1] if named else platform.machine()}"
@@ -46,5 +46,5 @@ def _machine() -> str:
 
 def write(rows: Sequence[Row], page: Path = PAGE) -> None:
     before, _, rest = page.read_text("utf-8").partition(START)
-    middle = f"{_totals(rows)} The times are for {_machine()}.\n\n{markdown_table(_cells(rows))}"
+    middle = f"{_totals(rows)} The times are for {machine()}.\n\n{markdown_table(_cells(rows))}"
     page.write_text(f"{before}{START}\n\n{middle}\n\n{rest[rest.index(END) :]}", "utf-8")
