@@ -1,15 +1,13 @@
 """Prints how the default limits judge each copy, with its labels and without. It fails if they judge one wrongly."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
 import tomli
-from platformdirs import user_cache_path
 
 from benchmarks.limits.judging import Judged, judge_copies, write_project
-from benchmarks.zoo.models import ROOT, Folders, Unavailable, models
+from benchmarks.zoo.models import Folders, Unavailable, models
 from buildsys.manifest.document import Manifest
 from buildsys.text import markdown_table
 from buildsys.verdict.limits import GOALS
@@ -42,14 +40,12 @@ def main() -> int:
     cases = tomli.loads(Path(__file__).with_name("cases.toml").read_text("utf-8"))
     parser = argparse.ArgumentParser("python -m benchmarks.limits", description=__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"by default all of: {', '.join(cases)}")
-    names = parser.parse_args().models or list(cases)
+    Folders.add_flags(parser)
+    options = parser.parse_args()
+    names = options.models or list(cases)
     if unknown := [name for name in names if name not in cases]:
         parser.error(f"there is no model {unknown[0]}. The models are {', '.join(cases)}")
-    work, data = (
-        os.getenv("ZOO_FOLDER", user_cache_path("modelmake-zoo")),
-        os.getenv("ZOO_DATA", ROOT / "../shared/data"),
-    )
-    folders, found = Folders(Path(work).resolve(), Path(data).resolve()), list[tuple[str, Judged]]()
+    folders, found = Folders(options.folder, options.data), list[tuple[str, Judged]]()
     for name in names:
         try:
             project = write_project(models()[name], cases[name], folders)

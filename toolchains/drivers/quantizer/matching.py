@@ -14,7 +14,7 @@ _MOST_VALUES = 100_000_000
 
 
 def match(input_axes: Axes) -> dict[str, Any]:
-    """With no `rewrites`, the result is not to be used."""
+    """Where no layer can be matched, the result computes what the model did."""
     graph, model, count = reader.view("float.tflite"), file.load("model.tflite"), 0
     largest = max(each.size for node in graph.nodes for each in node.outputs)
     samples = subset.pick("samples.bin", max(1, min(_MOST_SAMPLES, _MOST_VALUES // largest)))

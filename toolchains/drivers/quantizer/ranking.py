@@ -15,13 +15,12 @@ from toolchains.formats.tflite import file, macs, reader, stepwise
 from toolchains.formats.tflite.graph import CASTS, MOVES
 from toolchains.formats.tflite.runner import Array, Axes, in_layout
 from toolchains.formats.tflite.stepwise import Kernel, alone, computed_inputs, encoded, scale_of
-from toolchains.metrics.closeness import decibels
+from toolchains.metrics.closeness import SQNR_BOUND_DB, decibels
 from toolchains.samples import subset
 
 _MOST_SAMPLES, _FEWEST_TRIALS = 16, 20
 _WORK, _WORK_OF_A_VALUE, _WORK_OF_A_NODE = 1e12, 50, 500_000
 """What a ranking may take, in multiply-accumulates. It is a count and not a time, so that every machine ranks alike."""
-_EQUAL_DB = 150.0
 Values = dict[int, Array]
 
 
@@ -89,9 +88,9 @@ def _ranked(source: _FloatModel, model: Any, input_axes: Axes, output_spans: Out
         for layer, sums in zip(layers, powers, strict=True):
             changes = source.changed(values, layer(values))
             sums += [_powers(values[index], changes.get(index, values[index]), span) for index, span in spans.items()]
-    worst = (min((decibels(*each) for each in sums if each.all()), default=_EQUAL_DB) for sums in powers)
+    worst = (min((decibels(*each) for each in sums if each.all()), default=SQNR_BOUND_DB) for sums in powers)
     ranked = sorted(zip(worst, layers, strict=True), key=lambda each: each[0])
-    lossy = ((round(sqnr, 1), layer) for sqnr, layer in ranked if sqnr < _EQUAL_DB)
+    lossy = ((round(sqnr, 1), layer) for sqnr, layer in ranked if sqnr < SQNR_BOUND_DB)
     return {
         "layers": [{"name": each.name, "op": each.op, "sqnr_db": sqnr} for sqnr, each in lossy],
         "samples": len(samples),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from toolchains.formats.tflite.runner import Array, Details, TfliteSession
+from toolchains.formats.tflite.runner import Array, Axes, Details, TfliteSession
 
 
 class Runtime(TfliteSession):
@@ -41,6 +41,10 @@ class Runtime(TfliteSession):
         """Gives the most bytes that its tensors can take up."""
         tensors = self.interpreter.get_tensor_details()
         return sum(math.prod(map(int, each["shape"])) * np.dtype(each["dtype"]).itemsize for each in tensors)
+
+    def run_on_any_thread(self, sample: Sequence[Array], input_axes: Axes, output_axes: Axes) -> list[Array]:
+        with self.borrowed() as own:
+            return own.run(sample, input_axes, output_axes)
 
     @contextmanager
     def borrowed(self) -> Iterator[Runtime]:
