@@ -7,6 +7,7 @@ import os
 import posixpath
 import re
 import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -37,6 +38,8 @@ _CONSTANT = {
 
 def variables_for(folder: Path, python: Sequence[str]) -> dict[str, str]:
     own = {"HOME": str(folder / "home"), "TMPDIR": str(folder / "tmp"), "PYTHON_CPU_COUNT": str(capacity.cores())}
+    if python[0] != sys.executable:  # NumPy's idle threads spin. A wrapped command is left to choose for itself.
+        own["OPENBLAS_NUM_THREADS"] = "1"
     return {"PATH": os.pathsep.join([os.path.dirname(python[0]), os.defpath]), **_CONSTANT, **own}
 
 

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from toolchains.metrics.intervals import Array, Resampled
+from toolchains.metrics.intervals import Array, Resampled, weightings
 
 _SAME_OBJECT = 0.7
-_MOST_CANDIDATES, _MOST_KEPT = 3000, 100
+_MOST_CANDIDATES, _MOST_KEPT, _AT_ONCE = 3000, 100, 64
 _OVERLAPS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
+_VALUES_AT_ONCE = 200_000
 
 
 def corners(centred: Array) -> Array:
@@ -21,13 +21,17 @@ def corners(centred: Array) -> Array:
 
 
 def areas(boxes: Array) -> Array:
-    return np.asarray(np.clip(boxes[:, 2:] - boxes[:, :2], 0, None).prod(1))
+    sides = np.maximum(boxes[:, 2:] - boxes[:, :2], 0)
+    return np.asarray(sides[:, 0] * sides[:, 1])
 
 
 def iou(first: Array, second: Array) -> Array:
     """Gives the intersection over union of each box in `first` with each box in `second`."""
-    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    shared = np.clip(sides, 0, None).prod(2)
+    width, height = (
+        np.minimum(first[:, None, axis + 2], second[:, axis + 2]) - np.maximum(first[:, None, axis], second[:, axis])
+        for axis in (0, 1)
+    )
+    shared = np.maximum(width, 0) * np.maximum(height, 0)
     return np.asarray(shared / np.maximum(areas(first)[:, None] + areas(second) - shared, 1e-30))
 
 
@@ -61,11 +65,16 @@ def suppress(found: Detections, least_score: float) -> Detections:
     waiting = waiting[np.argsort(-found.scores[waiting], kind="stable")[:_MOST_CANDIDATES]]
     kept: list[int] = []
     while len(waiting) and len(kept) < _MOST_KEPT:
-        best, waiting = waiting[0], waiting[1:]
-        kept.append(best)
-        overlapping = iou(found.boxes[[best]], found.boxes[waiting])[0] > _SAME_OBJECT
-        waiting = waiting[~(overlapping & (found.classes[waiting] == found.classes[best]))]
-    return found[np.array(kept, int)]
+        batch, waiting = waiting[:_AT_ONCE], waiting[_AT_ONCE:]
+        rivals = np.concatenate([np.array(kept, int), batch])
+        same = iou(found.boxes[rivals], found.boxes[batch]) > _SAME_OBJECT
+        same &= found.classes[rivals, None] == found.classes[batch]
+        suppressed = np.asarray(same[: len(kept)].any(0))
+        for place, suppresses in enumerate(same[len(kept) :]):
+            if not suppressed[place]:
+                kept.append(batch[place])
+                suppressed |= suppresses
+    return found[np.array(kept[:_MOST_KEPT], int)]
 
 
 def _hits(found: Detections, wanted: Detections) -> Array:
@@ -88,15 +97,19 @@ class _Curve:
         self._places = np.flatnonzero(hits.any(1))  # precision peaks only there
         self._hits = hits[self._places]
 
-    def precision(self, weights: Array, overlaps: slice) -> float:
-        if not (objects := weights[self._objects].sum()):
-            return math.nan
-        counted = weights[self._samples]
-        right = np.cumsum(self._hits[:, overlaps] * counted[self._places, None], 0)
-        precisions = right / np.maximum(np.cumsum(counted)[self._places, None], 1)
-        best_from_here = np.maximum.accumulate(precisions[::-1])[::-1]
-        recalls_reached = np.diff(np.searchsorted(_RECALLS, right / objects, "right"), axis=0, prepend=0)
-        return float((best_from_here * recalls_reached).sum(0).mean() / len(_RECALLS))
+    def precisions(self, weights: Array) -> Array:
+        """Gives a row for each row of `weights`, with a column for each overlap. It is NaN where no object counts."""
+        rows = max(1, _VALUES_AT_ONCE // max(len(self._samples), self._hits.size, 1))
+        return np.concatenate([self._precisions(weights[at : at + rows]) for at in range(0, len(weights), rows)])
+
+    def _precisions(self, weights: Array) -> Array:
+        objects, counted = weights[:, self._objects].sum(1)[:, None], weights[:, self._samples]
+        right = np.cumsum(self._hits * counted[:, self._places, None], 1)
+        precisions = right / np.maximum(np.cumsum(counted, 1)[:, self._places, None], 1)
+        best_from_here = np.maximum.accumulate(precisions[:, ::-1], 1)[:, ::-1]
+        recalls = right / np.maximum(objects[..., None], 1)
+        recalls_reached = np.diff(np.searchsorted(_RECALLS, recalls, "right"), axis=1, prepend=0)
+        return np.where(objects > 0, (best_from_here * recalls_reached).sum(1) / len(_RECALLS), np.nan)
 
 
 class AveragePrecision:
@@ -122,16 +135,13 @@ class AveragePrecision:
         """Gives the mean over the overlaps from 0.5 to 0.95, and the value at 0.5. There must be some objects."""
         samples, classes, scores, hits = map(np.concatenate, zip(*self._found, strict=True))
         object_samples, object_classes = map(np.concatenate, zip(*self._wanted, strict=True))
-        order, curves = np.argsort(-scores, kind="stable"), []
+        order, count = np.argsort(-scores, kind="stable"), len(self._found)
+        weights = np.stack(list(weightings(count)))
+        sums, present = np.zeros((len(weights), len(_OVERLAPS))), np.zeros((len(weights), 1))
         for category in np.unique(object_classes):
             own = order[classes[order] == category]
-            curves.append(_Curve(samples[own], hits[own], object_samples[object_classes == category]))
-
-        def over(overlaps: slice) -> Resampled:
-            def statistic(weights: Array) -> float:
-                each = [value for curve in curves if not math.isnan(value := curve.precision(weights, overlaps))]
-                return sum(each) / len(each) if each else math.nan
-
-            return Resampled.of(statistic, len(self._found))
-
-        return over(slice(None)), over(slice(1))
+            found = _Curve(samples[own], hits[own], object_samples[object_classes == category]).precisions(weights)
+            sums += np.nan_to_num(found)
+            present += ~np.isnan(found[:, :1])
+        means = sums / np.where(present > 0, present, np.nan)
+        return Resampled.from_values(means.mean(1), count), Resampled.from_values(means[:, 0], count)

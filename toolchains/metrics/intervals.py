@@ -56,7 +56,9 @@ def grouped_rate(hits: Sequence[float], totals: Sequence[float]) -> Estimate:
     return Estimate(share, *bounds, len(of), resampled=ratio(hits, totals).others.tolist())
 
 
-def _weights(samples: int) -> Iterator[Array]:
+def weightings(samples: int) -> Iterator[Array]:
+    """Yields how often each sample counts: first once, and then as each bootstrap resampling draws it."""
+    yield np.ones(samples)
     # Every metric gets the same weights, so two models are resampled in pairs. RandomState's stream never changes.
     random = np.random.RandomState(0)
     for _ in range(_RESAMPLES):
@@ -72,7 +74,12 @@ class Resampled(NamedTuple):
 
     @classmethod
     def of(cls, statistic: Statistic, samples: int) -> Resampled:
-        return cls(statistic(np.ones(samples)), np.array(list(map(statistic, _weights(samples)))), samples)
+        return cls.from_values(np.array(list(map(statistic, weightings(samples)))), samples)
+
+    @classmethod
+    def from_values(cls, values: Array, samples: int) -> Resampled:
+        """Takes the statistic's value for each of the `weightings`."""
+        return cls(float(values[0]), values[1:], samples)
 
     def minus(self, other: Resampled) -> Resampled:
         return Resampled(self.value - other.value, self.others - other.others, self.samples)

@@ -90,8 +90,14 @@ def _histograms(ranges: Mapping[Key, Range], rough: bool, share: Share[Key]) -> 
     for key, values in share():
         if key in counts:
             values = values.ravel()[::_ROUGH_STRIDE] if rough and values.size > _MANY else values
-            counts[key] += np.histogram(_ordinary(values)[0].astype(np.float64), _BINS, ranges[key])[0]
+            counts[key] += _histogram(values.astype(np.float64), *ranges[key])
     return counts
+
+
+def _histogram(values: NDArray[Any], low: float, high: float) -> NDArray[np.int64]:
+    """Counts the values within the range. `np.histogram` takes four times as long for a tensor of the usual size."""
+    bins = (values[(values >= low) & (values <= high)] - low) * (_BINS / (high - low))
+    return np.bincount(np.minimum(bins.astype(np.intp), _BINS - 1), minlength=_BINS)
 
 
 def _clipped(histogram: Any, whole: Range, percentile: float) -> Range:
@@ -101,14 +107,21 @@ def _clipped(histogram: Any, whole: Range, percentile: float) -> Range:
     return float(bounds[below]), float(bounds[_BINS - above])
 
 
+def _clipping_errors(histogram: Any) -> Any:
+    """For each end that is tried, gives the squared error of clipping the bins below it, in the bins' widths."""
+    ends, middles = np.arange(0, _BINS + 1, _BINS_BETWEEN_TRIES), np.arange(_BINS) + 0.5
+    counts, sums, squares = (np.append(0, np.cumsum(histogram * middles**power))[ends] for power in range(3))
+    return ends**2 * counts - 2 * ends * sums + squares
+
+
 def _least_error(histogram: Any, whole: Range, fixed: NDArray[np.bool_]) -> Range:
     """Weighs the error of clipping against that of rounding, for each pair of ends. A `fixed` end stays."""
     bounds = np.linspace(*whole, _BINS + 1)
-    middles, tried = (bounds[:-1] + bounds[1:]) / 2, bounds[::_BINS_BETWEEN_TRIES]
+    tried, width = bounds[::_BINS_BETWEEN_TRIES], (whole[1] - whole[0]) / _BINS
     lows = tried[: 1 if fixed[0] else max(1, np.count_nonzero(tried < 0))]
     highs = tried[-1 if fixed[1] else -max(1, int(np.count_nonzero(tried > 0))) :]
-    below = np.square(np.maximum(lows[:, None] - middles, 0)) @ histogram
-    above = np.square(np.maximum(middles - highs[:, None], 0)) @ histogram
+    below = _clipping_errors(histogram)[: len(lows)] * width**2
+    above = _clipping_errors(histogram[::-1])[: len(highs)][::-1] * width**2
     rounded = histogram[(bounds[:-1] > 0) | (bounds[1:] < 0)].sum()  # Zero is exact, and a RELU gives it often.
     steps = (np.maximum(highs, 0) - np.minimum(lows, 0)[:, None]) / 255
     errors = below[:, None] + above + rounded * steps**2 / 12
