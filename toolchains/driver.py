@@ -279,6 +279,9 @@ class Job(Protocol):
 
     def warn(self, message: str) -> None: ...
 
+    def explain(self, purpose: str) -> None:
+        """Says what the step's next actions are for, in words that follow their names in the terminal."""
+
 
 Step = Callable[[Job, Model, Any], Model]
 """The last argument is an instance of the driver's `options`."""
@@ -314,6 +317,10 @@ class Driver:
     """Says which of `environments` a variant may use, given its options. By default it may use all."""
     opaque: bool = False
     """Its tool may take models and samples of any kind, so modelmake does not check their kinds."""
+    board_only: bool = False
+    """True if the host can never run what its compile step gives. Validation then starts while it compiles."""
+    beside_compiler: Step | None = None
+    """Runs those actions of its validate step that need only the quantized model, while such a compiler is at work."""
     sdks: tuple[Sdk, ...] = ()
     sdk_for: Callable[[Variant, Any], str] | None = None
     """Names the SDK that a variant uses, where an option `sdk` is not enough to tell. It is empty for none."""

@@ -1,10 +1,11 @@
-"""Lets a worker tell the build how far it is through its samples. Old runtimes use it, so it keeps to Python 3.8."""
+"""Lets a worker tell the build how far it has got. Old runtimes use it, so it keeps to Python 3.8."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from operator import length_hint
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -33,6 +34,12 @@ def through(items: Iterable[Item], share: Callable[[], float]) -> Iterator[Item]
     finally:
         if file and told != started:
             file.write_text("")
+
+
+def through_all(items: Sequence[Item]) -> Iterator[Item]:
+    """Works like `through`, for items that each take about as long."""
+    left = iter(items)
+    return through(left, lambda: 1 - length_hint(left) / len(items))
 
 
 def read(folder: Path) -> Progress | None:

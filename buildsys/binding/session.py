@@ -72,6 +72,7 @@ class Session:
             _preflight(builder, ours)
             stale = (builder.stale(each) for task in ours for each in task.covers)
             choose_threads = options["num_process"] is None and any(stale)
+            builder.early_validation.allow(each for task in ours if task.actions for each in task.covers)
         options["num_process"] = options["num_process"] or 0
 
         with _stopping_on_signals() as received:

@@ -65,6 +65,7 @@ class Actions:
         self.keys = keys
         self.finished: dict[str, FinishedAction] = {}
         """By key, so that an action that is asked for twice is done once."""
+        self.purpose = ""
 
     def perform(self, action: Action, timeout: float) -> FinishedAction:
         parts = self.keys.parts(action)
@@ -140,6 +141,9 @@ class StageJob:
     def warn(self, message: str) -> None:
         self._warnings.append(message)
 
+    def explain(self, purpose: str) -> None:
+        self._actions.purpose = purpose
+
 
 class HeadStarts(Generic[T]):
     """Work that begins before its result is needed.
@@ -208,8 +212,8 @@ class LiveActions(Actions):
         return result
 
     def expect(self, describe: Callable[[], Action], timeout: float) -> None:
-        """Starts the action now if a core is spare."""
-        if self._executor.has_spare_core() and not self.only_cached:
+        """Starts the action now if a core is free besides the one for the tool that the step will run next."""
+        if self._executor.spare_cores() > 1 and not self.only_cached:
             with suppress(Mistake):  # The step will meet the mistake again in its turn, and it is told then.
                 parts = self.keys.parts(action := describe())
                 if parts.key not in self.finished:
@@ -229,7 +233,8 @@ class LiveActions(Actions):
         def announce(delay: str | None) -> None:
             nonlocal started
             started = time.monotonic()
-            self._listener.working(self.task, delay or f"{action.name}{self._executor.where(parts)} <- {needed}")
+            doing = f"{action.name}{self._executor.where(parts)}{f', {self.purpose}' * bool(self.purpose)}"
+            self._listener.working(self.task, delay or f"{doing} <- {needed}")
             if not delay:
                 self.on_start()
 

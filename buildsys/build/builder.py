@@ -2,8 +2,8 @@
 
 import errno
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from buildsys.build import boards
 from buildsys.build.actions import LiveActions, NoResult
 from buildsys.build.bisection import Bisection
+from buildsys.build.early_validation import EarlyValidation
 from buildsys.build.folders import Folders
 from buildsys.build.freshness import Freshness, changes_since
 from buildsys.build.manifests import log_name
@@ -48,6 +49,7 @@ class Builder:
         self.records = Records(open_ledger(plan.root))
         self.stages = Stages(plan)
         self.folders = Folders(self.keys, self.stages, listener, lambda: self.executor().cache)
+        self.early_validation = EarlyValidation(self.stages, self._actions)
         self.executor_if_open: Executor | None = None
         self._freshness = Freshness(self.stages, self.folders, self.keys, self.records, self.events)
         self._activity = threading.Condition()
@@ -66,6 +68,7 @@ class Builder:
         """Waits for the tasks under way, which after a signal are stopping their tools."""
         with self._activity:
             self._activity.wait_for(lambda: not self._active)
+        self.early_validation.close()
         self.keys.memo.save()
         self.records.tidy()
         if self.executor_if_open:
@@ -85,15 +88,13 @@ class Builder:
         """Builds `task`, and then does `step` as the task `name`. The step is repeated if a cached file is lost."""
 
         def then() -> Failure | None:
-            actions = self._actions(name)
             try:
-                failure = step(self.stages.job(task, task.variants[0], actions, task.stage), self.executor().cache)
+                with self._actions(name) as actions:
+                    failure = step(self.stages.job(task, task.variants[0], actions, task.stage), self.executor().cache)
             except (ActionFailed, Mistake, ToolFailure) as error:
                 return _failure(ActionFailed.of(error))
             except OSError as error:
                 return Failure(Status.TOOL_FAILED, _disk_trouble(error))
-            finally:
-                self._close(actions)
             self.records.save(name, actions.finished.values())
             return failure
 
@@ -118,6 +119,7 @@ class Builder:
                 )
                 self.folders.leave_failure(visited[-1], failure.message, {})
             if failure:
+                self.early_validation.stop(last)
                 self.failures[name] = failure
                 self.listener.failed(name, failure)
             return failure
@@ -127,9 +129,9 @@ class Builder:
                 self._activity.notify_all()
 
     def _build(self, task: Task, redo: bool) -> Failure | None:
-        actions = self._actions(task.name)
-        actions.on_start = partial(self.executor().expect, task.stage, task.variants)
-        with self.folders.lock(task):
+        self.early_validation.wait(task.before)
+        with self.folders.lock(task), self._actions(task.name) as actions:
+            actions.on_start = partial(self._use_spare_cores, task)
             # This is asked again under the lock, since another process may just have built the task.
             if not (why := ["a cached file was lost"] if redo else self.stale(task)):
                 return None
@@ -146,18 +148,22 @@ class Builder:
                 failed = self._explained(task, failed)
                 self.folders.leave_failure(task, failed.message, {log: failed.log.encode()} if failed.log else {})
                 return _failure(failed, f"{task.folder}/{log}" if failed.log else None)
-            finally:
-                self._close(actions)
             self.records.save(task.name, actions.finished.values())
         self.folders.note(task, contents)
         if contents.failures:
             self.stages.finished.pop(task, None)
             return Failure(Status.MISSED_LIMIT, "\n".join(contents.failures))
         self.stages.finished[task] = results
-        outcomes = {event.outcome for event in actions.events}
+        outcomes = {event.outcome for event in self.events[task.name]}
         if not redo and "ran" not in outcomes:
             self.listener.restored(task.name, "fetched" if "fetched" in outcomes else "no tool needed", "; ".join(why))
         return None
+
+    def _use_spare_cores(self, task: Task) -> None:
+        """A tool of that task has just started."""
+        self.executor().expect(task.stage, task.variants)
+        if self.executor().spare_cores():
+            self.early_validation.start(task)
 
     def _explained(self, task: Task, failed: ActionFailed) -> ActionFailed:
         """Adds the cause in the source's terms to a failure that may come from the graph."""
@@ -189,17 +195,17 @@ class Builder:
             return {planned: replace(result, worst_layers=layers) for planned, result in results.items()}
         return results
 
-    def _actions(self, task: str) -> LiveActions:
-        return LiveActions(task, self.executor(), changes_since(self.records, task))
-
-    def _close(self, actions: LiveActions) -> None:
-        """Keeps the events of a pass over a task. A second pass adds only what is new."""
-        actions.close()
-        earlier = {event.name: event for event in self.events.get(actions.task, ())}
-        later = {
-            event.name: event for event in actions.events if event.outcome != "cached" or event.name not in earlier
-        }
-        self.events[actions.task] = list((earlier | later).values())
+    @contextmanager
+    def _actions(self, task: str) -> Iterator[LiveActions]:
+        """Makes one pass over a task, and keeps its events. A second pass adds only what is new."""
+        actions = LiveActions(task, self.executor(), changes_since(self.records, task))
+        try:
+            yield actions
+        finally:
+            actions.close()
+            earlier = {event.name: event for event in self.events.get(task, ())}
+            new = (event for event in actions.events if event.outcome != "cached" or event.name not in earlier)
+            self.events[task] = list((earlier | {event.name: event for event in new}).values())
 
 
 def _failure(failed: ActionFailed, log: str | None = None) -> Failure:

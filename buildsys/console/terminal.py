@@ -22,7 +22,7 @@ _QUIET_SECONDS = 30
 def _how_far(progress: Progress) -> str:
     seconds = math.ceil(progress.seconds_left)
     left = f"{seconds} s" if seconds < 100 else f"{round(seconds / 60)} min"
-    return f"{progress.share:.0%} of the samples, about {left} left"
+    return f"{progress.share:.0%} done, about {left} left"
 
 
 def discard(stream: TextIO) -> None:

@@ -16,7 +16,8 @@ import numpy as np
 from buildsys.delivery import bill
 from buildsys.delivery import labels as naming
 from buildsys.execute.workspace import ActionFailed, blob_of
-from buildsys.manifest.document import Manifest
+from buildsys.manifest import wording
+from buildsys.manifest.document import NOT_MEASURED, Manifest
 from buildsys.project.layout import ARCHIVE_SUFFIX, ARCHIVE_TIME, FOLDER, MANIFEST
 from buildsys.project.plan import Plan
 from buildsys.project.variants import PlannedVariant
@@ -77,7 +78,7 @@ def laid_out(
             options,
             deliverable.operators.kinds,
         )
-        spec = replace(spec, labels=bool(labels) or naming.FILE in products)
+        spec = replace(spec, labels=bool(labels) or naming.FILE in products, results=dict(_results(built)))
         if planned.consumer and (fit := job.after("quantize").quantization.fitted):
             installing = companions.installation(planned.consumer, spec.manifest, model, labels, fit.classes)
             spec = replace(spec, installation=installing)
@@ -96,6 +97,15 @@ def laid_out(
             (contents.folder / path).parent.mkdir(parents=True, exist_ok=True)
             (contents.folder / path).write_bytes(text.encode(errors="surrogateescape"))
         yield contents
+
+
+def _results(built: Manifest) -> Iterator[tuple[str, str]]:
+    if built.accuracy != NOT_MEASURED:
+        yield "Accuracy", wording.accuracy(built).replace(" *", ", on the model that went into the compiler")
+    if built.placement.accelerator_ops:
+        yield "On the NPU", wording.npu_share(built)
+    if latency := wording.latency(built):
+        yield "Latency", latency
 
 
 def _with_sample(

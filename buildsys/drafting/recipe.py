@@ -102,6 +102,9 @@ def _add_targets(draft: Draft, targets: Sequence[LoadedTarget], request: Request
     names = [each.name for each in targets if request.targets or precision in each.profile.precisions]
     draft.set("", "targets", names, "`modelmake targets` lists the others")
     draft.set("", "precision", precision)
+    for each in (each for each in targets if each.name in names and each.profile.bsp and each.profile.picks_tools):
+        draft.comment("", f"{own_table(each.name)}.bsp = {toml(each.profile.bsp)}  # the release that the board runs")
+        draft.chosen.append(f"{each.name}: built for release {each.profile.bsp} of its BSP; set bsp if yours differs")
 
 
 def _add_consumers(draft: Draft, targets: Sequence[LoadedTarget]) -> None:

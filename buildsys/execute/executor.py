@@ -71,9 +71,9 @@ class Executor:
             self._expected.update(variants)
             self._machine.expect(partial(needed_from, stage, variants))
 
-    def has_spare_core(self) -> bool:
-        """Whether a core is free besides the one for the tool that the caller will run next."""
-        return not self._cluster and self._machine.capacity.spare_slots() > 1
+    def spare_cores(self) -> float:
+        """How many more tools could start here at once. With a cluster, none counts."""
+        return 0 if self._cluster else max(0, self._machine.capacity.spare_slots())
 
     def slots(self) -> int:
         """How many tools the cluster runs at once. It is 0 if there is no cluster, or if it cannot be used."""

@@ -62,12 +62,11 @@ def _with_interval(manifest: Manifest, headline: Headline, brief: bool) -> str:
     text = f"{metrics[name]:{form}} {label}"
     if brief:
         return text
-    if (source := metrics.get(f"source_{name}")) is not None:
-        text += f" (source {source:{form}})"
-    if not (found := manifest.interval(name)):
-        return text
-    ends = "" if found.low is None else f"{found.low:{form}} to {found.high:{form}}, "
-    return f"{text} [{ends.replace('% to', ' to')}n={found.samples}]"
+    if found := manifest.interval(name):
+        ends = "" if found.low is None else f"{found.low:{form}} to {found.high:{form}}, "
+        text += f" [{ends.replace('% to', ' to')}n={found.samples}]"
+    source = metrics.get(f"source_{name}")
+    return text if source is None else f"{text} (source {source:{form}})"
 
 
 def metric(name: str, value: float) -> str:

@@ -26,8 +26,8 @@ def test_a_log_gets_a_line_every_half_minute(monkeypatch):
     for step in range(1, 6):
         shown.progress("validate:a", "run-model", progress.Progress(step / 5, 200 - 40 * step))
     assert out.getvalue().splitlines() == [
-        "   validate:a  run-model  60% of the samples, about 80 s left",
-        "   validate:a  run-model  100% of the samples, about 0 s left",
+        "   validate:a  run-model  60% done, about 80 s left",
+        "   validate:a  run-model  100% done, about 0 s left",
     ]
 
 
@@ -39,4 +39,4 @@ def test_the_build_shows_what_a_running_tool_tells(project):
         told = next(line for line in running.stdout if "left" in line)
         project.write("go", "")
         running.communicate()
-    assert told == "   compile:a:cpu:int8  compile  25% of the samples, about 10 min left\n"
+    assert told == "   compile:a:cpu:int8  compile  25% done, about 10 min left\n"

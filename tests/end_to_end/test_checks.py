@@ -60,7 +60,7 @@ def test_a_yolo_head_fails_until_its_outputs_are_split_and_then_has_its_map(proj
     assert 'output "output0", rows 4-23' in printed and "Fix: split_outputs = true in [export]" in printed
 
     project.append("export.split_outputs = true", "recipes/a.toml")
-    assert "1.000 mAP (source 1.000) [1.000 to 1.000, n=12]" in project.doit()
+    assert "1.000 mAP [1.000 to 1.000, n=12] (source 1.000)" in project.doit()
     manifest = project.manifest("a/cpu-int8")
     assert [manifest[key] for key in ("task", "headline", "accuracy")] == [
         "detection",

@@ -36,7 +36,8 @@ def test_a_model_that_meets_the_goal_gets_no_further_step(built):
 
 def test_uneven_channels_are_cured_unasked_and_only_the_calibration_samples_decide_the_bytes(project):
     uneven(project)
-    project.doit()
+    printed = project.doit()
+    assert 'equalize, to win back accuracy with the step "equalize" <-' in printed
     manifest = project.manifest("a/imx93-int8")
     assert "equalize" in steps(manifest) and "widen" not in steps(manifest)
     assert manifest["metrics"]["sqnr_db"] > 24 and manifest["placement"]["cpu_ops"] == 0

@@ -204,7 +204,10 @@ def test_a_picture_may_be_one_of_several_inputs(project):
 def test_what_was_not_run_neither_passes_nor_fails(built, tmp_path):
     built.doit("package")
     folder = unpacked(built, "digits-imx93-int8")
-    assert "NOT RUN: libethosu_delegate.so" in run_in(folder, "check.py", status=2)
+    assert "NOT RUN: libethosu_delegate.so" in (said := run_in(folder, "check.py", status=2))
+    assert "Traceback" not in said
+    readme = (folder / "README.md").read_text()
+    assert all(each in readme for each in ("`libethosu_delegate.so`", "release `6.12.34`", "% top-1", "ms estimated"))
     bare = subprocess.run([sys.executable, "-E", "-S", folder / "check.py"], capture_output=True, text=True)
     assert bare.returncode == 2 and "NOT RUN: No module named 'numpy'" in bare.stdout
 

@@ -37,7 +37,8 @@ def test_the_example_builds_and_its_manifest_tells_the_truth(built):
     metrics = manifest["metrics"]
     assert metrics["top1_accuracy"] == accuracy_in_litert(built / "build/digits/cpu-int8/digits.tflite") > 0.97
     assert metrics["npu_cycles"] > 0 < metrics["sram_bytes"]
-    assert f"{metrics['top1_accuracy']:.1%} top-1 (source {metrics['source_top1_accuracy']:.1%})" in printed
+    assert f"{metrics['top1_accuracy']:.1%} top-1 [" in printed
+    assert f"n=450] (source {metrics['source_top1_accuracy']:.1%})" in printed
     manual = (ROOT / "docs/building.md").read_text()
     assert next(line for line in printed.splitlines() if line.startswith("variant ")) in manual
     assert f"{metrics['source_top1_accuracy']:.1%} of {metrics['samples']} held-out" in manual

@@ -29,7 +29,7 @@ def kit_for(name, stored=INT8, mean=0.0, std=255.0, axes=(0, 2, 3, 1), suffix=No
     profile = target(name).profile
     suffix = suffix or SUFFIXES.get(profile.compiler["driver"], ".tflite")
     runner, launch = route(profile, suffix, runtime)
-    preprocess = {"resize": "letterbox", "crop": 1.0, "color": "rgb", "mean": mean, "std": std}
+    preprocess = {"resize": "letterbox", "crop": 1.0, "color": "rgb", "mean": mean, "std": std, "pad": 114}
     source = {"shape": [1, 3, 4, 6], "layout": "nchw", "pixels": True, **FLOAT}
     tensor = {"name": "x", "shape": [source["shape"][axis] for axis in axes or range(4)], "axes": axes, **stored}
     given, values = input_for(tensor, source, np.zeros(source["shape"], np.float32), preprocess, runner)
@@ -51,6 +51,19 @@ def test_every_target_gets_programs_that_an_old_board_can_read():
                 ast.parse(text, feature_version=(3, 6))
             elif file.endswith(".sh"):
                 subprocess.run(["sh", "-n"], input=text, text=True, check=True)
+
+
+@pytest.mark.parametrize(
+    ("preprocess", "said"),
+    [
+        ({}, "RGB, resized in proportion to fit within 6 x 4 (bilinear, as in OpenCV), and centred between borders"),
+        ({"resize": "stretch", "color": "bgr"}, "BGR, and stretched to 6 x 4 (bicubic, as in Pillow)"),
+        ({"resize": "center-crop", "crop": 0.5}, "covers 12 x 8 (bicubic, as in Pillow), and cut to its central 6 x 4"),
+    ],
+)
+def test_the_readme_says_all_that_another_language_needs_to_prepare_a_picture(preprocess, said):
+    (spec := kit_for("imx93")).manifest["preprocess"].update(preprocess, interpolation="bicubic")
+    assert said in programs(spec, {})["README.md"]
 
 
 @pytest.mark.parametrize(("name", "first"), [("rk3588", "./m.rknn"), ("qcs6490", "mine"), ("cpu", "mine")])

@@ -6,7 +6,8 @@ import pytest
 
 from buildsys.execute import capacity
 from buildsys.execute.workspace import variables_for
-from toolchains.samples import parallel, ranges, stream
+from toolchains import parallel
+from toolchains.samples import ranges, stream
 
 
 @pytest.mark.parametrize("percentile", [None, 99.0])

@@ -48,6 +48,8 @@ class PackageSpec:
     """Why there is no sample."""
     labels: bool = False
     installation: Installation | None = None
+    results: Mapping[str, str] = field(default_factory=dict)
+    """What the build measured, in words, each under its heading."""
 
     @property
     def pictures(self) -> list[Tensor]:

@@ -14,6 +14,7 @@ import numpy as np
 from toolchains.launch import pipeline
 from toolchains.launch.excerpts import excerpt
 from toolchains.launch.package_spec import PackageSpec
+from toolchains.samples.layout import image_size
 
 NAMES = ("run.py", "check.py", "benchmark.py", "benchmark.sh", "pipeline.sh", "README.md")
 
@@ -32,6 +33,20 @@ def _code(text: Any) -> str:
     return f"{ticks} {plain} {ticks}" if "`" in plain else f"`{plain}`"
 
 
+def _resized(tensor: Mapping[str, Any], preprocess: Mapping[str, Any]) -> str:
+    """Says what `toolchains.samples.images.fit` does, for someone who must do it in another language."""
+    height, width, channels = image_size(tensor["source_shape"], tensor["layout"])
+    size, read = f"{width} x {height}", f"read as {preprocess['color'].upper() if channels == 3 else 'grey'}"
+    if preprocess["resize"] == "letterbox":
+        border = f"centred between borders of the value {preprocess['pad']}"
+        return f"{read}, resized in proportion to fit within {size} (bilinear, as in OpenCV), and {border}"
+    how = f"({preprocess['interpolation']}, as in Pillow)"
+    if preprocess["resize"] == "center-crop":
+        covered = f"{int(width / preprocess['crop'])} x {int(height / preprocess['crop'])}"
+        return f"{read}, resized in proportion until it just covers {covered} {how}, and cut to its central {size}"
+    return f"{read}, and stretched to {size} {how}"
+
+
 @cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
@@ -45,6 +60,7 @@ def _templates() -> jinja2.Environment:
         "py": _python,
         "sh": shlex.quote,
         "code": _code,
+        "resized": _resized,
         "dimensions": pipeline.dimensions,
         "flat": lambda values: np.squeeze(values).tolist(),
         "picked": lambda options, *keys: {key: str(options[key]) for key in keys if key in options},

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from toolchains import progress
+from toolchains import parallel, progress
 from toolchains.errors import Mistake
-from toolchains.samples import arrays, holdout, images, parallel, stream, video
+from toolchains.samples import arrays, holdout, images, stream, video
 from toolchains.samples.arrays import BOXES_OR_MASK, NO_CLASS, Tensor
 from toolchains.samples.layout import image_size
 from toolchains.samples.select import IMAGE_SUFFIXES, VIDEO_SUFFIXES, halved, spread

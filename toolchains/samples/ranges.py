@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from toolchains import parallel
 from toolchains.dataflow import saturation
 from toolchains.errors import Mistake
-from toolchains.samples import parallel
 
 Key = TypeVar("Key")
 Range = tuple[float, float]

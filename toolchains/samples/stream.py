@@ -47,8 +47,8 @@ def read(path: str, share: int = 0, shares: int = 1) -> Iterator[list[Array]]:
         yield list(map(ready, sample, tensors))
 
 
-def count(path: str) -> int:
-    return sum(1 for _ in as_stored(path))
+def count(path: str, most: int | None = None) -> int:
+    return sum(1 for _ in itertools.islice(as_stored(path), most))
 
 
 def tensors_of(path: str) -> list[dict[str, Any]]:

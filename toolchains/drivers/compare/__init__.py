@@ -232,4 +232,11 @@ def needs(variant: Variant, options: CompareOptions) -> Iterator[Environment]:
                 yield replace(environment, extra=tuple(options.requirements))
 
 
-DRIVER = Driver(CompareOptions, (samples.ENVIRONMENT, samples.VIDEO), {"validate": validate}, check, needs=needs)
+DRIVER = Driver(
+    CompareOptions,
+    (samples.ENVIRONMENT, samples.VIDEO),
+    {"validate": validate},
+    check,
+    needs=needs,
+    beside_compiler=lambda job, quantized, options: validate(job, replace(quantized, infer=None), options),
+)

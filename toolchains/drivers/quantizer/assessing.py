@@ -3,10 +3,10 @@
 from functools import partial
 from typing import Any
 
+from toolchains import parallel
 from toolchains.formats.tflite import macs, reader
 from toolchains.formats.tflite.runner import Axes, failing_as
 from toolchains.formats.tflite.runtime import Runtime
-from toolchains.samples import parallel
 from toolchains.steps.escalation import assessing
 
 _WORK, _FEWEST_SAMPLES = 4e10, 16

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from toolchains import parallel
 from toolchains.dataflow import saturation
 from toolchains.dataflow.saturation import OutputSpans
 from toolchains.formats.tflite import dataflow, edges, file, reader
 from toolchains.formats.tflite.runner import Array, Axes, failing_as
 from toolchains.formats.tflite.runtime import Runtime
-from toolchains.samples import parallel, ranges, stream
+from toolchains.samples import ranges, stream
 
 _FLOORS, _SEEN = Path("floors.json"), Path("seen.json")
 

@@ -34,7 +34,7 @@ def escalated(job: Job, source: Model, plain: Settings) -> Model:
                 for most in wide_layers.COUNTS
             ]
     assess = partial(_assessed, job, source, plain.float_model)
-    best = escalation.climb(plain, steps, partial(quantized, job, source), assess)
+    best = escalation.climb(job, plain, steps, partial(quantized, job, source), assess)
     model = best.model
     if best.settings.options.keep_16bit != plain.options.keep_16bit:  # A compiler states its own need instead.
         model = replace(model, needs_runtime="LiteRT 2.3 or later, for its 16-bit layers")

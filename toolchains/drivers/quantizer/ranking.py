@@ -3,12 +3,14 @@
 Each trial gives the float model's values to one quantized operator, and runs the rest of the float model on its result.
 """
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from toolchains import scales
+from toolchains import parallel, progress, scales
 from toolchains.dataflow.saturation import EVERYTHING, OutputSpans
 from toolchains.errors import brief
 from toolchains.formats.tflite import file, macs, reader, stepwise
@@ -84,12 +86,15 @@ def _ranked(source: _FloatModel, model: Any, input_axes: Axes, output_spans: Out
     outputs = zip(source.main.outputs, output_spans, stored, strict=True)
     spans = {index: span or EVERYTHING for index, span, is_stored in outputs if not is_stored}
     powers = np.zeros((len(layers), len(spans), 2))
-    for values in map(source.run, samples):
-        for layer, sums in zip(layers, powers, strict=True):
-            changes = source.changed(values, layer(values))
-            sums += [
-                ranking.powers(values[index], changes.get(index, values[index]), span) for index, span in spans.items()
-            ]
+
+    @np.errstate(all="ignore")
+    def trial(values: Values, layer: _Layer) -> list[tuple[float, float]]:
+        changes = source.changed(values, layer(values))
+        return [ranking.powers(values[index], changes.get(index, values[index]), span) for index, span in spans.items()]
+
+    threads = parallel.threads_for(os.path.getsize("float.tflite") + 4 * sum(node.output.size for node in nodes))
+    for values in map(source.run, progress.through_all(samples)):
+        powers += np.reshape(list(parallel.in_order(partial(trial, values), layers, threads)), powers.shape)
     return {"layers": ranking.worst_first(layers, powers), "samples": len(samples)}
 
 

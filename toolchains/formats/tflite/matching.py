@@ -1,20 +1,25 @@
 """Matches the channels of a quantized model to its float model's, as `toolchains.dataflow.matching` describes."""
 
 import copy
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from toolchains import scales
+from toolchains import parallel, progress, scales
 from toolchains.dataflow import matching
 from toolchains.dataflow.channels import Channels
 from toolchains.formats.tflite import file
 from toolchains.formats.tflite.graph import LAYERS
 from toolchains.formats.tflite.runner import Array
 from toolchains.formats.tflite.stepwise import Kernel, alone, computed_inputs, encoded, scale_of
+
+T = TypeVar("T")
+_CLAMPS = {0: (-math.inf, math.inf), 1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
+"""The range of each fused activation that only clamps, by its number."""
 
 
 class _Walk:
@@ -27,18 +32,21 @@ class _Walk:
         self.values = {index: [encoded(model, index, each[place]) for each in samples] for place, index in inputs}
         """What tensors hold for each sample, by their index."""
 
-    def step(self, operator: Any) -> None:
-        given, kernel = computed_inputs(self.model, operator), Kernel(alone(self.model, operator))
-        results = [kernel([self.values[index][sample] for index in given]) for sample in range(self._count)]
+    def step(self, operator: Any, results: Sequence[Sequence[Array]] | None = None) -> None:
+        """Runs the operator, unless its `results` for each sample are given."""
+        given = computed_inputs(self.model, operator)
+        if results is None:
+            samples = [[self.values[index][sample] for index in given] for sample in range(self._count)]
+            results = list(self._in_threads(operator, Kernel(alone(self.model, operator)), samples))
         self.values |= {index: [each[place] for each in results] for place, index in enumerate(operator.outputs)}
         self._readers.subtract(operator.inputs)
         for index in (each for each in given if not self._readers[each]):
             del self.values[index]
 
-    def sums(self, layer: Any) -> Channels:
-        """Measures a layer's results before its activation and their rounding, by computing it in float."""
+    def sums(self, layer: Any) -> Iterator[Array]:
+        """Gives a layer's results before its activation and their rounding, by computing it in float."""
         data = layer.inputs[LAYERS[file.op_name(self.model, layer)][0]]
-        model, found = alone(self.model, layer), Channels()
+        model = alone(self.model, layer)
         for tensor in (each for each in model.subgraphs[0].tensors if file.scales_of(each)):
             if (stored := file.values_of(model, tensor)) is not None:
                 shape, axis = file.shape_of(tensor), tensor.quantization.quantizedDimension
@@ -49,25 +57,36 @@ class _Walk:
         operator.builtinOptions = copy.copy(operator.builtinOptions)
         operator.builtinOptions.fusedActivationFunction = 0
         kernel, scale = Kernel(model), scale_of(self.main.tensors[data])
-        for values in self.values[data]:
-            found.add(kernel([scales.decode(values, *scale)])[0])
-        return found
+        return self._in_threads(layer, lambda each: kernel([scales.decode(each, *scale)])[0], self.values[data])
+
+    def _in_threads(self, operator: Any, run: Callable[[Any], T], samples: Sequence[Any]) -> Iterator[T]:
+        used = (self.main.tensors[index] for index in (*operator.inputs, *operator.outputs) if index >= 0)
+        threads = parallel.threads_for(4 * sum(math.prod(file.shape_of(each)) for each in used))
+        return parallel.in_order(run, samples, threads)
 
 
 def match(float_model: Any, model: Any, samples: Sequence[Sequence[Array]]) -> int:
     """Edits `model`, and gives the number of layers that it changed. The samples are in the models' layout."""
     twins = _twins(float_model, model)
-    source, wanted = _Walk(float_model, samples), {}
-    for operator in source.main.operators:
-        if operator in twins.values():
-            wanted[operator] = source.sums(operator)
-        source.step(operator)
-    built, count = _Walk(model, samples), 0
-    for operator in built.main.operators:
-        if operator in twins:
-            count += _mend(model, operator, wanted[twins[operator]], built.sums(operator))
-        built.step(operator)
+    source, built = _Walk(float_model, samples), _Walk(model, samples)
+    wanted, count = dict[Any, Channels](), 0
+    for walk, operator in progress.through_all([(w, each) for w in (source, built) for each in w.main.operators]):
+        results = None
+        if walk is source and operator in twins.values():
+            wanted[operator] = _measured(sums := list(source.sums(operator)))
+            if ends := _CLAMPS.get(operator.builtinOptions.fusedActivationFunction):
+                results = [[np.clip(each, *ends, out=each)] for each in sums]
+        elif operator in twins:
+            count += _mend(model, operator, wanted[twins[operator]], _measured(built.sums(operator)))
+        walk.step(operator, results)
     return count
+
+
+def _measured(sums: Iterable[Array]) -> Channels:
+    found = Channels()
+    for each in sums:
+        found.add(each)
+    return found
 
 
 def _twins(float_model: Any, model: Any) -> Mapping[Any, Any]:

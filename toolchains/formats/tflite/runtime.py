@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from toolchains import parallel
 from toolchains.formats.tflite.runner import Array, Axes, Details, TfliteSession
 
 
@@ -47,15 +48,9 @@ class Runtime(TfliteSession):
         with self.borrowed() as own:
             return own.run(sample, input_axes, output_axes)
 
-    @contextmanager
-    def borrowed(self) -> Iterator[Runtime]:
+    def borrowed(self) -> AbstractContextManager[Runtime]:
         """Lends this runtime, or another one for the same model if a thread is using this one."""
-        try:
-            runtime = self._idle.pop()
-        except IndexError:
-            runtime = Runtime(*self._opened_as)
-        yield runtime
-        self._idle.append(runtime)
+        return parallel.borrowed(self._idle, lambda: Runtime(*self._opened_as))
 
 
 def open_with(path: str, kernels: str, keep_tensors: bool = False, shapes: Sequence[Sequence[int]] = ()) -> Any:

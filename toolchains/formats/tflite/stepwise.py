@@ -7,7 +7,7 @@ from typing import Any
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from toolchains import scales
+from toolchains import parallel, scales
 from toolchains.formats.tflite import file, repair
 from toolchains.formats.tflite.runner import Array
 
@@ -47,23 +47,29 @@ def alone(model: Any, operator: Any) -> Any:
 
 
 class Kernel:
-    """A model that is ready to run. Raises ValueError or RuntimeError if LiteRT refuses it."""
+    """A model that any thread may run. Raises ValueError or RuntimeError if LiteRT refuses it."""
 
     def __init__(self, model: Any) -> None:
         self._edges = model.subgraphs[0].inputs, model.subgraphs[0].outputs
-        self._interpreter = Interpreter(model_content=(data := file.pack(model)))
+        self._data = file.pack(model)
+        self._idle = [self._opened()]
+
+    def _opened(self) -> Any:
+        interpreter = Interpreter(model_content=self._data)
         try:
-            self._interpreter.allocate_tensors()
+            interpreter.allocate_tensors()
         except RuntimeError:  # XNNPACK takes some nodes and then fails to prepare them.
             plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-            self._interpreter = Interpreter(model_content=data, experimental_op_resolver_type=plain)
-            self._interpreter.allocate_tensors()
+            interpreter = Interpreter(model_content=self._data, experimental_op_resolver_type=plain)
+            interpreter.allocate_tensors()
+        return interpreter
 
     def __call__(self, given: Sequence[Array]) -> list[Array]:
-        for index, values in zip(self._edges[0], given, strict=True):
-            self._interpreter.set_tensor(index, values)
-        self._interpreter.invoke()
-        return [self._interpreter.get_tensor(index) for index in self._edges[1]]
+        with parallel.borrowed(self._idle, self._opened) as interpreter:
+            for index, values in zip(self._edges[0], given, strict=True):
+                interpreter.set_tensor(index, values)
+            interpreter.invoke()
+            return [interpreter.get_tensor(index) for index in self._edges[1]]
 
 
 def encoded(model: Any, index: int, values: Array) -> Array:

@@ -3,6 +3,7 @@
 from toolchains.action import Action, Input, Worker
 from toolchains.driver import Job, Model
 from toolchains.envs.pins import Environment
+from toolchains.formats import formats
 from toolchains.samples.select import Selection
 from toolchains.steps import calibration, litert, samples
 
@@ -17,7 +18,7 @@ def check(job: Job, environment: Environment, source: Model, reference: Input, c
         inputs = {f"model{source.suffix}": reference, f"model{converted.suffix}": converted.file}
         inputs |= {"samples.bin": samples.prepare(job, source, selection).outputs["samples.bin"]} if selection else {}
         axes = {"input_axes": litert.axes_of(converted.inputs), "output_axes": litert.axes_of(converted.outputs)}
-        settings = axes | {"final": final, "into": converted.suffix}
+        settings = axes | {"final": final, "into": converted.suffix, "title": formats()[converted.suffix].title}
         action = Action("check", environment, Worker(f"{__name__}.worker", "check"), inputs, (), settings)
         return bool(job.run(action).data["agrees"])
 

@@ -14,7 +14,6 @@ from toolchains.metrics.closeness import relative_errors
 from toolchains.precisions import INTEGER
 from toolchains.samples import stream
 
-_TITLES = {".tflite": "TFLite", ".onnx": "ONNX"}
 _TOLERANCE = 0.02
 _TOLERANCE_WITH_SCALES = 0.25
 """Two runtimes round differently, and each layer of a quantized model makes more of that."""
@@ -23,7 +22,7 @@ _UNSTABLE = {"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK"}
 """With these, a rounding error can pick other elements, so a difference proves nothing."""
 
 
-def check(input_axes: Axes, output_axes: Axes, final: bool, into: str) -> dict[str, Any]:
+def check(input_axes: Axes, output_axes: Axes, final: bool, into: str, title: str) -> dict[str, Any]:
     """Uses the first of `samples.bin` if that is given, and else noise. A difference fails only the `final` check."""
     session, model, real = OnnxRuntime("model.onnx"), graph.load("model.onnx"), Path("samples.bin").exists()
     samples = list(islice(stream.read("samples.bin"), _SAMPLES)) if real else [session.probe()]
@@ -34,7 +33,7 @@ def check(input_axes: Axes, output_axes: Axes, final: bool, into: str) -> dict[s
     scaled = graph.precision(model) in INTEGER
     tried = "the first samples" if real else "random inputs"
     wrong = [
-        f'the conversion to {_TITLES[into]} changed the output "{output.name}": '
+        f'the conversion to {title} changed the output "{output.name}": '
         + ("it has another size" if math.isinf(error) else f"on {tried} it is {error:.0%} off the source")
         for output, error in zip(model.graph.output, errors, strict=True)
         if error > (_TOLERANCE_WITH_SCALES if scaled else _TOLERANCE)

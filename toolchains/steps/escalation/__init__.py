@@ -116,6 +116,7 @@ def _gain(before: Mapping[str, float], after: Mapping[str, float], metric: str) 
 
 
 def climb(
+    job: Job,
     plain: Settings,
     steps: Iterable[Step],
     build: Callable[[Settings], Model],
@@ -145,6 +146,7 @@ def climb(
         owed = tried[-1]["kept"] and tried[-1]["step"] == step.mends
         if (now.get(goal.metric, 0) >= goal.good and not owed) or (step.more_bits and fair):
             break
+        job.explain(f'to win back accuracy with the step "{step.name}"')
         if (settings := step.change(best)) is None:
             continue
         new = attempt(settings)
@@ -156,6 +158,7 @@ def climb(
         tried.append(record(step.name, new, kept))
         if kept:
             best, costs = new, costs or needed > _FOR_ANY_STEP
+    job.explain("")
     account = {"metric": goal.metric, "goal": goal.good, "attempts": tried}
     quantization = replace(best.model.quantization, escalation=account, plain=first.model if costs else None)
     return replace(best, model=replace(best.model, quantization=quantization))

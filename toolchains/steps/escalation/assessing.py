@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from toolchains import parallel
 from toolchains.dataflow.saturation import LOGITS, Span
 from toolchains.errors import Mistake
 from toolchains.metrics.closeness import Sample, relative_errors
 from toolchains.metrics.compare import Steps, compare
 from toolchains.metrics.embeddings import token_masks
 from toolchains.metrics.scorer import Clues, Picture
-from toolchains.samples import parallel, stream, subset
+from toolchains.samples import stream, subset
 from toolchains.samples.layout import image_size
 
 Run = Callable[[Sequence[stream.Array]], Sequence[stream.Array]]

@@ -2,9 +2,10 @@
 
 from functools import partial
 
+from toolchains import parallel
 from toolchains.formats.tflite.runner import Axes, failing_as
 from toolchains.formats.tflite.runtime import Runtime
-from toolchains.samples import parallel, stream
+from toolchains.samples import stream
 
 
 def infer(input_axes: Axes, output_axes: Axes, reference: bool = False) -> dict[str, list[str]]:

@@ -114,6 +114,17 @@ def equalized(job: Job, source: Model, model: Model, worth: float = 0) -> Model 
     return _on_cpu(replace(model, file=result.outputs["result.onnx"], rewrites=(*model.rewrites, *lines)))
 
 
+def equalizing(job: Job, source: Model, worth: float = 0) -> escalation.Step:
+    """The stronger step that does so, unless the recipe wants one scale for each layer's weights."""
+
+    def change(best: escalation.Attempt) -> escalation.Settings | None:
+        wanted = getattr(best.settings.options, "per_channel", True)
+        even = equalized(job, source, best.settings.float_model, worth) if wanted else None
+        return best.changed(float_model=even) if even else None
+
+    return escalation.Step("equalize", change)
+
+
 def assessed(job: Job, source: Model, float_model: Model, model: Model) -> Mapping[str, Any]:
     """Measures a quantized model for the escalation."""
     inputs = {

@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 from toolchains.formats.onnx.runtime import Runtime
+from toolchains.scales import on_real_values
 from toolchains.steps.escalation import assessing
-from toolchains.steps.onnx.worker import on_real_values
 
 
 def assess(scales: Mapping[str, Any], **reading: Any) -> dict[str, Any]:
     return assessing.assess(
-        [Runtime("float.onnx").run, partial(on_real_values, Runtime("model.onnx"), **scales)], **reading
+        [Runtime("float.onnx").run, partial(on_real_values, Runtime("model.onnx").run, **scales)], **reading
     )

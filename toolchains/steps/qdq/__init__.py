@@ -62,15 +62,7 @@ class Quantizer:
     def climb(self, plain: Settings, steps: Iterable[Step]) -> Attempt:
         self.build(plain)
         assess = partial(onnx.assessed, self.job, self.source, plain.float_model)
-        return escalation.climb(plain, steps, self.attempt, assess)
-
-    def equalizing(self, worth: float = 0) -> Step:
-        def equalized(best: Attempt) -> Settings | None:
-            model, options = best.settings.float_model, best.settings.options
-            even = onnx.equalized(self.job, self.source, model, worth) if options.per_channel else None
-            return best.changed(float_model=even) if even else None
-
-        return Step("equalize", equalized)
+        return escalation.climb(self.job, plain, steps, self.attempt, assess)
 
     def widening(self, plain: Settings, key: str) -> list[Step]:
         """The steps that name ever more of the worst layers in that key, unless the recipe has set it."""

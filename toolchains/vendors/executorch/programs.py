@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -103,14 +104,11 @@ def tensor(values: Array) -> torch.Tensor:
 def runner(call: Callable[..., Sequence[torch.Tensor]], inputs: Tensors, outputs: Tensors) -> Run:
     """The function takes and gives real values, even if the model's edges are quantized."""
 
-    def run(sample: Sequence[Array]) -> list[Array]:
-        given = zip(sample, inputs, strict=True)
-        encoded = [scales.encode(values, each["dtype"], each["scale"], each["zero_point"]) for values, each in given]
+    def run(encoded: Sequence[Array]) -> list[Array]:
         with torch.no_grad():
-            results = zip(call(*map(tensor, encoded)), outputs, strict=True)
-        return [scales.decode(values.numpy(), each["scale"], each["zero_point"]) for values, each in results]
+            return [each.numpy() for each in call(*map(tensor, encoded))]
 
-    return run
+    return partial(scales.on_real_values, run, inputs=inputs, outputs=outputs)
 
 
 def run_samples(run: Run, outputs: Tensors, runtime: str) -> None:

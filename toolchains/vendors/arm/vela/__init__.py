@@ -131,5 +131,6 @@ DRIVER = Driver(
     {"compile": compile_model},
     check,
     takes=(".tflite",),
+    board_only=True,
     needs=lambda variant, options: [ENVIRONMENTS[options.version]],
 )

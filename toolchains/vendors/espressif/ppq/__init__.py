@@ -16,7 +16,7 @@ from toolchains.envs.pins import Environment
 from toolchains.errors import Mistake
 from toolchains.options import AnyCase, Options
 from toolchains.steps import calibration, escalation, onnx, samples
-from toolchains.steps.escalation import Attempt, Settings, Step
+from toolchains.steps.escalation import Settings, Step
 from toolchains.steps.inference import inference
 
 ENVIRONMENT = Environment("esp-ppq", Path(__file__).with_name("pins.txt"), megabytes=1200)
@@ -36,7 +36,7 @@ class PpqOptions(Options):
     table_step: Literal[1, 2, 4, 8, 16, 32] = Field(
         1, description="At int16, an activation's table has every nth value. With 1 it takes 128 KiB."
     )
-    keep_16bit: list[str] = Field([], description="Operator types, layer names or patterns to compute in 16 bits.")
+    keep_16bit: calibration.Keep16Bit = []
 
 
 def check(stage: str, variant: Variant, options: PpqOptions) -> Iterator[tuple[str, str]]:
@@ -94,17 +94,13 @@ def quantize(job: Job, source: Model, options: PpqOptions) -> Model:
             return {"task": None, "metrics": {}}
         return onnx.assessed(job, source, plain.float_model, model)
 
-    def equalized(best: Attempt) -> Settings | None:
-        even = onnx.equalized(job, source, best.settings.float_model)
-        return best.changed(float_model=even) if even else None
-
     steps = (
         Step("ranges", lambda best: best.with_options(calibration_method="histogram")),
-        Step("equalize", equalized),
+        onnx.equalizing(job, source),
         Step("equalize-weights", lambda best: best.with_options(equalize_weights=True)),
     )
     climbs = options.escalate and precision == "int8"
-    best = escalation.climb(plain, steps, build, assess).model if climbs else build(plain)
+    best = escalation.climb(job, plain, steps, build, assess).model if climbs else build(plain)
     result = results[best.file]
     return Model(
         result.outputs["result.espdl"],

@@ -33,7 +33,7 @@ class _Samples:
 
     def __init__(self, path: str, names: Sequence[str]) -> None:
         self._path, self._names = path, names
-        self._count = sum(1 for _ in islice(stream.as_stored(path), _MOST_STEPS))
+        self._count = stream.count(path, _MOST_STEPS)
 
     def __len__(self) -> int:
         return self._count

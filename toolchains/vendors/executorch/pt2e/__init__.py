@@ -11,7 +11,7 @@ from toolchains.errors import Mistake
 from toolchains.options import AnyCase
 from toolchains.precisions import satisfies
 from toolchains.steps import calibration, escalation, onnx, samples
-from toolchains.steps.escalation import Attempt, Settings, Step
+from toolchains.steps.escalation import Settings
 from toolchains.vendors.executorch import translation
 from toolchains.vendors.executorch.backends import XNNPACK, Backend
 from toolchains.vendors.executorch.environment import ENVIRONMENT
@@ -93,14 +93,10 @@ def _calibrated(job: Job, source: Model, options: Pt2eOptions) -> Model:
             Action("assess", ENVIRONMENT, Worker(f"{__name__}.assessing", "assess"), inputs, (), settings)
         ).data
 
-    def equalized(best: Attempt) -> Settings | None:
-        even = onnx.equalized(job, source, best.settings.float_model) if options.per_channel else None
-        return best.changed(float_model=even) if even else None
-
     if not options.escalate:
         return build(plain)
-    steps = (escalation.SATURATE, Step("equalize", equalized), escalation.RANGES, escalation.MATCH)
-    return escalation.climb(plain, steps, build, assess).model
+    steps = (escalation.SATURATE, onnx.equalizing(job, source), escalation.RANGES, escalation.MATCH)
+    return escalation.climb(job, plain, steps, build, assess).model
 
 
 DRIVER = Driver(

@@ -5,14 +5,14 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from itertools import islice, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
-from toolchains import progress
+from toolchains import parallel, progress
 from toolchains.errors import ToolFailure
-from toolchains.samples import parallel, stream
+from toolchains.samples import stream
 
 from . import children
 from .pixels import Scaling, as_given
@@ -22,7 +22,7 @@ _BYTES_EACH = 70_000_000
 
 def infer(scalings: Sequence[Scaling]) -> None:
     Path("scalings.json").write_text(json.dumps(scalings))
-    count = len(list(islice(stream.as_stored("samples.bin"), parallel.threads_for(_BYTES_EACH))))
+    count = stream.count("samples.bin", parallel.threads_for(_BYTES_EACH))
     folders = [Path(f"share-{index}") for index in range(count)]  # It writes files of fixed names where it runs.
     with ExitStack() as stack:
         running = []

@@ -207,6 +207,7 @@ DRIVER = Driver(
     check=check,
     takes=(".tflite",),
     writes=".dla",
+    board_only=True,
     sdks=(SDK,),
     sdk_for=_sdk,
 )

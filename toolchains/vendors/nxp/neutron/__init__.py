@@ -77,4 +77,6 @@ def compile_model(job: Job, model: Model, options: NeutronOptions) -> Model:
     )
 
 
-DRIVER = Driver(NeutronOptions, steps={"compile": compile_model}, check=check, takes=(".tflite",), sdks=(SDK,))
+DRIVER = Driver(
+    NeutronOptions, steps={"compile": compile_model}, check=check, takes=(".tflite",), board_only=True, sdks=(SDK,)
+)

@@ -54,7 +54,7 @@ def quantize(job: Job, source: Model, options: QdqOptions) -> Model:
     quantizer = qdq.Quantizer(job, source, f"{__name__}.worker", {**edges, "bits": 16 if wide else 8})
     if wide or not options.escalate:
         return quantizer.build(plain)
-    steps = [escalation.SATURATE, quantizer.equalizing(), escalation.RANGES, escalation.MATCH]
+    steps = [escalation.SATURATE, onnx.equalizing(job, source), escalation.RANGES, escalation.MATCH]
     steps += quantizer.widening(plain, "keep_16bit") if "int16x8" in job.variant.precisions else []
     return quantizer.climb(plain, steps).model
 

@@ -37,7 +37,7 @@ def chosen(job: Job, source: Model, model: Model, stated: Options) -> Model:
         return quantizer.build(plain)
     if not options.escalate or quantizer.attempt(plain).precision == model.precision:
         return _ranked(quantizer, plain, model)
-    steps = [quantizer.equalizing(_WORTH_EQUALIZING)]
+    steps = [onnx.equalizing(job, source, _WORTH_EQUALIZING)]
     if not by_divergence:
         # The toolkit fuses more of a float model, so it is left to calibrate any that comes out fairly well.
         steps += [Step("match", _matched, more_bits=True), *quantizer.widening(plain, "keep_float")]

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -25,6 +26,17 @@ def threads_for(bytes_each: int) -> int:
 def cores() -> int:
     """The build sets the variable to a container's limit."""
     return int(os.environ.get("PYTHON_CPU_COUNT") or os.cpu_count() or 1)
+
+
+@contextmanager
+def borrowed(idle: list[Item], another: Callable[[], Item]) -> Iterator[Item]:
+    """Lends one of the `idle` things to this thread, or a new one if other threads have them all."""
+    try:
+        thing = idle.pop()
+    except IndexError:
+        thing = another()
+    yield thing
+    idle.append(thing)
 
 
 def in_order(function: Callable[[Item], Result], items: Iterable[Item], count: int) -> Iterator[Result]:

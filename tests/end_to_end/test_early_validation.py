@@ -1,0 +1,42 @@
+"""Validation starts while a compiler runs whose result the host cannot run."""
+
+import signal
+
+import pytest
+
+from tests.stand_ins import neutron_converter
+
+
+@pytest.fixture
+def imx95(built, tmp_path, monkeypatch):
+    """Its compiler never ends, and its held-out samples are new to the cache."""
+    built.edit("imx93", "imx95")
+    built.append("limit = 300")
+    built.write("modelmake.toml", f'[sdk.neutron]\npath = "{tmp_path / "sdk"}"\nenv = ["NEUTRON_FAULT"]')
+    neutron_converter.install(tmp_path / "sdk/bin")
+    monkeypatch.setenv("NEUTRON_FAULT", "hang")
+    return built
+
+
+def test_the_model_is_measured_while_the_compiler_runs_and_the_results_are_kept(imx95, monkeypatch):
+    build = imx95.start("-n", "2")
+    assert any("validate:digits:imx95:int8  compare" in line for line in build.stdout)
+    build.send_signal(signal.SIGINT)
+    build.communicate()
+    assert imx95.last_run()["result"] == "interrupted"
+    monkeypatch.delenv("NEUTRON_FAULT")
+    assert not {"validate/samples", "validate/run-source", "validate/run-model"} & set(imx95.ran())
+    assert imx95.manifest("digits/imx95-int8")["metrics"]["samples"] == 300
+
+
+@pytest.mark.parametrize("words", [("-n", "2", "compile"), ("-n", "1")])
+def test_it_needs_a_spare_core_and_a_run_that_validates(imx95, words):
+    imx95.append("[compiler]\ntimeout = 1")
+    assert not any(each.startswith("validate/") for each in imx95.ran(*words, status=2))
+
+
+def test_what_ran_early_counts_as_run_by_the_validate_task(built):
+    built.append('limit = 300\n[compiler]\noptimise = "Size"')
+    assert "no tool needed" not in built.doit("-n", "2")
+    assert {"compile", "samples", "compare"} <= {each["name"] for each in built.actions() if each["outcome"] == "ran"}
+    assert built.ran() == []
