@@ -60,7 +60,7 @@ class Keys:
     def __init__(self, plan: Plan, memo: DigestMemo | None = None) -> None:
         self.plan = plan
         self.memo = memo or DigestMemo(open_ledger(plan.root))
-        self.code = WorkerCode(self.memo.ledger)
+        self.code = WorkerCode(self.memo.ledger, plan.settings.envs_dir)
         self.sdks = Sdks(plan, self.memo)
         self.changed: set[str] = set()
         """The files that were found to have changed after this run had keyed them."""

@@ -21,6 +21,7 @@ from toolchains.syntax import parse_module
 
 _BOOTSTRAP = "toolchains.envs.bootstrap"
 _PARSED = f"module parsed by Python 3.{sys.version_info.minor}, format 1"
+_OF_MACHINE = ".parsed-modules.db"
 
 
 class Module(NamedTuple):
@@ -35,8 +36,10 @@ class Module(NamedTuple):
 class WorkerCode:
     """Each module is read once in a run, so the code that runs is the code that was keyed."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, envs: Path | None = None) -> None:
+        """If the folder of tools `envs` exists, it keeps what was parsed for the next project too."""
         self._ledger = ledger
+        self._of_machine = cache(lambda: Ledger(envs / _OF_MACHINE if envs and envs.is_dir() else None))
         self._module = cache(self._read)
         self.modules = cache(self._modules)
         self.identity = cache(self._identity)
@@ -73,7 +76,9 @@ class WorkerCode:
         # Parsing all of a build's workers would take longer than finding that the build is up to date.
         digest, known = digest_bytes(source), self._ledger.get(_PARSED, path)
         if not known or known[0] != digest:
-            known = [digest, *parse(source, ".".join(Path(path).parent.parts))]
+            if not (known := self._of_machine().get(_PARSED, f"{path} {digest}")):
+                known = [digest, *parse(source, ".".join(Path(path).parent.parts))]
+                self._of_machine().put(_PARSED, {f"{path} {digest}": known})
             self._ledger.put(_PARSED, {path: known})
         return Module(path, source, *known[1:])
 

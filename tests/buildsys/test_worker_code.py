@@ -90,3 +90,11 @@ def test_a_worker_is_shipped_and_keyed_with_what_it_imports(tmp_path, monkeypatc
     assert after("unused", "OTHER = 2") == after("deep/far", "VALUE = 1  # One.") == before
     assert after("deep/far", "VALUE = 2") != before
     assert after("near", '"""One."""\nprint(__doc__)') != after("near", '"""Two."""\nprint(__doc__)')
+
+
+def test_a_new_project_parses_nothing_that_another_on_this_machine_has(tmp_path, monkeypatch):
+    worker = Worker("toolchains.steps.litert.worker", "infer")
+    first = WorkerCode(Ledger(None), tmp_path).identity(worker)
+    assert WorkerCode(Ledger(None), tmp_path / "none").identity(worker) == first and not (tmp_path / "none").exists()
+    monkeypatch.setattr(worker_code, "parse", None)
+    assert WorkerCode(Ledger(None), tmp_path).identity(worker) == first

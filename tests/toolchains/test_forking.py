@@ -20,9 +20,10 @@ def start(tmp_path):
         env = {"PYTHONPATH": str(tmp_path), "OF_THE_SERVER": "1"}
         servers.append(server := forking.Server([sys.executable, "-B"], ["library"], tmp_path, env))
 
-        def run(code, timeout=60, **variables):
+        def run(code, timeout=60, module="", **variables):
             folder = tmp_path / os.urandom(4).hex()
-            folder.mkdir()
+            (folder / "shipped").mkdir(parents=True)
+            (folder / "shipped/module.py").write_text(module)
             (folder / "__main__.py").write_text(f"import json, library, os, sys, tempfile\n{code}")
             status = server.run([folder, "word"], cwd=folder, env=variables, log=folder / "log", timeout=timeout)
             return status, (folder / "log").read_text()
@@ -32,6 +33,15 @@ def start(tmp_path):
     yield start
     for server in servers:
         server.close()
+
+
+def test_a_module_is_compiled_once_and_each_worker_still_gets_its_own_text(start):
+    run, code = start(), "from shipped import module as m\nprint(m.f(), os.path.exists(m.__cached__))\n"
+    code += "assert m.f.__code__.co_filename == m.__file__"
+    for value in (1, 2, 1):
+        assert run(code, module=f"def f(): return {value}") == (0, f"{value} True\n")
+    status, log = run(code, module="def f(")
+    assert status == 1 and "SyntaxError" in log
 
 
 def test_a_library_is_imported_once_and_no_worker_sees_what_another_did(start, tmp_path):

@@ -12,12 +12,15 @@ if __name__ == "__main__":
     del sys.path[0]  # The files beside this script would hide modules of the same name.
 
 import gc
-import importlib
+import importlib.util
 import json
 import os
+import py_compile
 import signal
 import socket
 import types
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 _LARGEST = 1 << 18
@@ -29,6 +32,21 @@ def _can_fork() -> bool:
         os._exit(0)
     os.waitpid(pid, 0)
     return len(os.listdir("/proc/self/task")) == 1
+
+
+def _add_bytecode(code: Path, known: dict[bytes, bytes]) -> None:
+    """Workers share most of their modules, so each is compiled once. `known` has the bytecode of each source."""
+    for path in code.glob("*/**/*.py"):
+        cached = Path(importlib.util.cache_from_source(str(path)))
+        with suppress(OSError, py_compile.PyCompileError):  # The worker will tell of it.
+            if (source := path.read_bytes()) in known:
+                cached.parent.mkdir(exist_ok=True)
+                cached.write_bytes(known[source])
+            else:
+                py_compile.compile(
+                    str(path), doraise=True, invalidation_mode=py_compile.PycInvalidationMode.CHECKED_HASH
+                )
+                known[source] = cached.read_bytes()
 
 
 def _work(request: dict[str, Any], lifeline: int, log: int) -> None:
@@ -76,11 +94,14 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     connection = socket.socket(fileno=0)
     connection.send(b"ready")
+    known: dict[bytes, bytes] = {}
     while (message := socket.recv_fds(connection, _LARGEST, 3))[0]:
+        request = json.loads(message[0])
+        _add_bytecode(Path(request["argv"][0]), known)
         if not os.fork():
             connection.detach()
             os.dup2(1, 0)  # the build must see the socket close if the server dies
-            _watch(json.loads(message[0]), *message[1])
+            _watch(request, *message[1])
         for descriptor in message[1]:
             os.close(descriptor)
     os._exit(0)
