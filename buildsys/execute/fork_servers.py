@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from buildsys.execute import capacity
-from buildsys.execute.workspace import variables_for
+from buildsys.execute.variables import variables_for
 from cache.store import Lost, Store
 from toolchains.envs import forking
 from toolchains.errors import Mistake

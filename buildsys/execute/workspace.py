@@ -7,7 +7,6 @@ import os
 import posixpath
 import re
 import shutil
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -18,6 +17,7 @@ from buildsys.execute import capacity
 from buildsys.execute.keys import user_files
 from buildsys.execute.sealing import Seal
 from buildsys.execute.spare_copies import FEWEST_FILES, Copy, SpareCopies, new_copy
+from buildsys.execute.variables import variables_for
 from buildsys.manifest.redaction import Hide
 from cache.digest import Digest, digest_chunks
 from cache.entry import Blob
@@ -25,28 +25,6 @@ from toolchains import packing
 from toolchains.action import Action, Folder, Packed, Product
 from toolchains.envs import forking, process
 from toolchains.errors import Mistake, ToolFailure
-
-_CONSTANT = {
-    "LANG": "C.UTF-8",
-    "PYTHONHASHSEED": "0",
-    "PYTHONUNBUFFERED": "1",
-    "DO_NOT_TRACK": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "ORT_DISABLE_TELEMETRY": "1",
-}
-_FOR_SPEED = {
-    "OPENBLAS_NUM_THREADS": "1",  # NumPy's idle threads spin, and so take the cores from other tools.
-    # Converters copy their weights many times. With these, a copy reuses memory and needs no new pages.
-    **dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(256 << 20)),
-}
-
-
-def variables_for(folder: Path, python: Sequence[str]) -> dict[str, str]:
-    own = {"HOME": str(folder / "home"), "TMPDIR": str(folder / "tmp"), "PYTHON_CPU_COUNT": str(capacity.cores())}
-    if python[0] != sys.executable:  # A wrapped command is left to choose for itself.
-        own |= _FOR_SPEED
-    return {"PATH": os.pathsep.join([os.path.dirname(python[0]), os.defpath]), **_CONSTANT, **own}
-
 
 _NO_ROOM = 1 << 16
 

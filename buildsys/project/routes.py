@@ -29,7 +29,7 @@ def legs(variant: Variant, stages: Mapping[str, tuple[Driver, Options]]) -> Iter
     for stage, (driver, options) in stages.items():
         if stage == "export":
             unchecked = not driver.describe and not driver.writes
-            suffix = suffix if exporter_for(suffix or "") or not driver.suffixes else None
+            suffix = suffix if not driver.suffixes or exporter_for(suffix or "") else None
         elif (driver.environments or driver.takes) and driver is not before:  # One driver may do two stages.
             name = exporter_for(suffix) if suffix and unchecked else None
             reader = load_driver(name) if name else None

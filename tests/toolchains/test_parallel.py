@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from buildsys.execute import capacity
-from buildsys.execute.workspace import variables_for
+from buildsys.execute.variables import variables_for
 from toolchains import parallel
 from toolchains.samples import ranges, stream
 
