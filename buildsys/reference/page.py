@@ -52,7 +52,7 @@ def _recipe() -> Iterator[str]:
 
 
 def _limits() -> Iterator[str]:
-    yield "These go in `[validate]`. [Validating](validating.md) defines the metrics, and gives the default limits."
+    yield "These go in `[validate]`. See [the metrics](metrics.md), and [the default limits](validating.md#defaults)."
     yield keys_table([key for key in tables_of(validation_with())[""] if key not in tables_of(Samples)[""]])
     yield (
         "Either `min_` or `max_` makes a limit of a metric of the source, as in `min_source_top1_accuracy`, of any "

@@ -37,5 +37,5 @@ def test_all_that_a_classifier_is_measured_by_is_in_the_table():
 
 
 def test_the_manual_names_every_metric_of_a_task():
-    page = (ROOT / "docs/validating.md").read_text()
+    page = (ROOT / "docs/metrics.md").read_text()
     assert [name for task in table.TASKS.values() for name in task.metrics if f"`{name}`" not in page] == []

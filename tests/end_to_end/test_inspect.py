@@ -69,8 +69,8 @@ def test_a_project_can_set_the_runtime_and_add_rules(grouped):
 
 
 def test_the_manual_s_target_is_valid_and_the_manual_has_every_rewrite(grouped):
-    manual = (ROOT / "docs/inspect.md").read_text()
-    grouped.write("targets/mine.toml", manual.split("```toml\n")[1].split("```")[0])
+    rules, manual = ((ROOT / f"docs/{page}.md").read_text() for page in ("rules", "rewrites"))
+    grouped.write("targets/mine.toml", rules.split("```toml\n")[1].split("```")[0])
     assert report("m.tflite", "mine")["placement"]["loads"]
     assert [each.name for each in REWRITES if f"`{each.name}`" not in manual] == []
 
