@@ -196,7 +196,7 @@ def test_a_picture_may_be_one_of_several_inputs(project):
     np.save(gain := project / "gain.npy", np.full(6, 3, np.float32))
     assert "y: [1, 3, 4, 6], from -3 to 6" in run_in(folder, "run.py", picture, gain)
     assert "is no .npy file, which the input gain needs" in run_in(folder, "run.py", picture, picture, status=1)
-    assert "for `x` is resized (stretch), put in BGR order" in (folder / "README.md").read_text()
+    assert "for `x` is read as BGR, and stretched to" in (folder / "README.md").read_text()
     assert "passed" in run_in(folder, "check.py")
 
 
