@@ -9,8 +9,7 @@ from functools import partial
 
 from buildsys.build.actions import HeadStarts, LiveActions
 from buildsys.build.stages import Stages, Task
-from buildsys.execute.workspace import ActionFailed, InputChanged
-from cache.store import Lost
+from buildsys.execute.workspace import ActionFailed
 from toolchains.errors import Mistake, ToolFailure
 
 _KEY = "validation"
@@ -38,6 +37,7 @@ class EarlyValidation:
             head_start.start(_KEY, partial(self._measure, task, compiling))
 
     def wait(self, compiling: Task | None) -> None:
+        """Raises Lost or InputChanged if that has happened meanwhile, so that the stages start again."""
         if head_start := self._started.pop(compiling, None):
             with closing(head_start):
                 head_start.take(_KEY)
@@ -53,7 +53,7 @@ class EarlyValidation:
     def _measure(self, task: Task, compiling: Task) -> None:
         choice = task.variants[0].choices["validate"]
         assert choice.driver.beside_compiler
-        met_again_in_its_turn = ActionFailed, Mistake, ToolFailure, Lost, InputChanged, OSError
-        with self._actions_of(task.name) as actions, suppress(*met_again_in_its_turn):
+        # The validate task meets these failures again, and tells of them.
+        with self._actions_of(task.name) as actions, suppress(ActionFailed, Mistake, ToolFailure, OSError):
             job = self._stages.job(compiling.before, task.variants[0], actions, "validate")
             choice.driver.beside_compiler(job, job.after("quantize"), choice.options)

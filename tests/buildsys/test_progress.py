@@ -18,6 +18,8 @@ def test_a_worker_that_reads_samples_tells_its_share_and_the_time_left(tmp_path,
     told = [progress.read(tmp_path) for _ in stream.read(path)]
     assert told[0] is None and progress.read(tmp_path) is None
     assert np.allclose(told[1:], [(0.25, 30), (0.5, 20), (0.75, 10)], rtol=0.01)
+    told = [progress.read(tmp_path) for _ in progress.through_all("abcd")]
+    assert told == [None, (0.25, 30), (0.5, 20), (0.75, 10)]
 
 
 def test_a_log_gets_a_line_every_half_minute(monkeypatch):

@@ -35,6 +35,16 @@ def test_it_needs_a_spare_core_and_a_run_that_validates(imx95, words):
     assert not any(each.startswith("validate/") for each in imx95.ran(*words, status=2))
 
 
+def test_a_cached_file_that_turns_out_to_be_lost_meanwhile_is_made_again(built):
+    for blob in (built.store / "blobs").rglob("*"):
+        if blob.is_file() and blob.read_bytes().startswith(b'{"format": 1, "tensors"'):
+            blob.unlink()
+    built.append('task = "generic"\n[compiler]\noptimise = "Size"')
+    built.edit("min_top1_agreement = 0.95", "")
+    assert {"compile/compile", "validate/run-model", "validate/compare"} <= set(built.ran("-n", "2"))
+    assert built.manifest()["passed"]
+
+
 def test_what_ran_early_counts_as_run_by_the_validate_task(built):
     built.append('limit = 300\n[compiler]\noptimise = "Size"')
     assert "no tool needed" not in built.doit("-n", "2")

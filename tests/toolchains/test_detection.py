@@ -5,7 +5,7 @@ from pycocotools.cocoeval import COCOeval
 
 from tests.outputs import CELLS, PICTURE, measure, yolo_head
 from toolchains.metrics import decoders, keypoints
-from toolchains.metrics.boxes import AveragePrecision, Detections, suppress
+from toolchains.metrics.boxes import AveragePrecision, Detections, iou, suppress
 from toolchains.metrics.scorer import Clues
 from toolchains.samples.truth import Labels
 
@@ -64,6 +64,17 @@ def test_keypoint_similarity_equals_pycocotools():
     theirs.evaluate()
     ours = keypoints.similarity(wanted / [64, 64, 1], found / [64, 64, 1], np.array([10, 10, 50, 50]) / 64, PICTURE)
     assert ours == pytest.approx(theirs.ious[0, 0].item())
+
+
+@pytest.mark.parametrize("classes", [1, 3, 80])
+def test_suppression_in_batches_keeps_what_one_box_at_a_time_does(classes):
+    random = np.random.default_rng(classes)
+    starts = random.uniform(0, 0.4, (500, 2))
+    found = Detections(np.hstack([starts, starts + 0.5]), random.random(500), random.integers(classes, size=500))
+    same, kept = (iou(found.boxes, found.boxes) > 0.7) & (found.classes[:, None] == found.classes), []
+    for index in np.argsort(-found.scores):
+        kept += [index] * (not same[kept, index].any())
+    assert suppress(found, 0).scores.tolist() == found.scores[kept[:100]].tolist()
 
 
 def test_suppression_keeps_the_best_box_of_each_object_and_class():

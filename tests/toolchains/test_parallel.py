@@ -33,6 +33,21 @@ def test_results_keep_their_order_and_few_items_are_taken_ahead():
     assert list(results) == list(range(2, 100, 2))
 
 
+def test_a_thing_is_lent_to_one_user_at_a_time_and_then_used_again():
+    idle = ["first"]
+    with parallel.borrowed(idle, lambda: "second") as one, parallel.borrowed(idle, lambda: "second") as other:
+        assert (one, other, idle) == ("first", "second", [])
+    assert sorted(idle) == ["first", "second"]
+
+
+def test_the_histogram_and_the_errors_of_clipping_are_those_of_the_plain_formulas():
+    values = np.append(np.random.default_rng(0).normal(size=9999), [np.nan, np.inf, -2, 3])
+    counts = ranges._histogram(values, -2, 3)
+    assert np.array_equal(counts, np.histogram(values[np.isfinite(values)], len(counts), (-2, 3))[0])
+    ends, middles = np.arange(0, len(counts) + 1, 16), np.arange(len(counts)) + 0.5
+    assert np.allclose(ranges._clipping_errors(counts), np.square(np.maximum(ends[:, None] - middles, 0)) @ counts)
+
+
 def test_threads_keep_to_a_containers_cores_and_to_the_spare_memory(monkeypatch, tmp_path):
     monkeypatch.setattr(capacity, "cores", lambda: 3)
     monkeypatch.setattr(os, "environ", variables_for(tmp_path, ["python"]))
