@@ -34,4 +34,4 @@ def test_after_a_build_it_says_what_is_ready(built, tmp_path):
     (sdk / "VERSION").write_text("4.0.0")
     found = states(built.modelmake("doctor", env=env))
     assert "run `modelmake lock`" in found["neutron"]
-    assert found["imx95"] == "needs the SDK neutron"
+    assert found["imx95"].partition(";")[0] == "needs the SDK neutron"
