@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,14 +19,3 @@ def decode(values: NDArray[Any], scale: float | None, zero_point: int | None) ->
     if scale and np.issubdtype(values.dtype, np.integer):
         return np.asarray((values.astype(np.float32) - (zero_point or 0)) * scale, np.float32)
     return values
-
-
-def on_real_values(
-    run: Callable[[list[NDArray[Any]]], Sequence[NDArray[Any]]],
-    sample: Sequence[NDArray[Any]],
-    inputs: Sequence[Mapping[str, Any]],
-    outputs: Sequence[Mapping[str, Any]],
-) -> list[NDArray[Any]]:
-    """Takes and gives real values, even if the edges of the model that `run` runs are quantized."""
-    encoded = [encode(values, each["dtype"], each["scale"], each["zero_point"]) for values, each in zip(sample, inputs)]
-    return [decode(values, each["scale"], each["zero_point"]) for values, each in zip(run(encoded), outputs)]

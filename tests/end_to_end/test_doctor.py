@@ -27,11 +27,12 @@ def test_after_a_build_it_says_what_is_ready(built, tmp_path):
     found = states(built.modelmake("doctor", env=env))
     assert found["vela"] == "ready"
     # Few builds need the fallback converter, so it is there only if another test has run it.
-    assert {found["imx93"], found["imx95"]} <= {"ready", "installs on first use: onnx2tf (about 450 MB)"}
+    fallback = "installs on first use: onnx2tf (about 450 MB)"
+    assert {found["imx93"], found["imx95"]} <= {"ready", fallback}
     assert found["neutron"] == f"ready: the folder {sdk}"
     assert "answers" in found["remote"] and " of at most 20.00 GB" in found["cache"]
 
     (sdk / "VERSION").write_text("4.0.0")
     found = states(built.modelmake("doctor", env=env))
     assert "run `modelmake lock`" in found["neutron"]
-    assert found["imx95"].partition(";")[0] == "needs the SDK neutron"
+    assert found["imx95"].removesuffix(f"; {fallback}") == "needs the SDK neutron"

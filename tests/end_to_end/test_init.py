@@ -64,7 +64,6 @@ def test_a_size_is_taken_from_the_pictures_only_if_the_model_runs_at_it(project)
     assert project.ran("export") == []
 
 
-@pytest.mark.heavy
 def test_the_release_that_picks_the_tools_is_named_in_a_line_that_works_once_it_is_uncommented(built):
     (built / "recipes/digits.toml").unlink()
     flags = "--samples", "data/calibration", "--std", "255", "--target", "imx93"
@@ -74,6 +73,7 @@ def test_the_release_that_picks_the_tools_is_named_in_a_line_that_works_once_it_
     assert recipe(built, "digits")["target"] == {"imx93": {"bsp": "6.6.36"}}
 
 
+@pytest.mark.heavy
 def test_arrays_fix_the_shapes_that_no_flag_gives_and_need_no_scaling(project):
     inputs = {"x": ("n", "frames", 8, 1), "gain": ("n", "frames", 1, 1)}
     onnx_model(project / "m.onnx", [("Mul", ["x", "gain"], "y")], inputs, ["y"])

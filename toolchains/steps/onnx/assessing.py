@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from toolchains.formats.onnx.runtime import Runtime
-from toolchains.scales import on_real_values
 from toolchains.steps.escalation import assessing
+from toolchains.steps.real_values import on_real_values
 
 
 def assess(scales: Mapping[str, Any], **reading: Any) -> dict[str, Any]:

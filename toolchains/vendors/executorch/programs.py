@@ -13,10 +13,10 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.traceback import NodeSource
 
-from toolchains import scales
 from toolchains.errors import ToolFailure, brief
 from toolchains.samples import stream
 from toolchains.samples.stream import Array
+from toolchains.steps.real_values import on_real_values
 
 QUANTIZE = torch.ops.quantized_decomposed.quantize_per_tensor.default
 DEQUANTIZE = torch.ops.quantized_decomposed.dequantize_per_tensor.default
@@ -108,7 +108,7 @@ def runner(call: Callable[..., Sequence[torch.Tensor]], inputs: Tensors, outputs
         with torch.no_grad():
             return [each.numpy() for each in call(*map(tensor, encoded))]
 
-    return partial(scales.on_real_values, run, inputs=inputs, outputs=outputs)
+    return partial(on_real_values, run, inputs=inputs, outputs=outputs)
 
 
 def run_samples(run: Run, outputs: Tensors, runtime: str) -> None:
