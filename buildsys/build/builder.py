@@ -163,6 +163,7 @@ class Builder:
         """A tool of that task has just started."""
         self.executor().expect(task.stage, task.variants)
         if self.executor().spare_cores():
+            self.events.setdefault(task.name, [])  # It is listed before its validation, which may end first.
             self.early_validation.start(task)
 
     def _explained(self, task: Task, failed: ActionFailed) -> ActionFailed:

@@ -29,6 +29,12 @@ def test_the_model_is_measured_while_the_compiler_runs_and_the_results_are_kept(
     assert imx95.manifest("digits/imx95-int8")["metrics"]["samples"] == 300
 
 
+def test_the_stages_are_listed_in_their_order_though_validation_ends_first(imx95):
+    imx95.append("[compiler]\ntimeout = 5")
+    ran = imx95.ran("-n", "2", status=2)
+    assert ran[:2] == ["compile/compile", "validate/samples"]
+
+
 @pytest.mark.parametrize("words", [("-n", "2", "compile"), ("-n", "1")])
 def test_it_needs_a_spare_core_and_a_run_that_validates(imx95, words):
     imx95.append("[compiler]\ntimeout = 1")
